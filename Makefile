@@ -1,0 +1,97 @@
+# Every target installs what it needs first. `make help` lists them.
+
+PYTHON ?= python3
+JOBS ?= $(shell nproc)
+# Extra arguments for the program that `run`, `bench` or a test target starts.
+ARGS ?=
+
+VENV := .venv
+BIN := $(VENV)/bin
+RELEASE := build/release
+SANITIZE := build/sanitize
+ORACLE := build/oracle
+
+UV_INSTALL := $(BIN)/uv pip install --constraint constraints.txt
+CMAKE := cmake -S . -G Ninja --log-level=WARNING -DFLAMBEAU_TESTS=ON
+CTEST := ctest --output-on-failure --no-tests=error --parallel $(JOBS)
+# A module's tests share servers, so each module stays in one process.
+PYTEST := $(BIN)/pytest --numprocesses=2 --dist=loadfile
+C_FILES = $(shell find src tests -name '*.[ch]' | sort)
+
+.DEFAULT_GOAL := help
+.PHONY: help run build test test-sanitize test-oracle bench lint format oracle-env clean packages
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-14s %s\n", $$1, $$2 }' Makefile
+
+run: build ## Build, prepare the examples and serve them
+	@PATH="$(CURDIR)/$(BIN):$$PATH" exec $(BIN)/python examples/run.py $(ARGS)
+
+build: $(VENV)/.installed $(RELEASE)/build.ninja ## Put the commands, and a Python with torch, in .venv/bin
+	@cmake --build $(RELEASE)
+	@install --compare $(RELEASE)/flambeau $(RELEASE)/torchserve $(BIN)
+
+test: build ## Run the C, Python and end-to-end tests
+	$(CTEST) --test-dir $(RELEASE)
+	$(PYTEST) $(ARGS)
+
+test-sanitize: $(VENV)/.installed $(SANITIZE)/build.ninja ## Run the C and end-to-end tests under ASan and UBSan
+	@cmake --build $(SANITIZE)
+	$(CTEST) --test-dir $(SANITIZE)
+	FLAMBEAU_BIN_DIR=$(SANITIZE) $(PYTEST) tests/e2e $(ARGS)
+
+test-oracle: build oracle-env ## Compare with the real TorchServe (ARGS=--record saves its answers)
+	$(BIN)/pytest tests/oracle $(ARGS)
+
+bench: build oracle-env ## Measure Flambeau and TorchServe side by side (ARGS=--help for options)
+	@scripts/system-packages bench
+	@PYTHONPATH=tests $(BIN)/python -m bench $(ARGS)
+
+lint: $(VENV)/.installed $(RELEASE)/build.ninja ## Check formatting, lint and types
+	@scripts/system-packages lint
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	@echo clang-format; clang-format --dry-run --Werror $(C_FILES)
+	@cmake --build $(RELEASE) # clang-tidy needs current compile commands.
+	@echo clang-tidy; printf '%s\n' $(filter %.c,$(C_FILES)) | \
+		xargs -P $(JOBS) -n 4 clang-tidy --quiet -p $(RELEASE) \
+			--extra-arg=-Wno-unknown-warning-option --extra-arg=-fno-caret-diagnostics
+
+format: $(VENV)/.installed ## Format the C and Python sources
+	@scripts/system-packages lint
+	$(BIN)/ruff check --select I --fix
+	$(BIN)/ruff format
+	@echo clang-format; clang-format -i $(C_FILES)
+
+oracle-env: $(ORACLE)/.installed ## Install the real TorchServe in build/oracle
+	@scripts/system-packages oracle
+
+clean: ## Remove build/, but keep .venv
+	rm -rf build
+
+packages:
+	@scripts/system-packages build
+
+$(BIN)/uv: | packages
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt uv
+
+# The editable install leaves the C programs to `build`, which recompiles only what changed.
+$(VENV)/.installed: pyproject.toml constraints.txt | $(BIN)/uv
+	$(UV_INSTALL) --python $(BIN)/python --group dev
+	$(UV_INSTALL) --python $(BIN)/python --no-build-isolation --editable . \
+		--config-setting wheel.cmake=false --config-setting editable.mode=inplace
+	@touch $@
+
+$(ORACLE)/.installed: pyproject.toml constraints.txt | $(BIN)/uv
+	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python $(ORACLE)
+	$(UV_INSTALL) --python $(ORACLE)/bin/python --group oracle
+	@touch $@
+
+$(RELEASE)/build.ninja: | packages
+	$(CMAKE) -B $(RELEASE) -DCMAKE_BUILD_TYPE=RelWithDebInfo
+
+# Warnings are errors here only, so that a newer compiler cannot stop `make run`.
+$(SANITIZE)/build.ninja: | packages
+	$(CMAKE) -B $(SANITIZE) -DCMAKE_BUILD_TYPE=Debug -DFLAMBEAU_SANITIZE=ON -DFLAMBEAU_WERROR=ON
