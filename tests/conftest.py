@@ -1,0 +1,54 @@
+"""Fixtures that give a test a `Site`, and show its servers' output when the test fails."""
+
+from collections.abc import Generator, Iterator
+
+import pytest
+
+pytest.register_assert_rewrite("support")
+
+from support import Site  # noqa: E402
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.addoption(
+        "--original",
+        action="store_true",
+        help="run the real TorchServe in place of Flambeau, to see what it does with a test",
+    )
+    parser.addoption(
+        "--record",
+        action="store_true",
+        help="in tests/oracle, save TorchServe's answers as the recording that tests/e2e uses",
+    )
+
+
+@pytest.fixture
+def site(pytestconfig: pytest.Config) -> Iterator[Site]:
+    with Site(original=pytestconfig.getoption("original")) as site:
+        yield site
+
+
+@pytest.fixture(scope="module")
+def module_site(pytestconfig: pytest.Config) -> Iterator[Site]:
+    """For a server that all the tests of a module share."""
+    with Site(original=pytestconfig.getoption("original")) as site:
+        yield site
+
+
+@pytest.fixture(scope="module")
+def original_site() -> Iterator[Site]:
+    """Runs the real TorchServe. Only for tests/oracle."""
+    with Site(original=True) as site:
+        yield site
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(
+    item: pytest.Item,
+) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+    report = yield
+    if report.failed and report.when != "teardown":
+        for name, value in getattr(item, "funcargs", {}).items():
+            if isinstance(value, Site):
+                report.sections.append((f"Output of {name}", value.report()))
+    return report

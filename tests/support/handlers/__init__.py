@@ -1,0 +1,14 @@
+"""The source text of the handlers in this folder. None of them imports torch."""
+
+from pathlib import Path
+
+
+def _source(name: str) -> str:
+    return Path(__file__).with_name(f"{name}.py").read_text()
+
+
+ECHO = _source("echo")
+GATED = _source("gated")
+MIRROR = _source("mirror")
+SCRIPTED = _source("scripted")
+TAGGED = _source("tagged")
