@@ -1,0 +1,1 @@
+"""Measure Flambeau and its rivals side by side. `make bench` runs this package."""
