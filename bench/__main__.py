@@ -5,8 +5,9 @@ import sys
 
 from bench.cases import CASES
 from bench.contenders import CONTENDERS
+from bench.machine import describe_machine
 from bench.measure import measure
-from bench.report import describe_machine, print_table, print_verdicts
+from bench.report import print_table, print_verdicts
 
 
 def positive(text: str) -> int:

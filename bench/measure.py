@@ -6,6 +6,7 @@ from statistics import median
 
 from bench.cases import Case
 from bench.contenders import Contender, Endpoint
+from bench.machine import StealMeter
 from bench.wrk import Run, run_wrk
 
 
@@ -33,6 +34,7 @@ def measure(
         runs: dict[str, list[tuple[Run, Run]]] = {name: [] for name in endpoints}
         for number in range(1, rounds + 1):
             for name, endpoint in endpoints.items():
+                steal = StealMeter()
                 loaded = run_wrk(
                     endpoint.url, case.body, connections=case.connections, seconds=seconds
                 )
@@ -40,6 +42,8 @@ def measure(
                 lone = run_wrk(endpoint.url, case.body, connections=1, seconds=seconds)
                 runs[name].append((loaded, lone))
                 summary = f"{loaded.requests_per_s:,.0f} req/s, {lone.median_us:,.0f} µs"
+                if (stolen := steal.share()) >= 0.02:
+                    summary += f" (noisy: the host took {stolen:.0%} of the processor time)"
                 print(f"{name}: round {number} of {rounds}: {summary}", flush=True)
         return {name: _summarise(runs[name], endpoint) for name, endpoint in endpoints.items()}
 

@@ -1,19 +1,7 @@
 """Print a case's figures as Markdown, and judge them against its targets."""
 
-import os
-import platform
-import re
-from pathlib import Path
-
 from bench.cases import Case
 from bench.measure import Figures
-
-
-def describe_machine() -> str:
-    model = re.search(r"^model name\s*: (.*)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
-    processor = model[1] if model else platform.machine()
-    cores = len(os.sched_getaffinity(0))
-    return f"{cores} cores of {processor}, shared with wrk; load average {os.getloadavg()[0]:.1f}"
 
 
 def print_table(case: Case, results: dict[str, Figures]) -> None:
