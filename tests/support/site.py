@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
@@ -154,6 +155,7 @@ class Site:
         try:
             with ExitStack() as steps:  # Runs every step, last first, even if one fails.
                 steps.callback(self._check_sanitizers)
+                steps.callback(self._check_for_a_stray_server)
                 for server in self._servers:
                     steps.callback(server.stop)
                 for gate in self._gates:
@@ -208,8 +210,22 @@ class Site:
     def _read_outputs(self) -> list[tuple[Path, str]]:
         return [(p, p.read_text(errors="replace")) for p in sorted(self._outputs.iterdir())]
 
+    def _check_for_a_stray_server(self) -> None:
+        """A `run` of `torchserve --start` that was meant to fail may have left one."""
+        pid = self.pid_file.read_text() if self.pid_file.exists() else ""
+        if pid.isdigit() and _works_in(int(pid), self.folder):
+            Process.of(int(pid)).send(signal.SIGKILL)
+            raise AssertionError("a server was left running")
+
     def _check_sanitizers(self) -> None:
         for path, text in self._read_outputs():
             if report := _SANITIZER_REPORT.search(text):
                 start = text.rfind("\n", 0, report.start()) + 1
                 raise AssertionError(f"sanitizer report in {path.name}:\n{text[start:][:20000]}")
+
+
+def _works_in(pid: int, folder: Path) -> bool:
+    try:
+        return Path(f"/proc/{pid}/cwd").readlink() == folder
+    except OSError:
+        return False

@@ -1,0 +1,125 @@
+"""config.properties: which file is read, its syntax, and what overrides what."""
+
+import json
+
+import pytest
+
+from support import handlers, wait_until
+
+REPORTS_ENVIRONMENT = """
+import os
+
+def handle(data, context):
+    return data and [sorted(name for name in os.environ if name.startswith("SAMPLE_"))]
+"""
+
+
+@pytest.fixture(autouse=True)
+def echo(site):
+    site.add_model("echo", handlers.ECHO)
+
+
+def start(site, *arguments, env=None):
+    flags = ["--start", "--foreground", "--ncs", "--model-store", "store", "--models", "echo.mar"]
+    return site.start("torchserve", *flags, *arguments, env=env)
+
+
+def append_to_config(site, text):
+    with site.write_config().open("a", newline="") as file:
+        file.write(text)
+
+
+def queue_size(server):
+    return server.describe("echo")["jobQueueStatus"]["remainingCapacity"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "env", "expected"),
+    [
+        ([], {}, 1),
+        (["--ts-config", "flag.properties"], {}, 2),
+        (["--ts-config", "flag.properties"], {"TS_CONFIG_FILE": "variable.properties"}, 3),
+    ],
+)
+def test_the_variable_beats_the_flag_which_beats_the_working_directory(
+    site, arguments, env, expected
+):
+    site.write_config({"job_queue_size": 3}).rename(site.folder / "variable.properties")
+    site.write_config({"job_queue_size": 2}).rename(site.folder / "flag.properties")
+    site.write_config({"job_queue_size": 1})
+    assert queue_size(start(site, *arguments, env=env)) == expected
+
+
+def test_the_file_is_java_properties(site):
+    append_to_config(
+        site,
+        "# A comment is not continued \\\n"
+        "job_queue_size=1\n"
+        "  job_queue_size : 1\\\n     7\n"
+        "! job_queue_size=2\n"
+        "default_response_timeout \\u0033\\3\n",
+    )
+    server = start(site)
+    assert (queue_size(server), server.describe("echo")["responseTimeout"]) == (17, 33)
+
+
+def test_an_editors_marks_do_not_change_the_meaning(site):
+    path = site.write_config({"job_queue_size": 7, "cors_allowed_origin": "café"})
+    path.write_bytes(b"\xef\xbb\xbf" + path.read_bytes().replace(b"\n", b" \t\r\n"))
+    server = start(site)
+    assert queue_size(server) == 7
+    origin = server.inference.get("/ping").headers["access-control-allow-origin"]
+    assert origin.encode("latin-1") == "café".encode()
+
+
+@pytest.mark.parametrize(("enabled", "expected"), [("true", 9), (None, 5)])
+def test_variables_override_only_when_the_file_allows_it(site, enabled, expected):
+    site.write_config({"job_queue_size": "$$SAMPLE_SIZE$$", "enable_envvars_config": enabled})
+    assert queue_size(start(site, env={"SAMPLE_SIZE": "5", "TS_JOB_QUEUE_SIZE": "9"})) == expected
+
+
+def test_flags_override_the_file(site):
+    site.write_config({"load_models": "other=echo.mar", "model_store": "temp"})
+    assert start(site).model_names() == ["echo"]
+
+
+def test_model_yaml_beats_the_models_setting_which_beats_the_defaults(site):
+    site.add_model("echo", handlers.ECHO, config={"batchSize": 4})
+    entry = {"batchSize": 2, "maxBatchDelay": 9, "minWorkers": 2, "maxWorkers": 2}
+    site.write_config({"models": json.dumps({"echo": {"1.0": entry}})})
+    description = start(site).describe("echo")
+    assert {key: description[key] for key in entry} == {**entry, "batchSize": 4}
+    assert len(description["workers"]) == 2
+
+
+def test_blacklisted_variables_are_hidden_from_workers(site):
+    site.add_model("echo", REPORTS_ENVIRONMENT)
+    site.write_config({"blacklist_env_vars": ".*_SECRET"})
+    server = start(site, env={"SAMPLE_SECRET": "1", "SAMPLE_SECRETARY": "1"})
+    assert server.predict("echo").ok() == ["SAMPLE_SECRETARY"]
+
+
+def test_a_mistyped_key_gets_one_warning_with_the_nearest_real_one(site):
+    site.write_config({"job_queu_size": 7})
+    server = start(site)
+    wait_until(lambda: "job_queu_size" in server.output(), "the warning")
+    server.stop()
+    (warning,) = (line for line in server.output().splitlines() if "job_queu_size" in line)
+    assert "job_queue_size" in warning
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "expected"),
+    [
+        ("job_queue_size", "many", "job_queue_size"),
+        ("inference_address", "127.0.0.1", "Invalid binding address: 127.0.0.1"),
+        ("inference_address", "http://127.0.0.1:70000", "Invalid port number"),
+        ("job_queue_size", "$$SAMPLE_UNSET$$", "Invalid Environment Variable SAMPLE_UNSET"),
+    ],
+)
+def test_a_bad_value_is_fatal_and_named(site, key, value, expected):
+    config = site.write_config({key: value})
+    result = site.run("torchserve", "--start", "--foreground", "--ncs", "--ts-config", config)
+    assert result.returncode == 1
+    assert "Invalid configuration: " in result.stdout
+    assert expected in result.stdout
