@@ -1,0 +1,1 @@
+"""Package a model's files as an archive. See docs/packaging.md."""

@@ -1,0 +1,53 @@
+"""Read a model folder's manifest and YAML, however an editor saved them."""
+
+from __future__ import annotations
+
+import json
+import os
+from typing import Any
+
+MANIFEST_PATH = "MAR-INF/MANIFEST.json"
+
+
+def read_json(path: str | os.PathLike[str]) -> Any:
+    """Parse a JSON file, with or without a byte-order mark."""
+    with open(path, "rb") as file:
+        try:
+            return json.load(file)
+        except ValueError as error:
+            raise ValueError(f"{os.path.basename(path)} is not valid JSON: {error}") from None
+
+
+def read_manifest(model_dir: str) -> dict[str, Any] | None:
+    """The manifest as it is on disk, or None for a model that has none."""
+    path = os.path.join(model_dir, MANIFEST_PATH)
+    if not os.path.isfile(path):
+        return None
+    manifest = read_json(path)
+    if not isinstance(manifest, dict):
+        raise ValueError(f"{MANIFEST_PATH} must hold a JSON object")
+    return manifest
+
+
+def manifest_field(manifest: dict[str, Any] | None, name: str) -> Any:
+    """A field of the manifest's `model` entry, or None."""
+    return ((manifest or {}).get("model") or {}).get(name)
+
+
+def get_yaml_config(yaml_file_path: str | os.PathLike[str]) -> dict[str, Any]:
+    """Parse a YAML file of settings. An empty file has none."""
+    import yaml  # Only models that have such a file should wait for it.
+
+    with open(yaml_file_path, "rb") as file:  # Given bytes, the parser handles the mark itself.
+        config = yaml.safe_load(file)
+    if config is None:
+        return {}
+    if not isinstance(config, dict):
+        raise ValueError(f"{os.path.basename(yaml_file_path)} must hold `key: value` settings")
+    return config
+
+
+def read_model_config(model_dir: str, manifest: dict[str, Any] | None) -> dict[str, Any]:
+    """The YAML that the manifest names as `configFile`, or no settings."""
+    name = manifest_field(manifest, "configFile")
+    return get_yaml_config(os.path.join(model_dir, name)) if name else {}

@@ -1,0 +1,10 @@
+"""Read the archiver's command line."""
+
+from flambeau.archiver.cli import parse_arguments
+from flambeau.archiver.config import ModelArchiverConfig
+
+
+class ArgParser:
+    @staticmethod
+    def export_model_args_parser() -> ModelArchiverConfig:
+        return parse_arguments()
