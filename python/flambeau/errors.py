@@ -1,0 +1,13 @@
+"""The exception with which a handler chooses its error reply."""
+
+
+class PredictionException(Exception):
+    """Fail the batch with this message and HTTP status. Clients see the message."""
+
+    def __init__(self, message: str, error_code: int = 500) -> None:
+        super().__init__(message)
+        self.message = message
+        self.error_code = error_code
+
+    def __str__(self) -> str:
+        return f"{self.message} : {self.error_code}"

@@ -1,0 +1,1 @@
+"""The built-in handlers. Users import them from `ts.torch_handler`."""

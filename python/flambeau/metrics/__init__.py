@@ -1,0 +1,1 @@
+"""The metrics that handlers report through `context.metrics`."""

@@ -1,0 +1,63 @@
+"""The worker's `Context`, which builds a batch's ids and headers only if the handler asks."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from flambeau.context import Context, RequestProcessor
+from flambeau.worker.wire import Request
+
+
+def _on_first_use(build: Callable[[Any], object]) -> Any:
+    """Make a method into an ordinary, writable attribute that is built when first read.
+
+    Unlike with `functools.cached_property`, threads that race all get the same object, so a
+    handler's thread pool cannot set a header on a copy that is then thrown away.
+    """
+    name = build.__name__
+
+    class Attribute:
+        def __get__(self, instance: object, owner: type | None = None) -> object:
+            return self if instance is None else vars(instance).setdefault(name, build(instance))
+
+    return Attribute()
+
+
+class WireRequestProcessor(RequestProcessor):
+    """Parses its request's header block on first use: setting a status does not need it."""
+
+    def __init__(self, request: Request) -> None:
+        self._request = request
+        self._response_header = {}
+
+    @_on_first_use
+    def _request_header(self) -> dict[str, Any]:
+        _, _, block, content_types = self._request
+        headers: dict[str, Any] = {
+            name: {"content-type": content_type.decode("utf-8", "replace")}
+            for name, content_type in content_types.items()
+        }
+        fields = iter(block.decode("utf-8", "replace").split("\0"))
+        headers.update(zip(fields, fields))
+        return headers
+
+
+class BatchContext(Context):
+    """Both attributes below are None during load, as `Context.__init__` leaves them."""
+
+    _requests: Sequence[Request] = ()
+
+    def begin_batch(self, requests: Sequence[Request]) -> None:
+        self._requests = requests
+        attributes = self.__dict__
+        attributes.pop("request_ids", None)
+        attributes.pop("request_processor", None)
+
+    @_on_first_use
+    def request_ids(self) -> dict[int, str]:
+        return {index: request[1].decode() for index, request in enumerate(self._requests)}
+
+    @_on_first_use
+    def request_processor(self) -> list[RequestProcessor]:
+        return [WireRequestProcessor(request) for request in self._requests]

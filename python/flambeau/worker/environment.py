@@ -1,0 +1,39 @@
+"""Give the process the surroundings that handlers expect."""
+
+from __future__ import annotations
+
+import faulthandler
+import importlib
+import logging
+import os
+import sys
+
+from flambeau.torch_compat import restore_old_torch
+from flambeau.worker.wire import LIFELINE_FD, SOCKET_FD
+
+
+def prepare_process() -> None:
+    """Everything that does not depend on the model."""
+    for fd in (SOCKET_FD, LIFELINE_FD):
+        os.set_inheritable(fd, False)
+    del sys.argv[1:]  # A label for `ps`, which would upset a handler that parses arguments.
+    faulthandler.enable()  # A crash in native code still shows which line called it.
+    logging.basicConfig(stream=sys.stdout, format="%(message)s", level=logging.INFO)
+    restore_old_torch()
+
+
+def add_model_to_path(model_dir: str, handler: str) -> None:
+    """Let the model's files shadow installed packages, though not `PYTHONPATH` or our `ts`."""
+    importlib.import_module("ts")  # The model may bundle TorchServe's among its requirements.
+
+    path, colon, _ = handler.partition(":")
+    folder = os.path.dirname(path) if colon else ""
+    first = [os.path.join(model_dir, folder)] if folder else []
+    inherited = [
+        os.path.abspath(entry)
+        for entry in os.environ.get("PYTHONPATH", "").split(os.pathsep)
+        if entry
+    ]
+    front = list(dict.fromkeys([*first, *inherited, model_dir]))
+    sys.path[:] = front + [entry for entry in sys.path if entry not in front]
+    os.environ["PYTHONPATH"] = os.pathsep.join(front)  # For programs that the handler starts.

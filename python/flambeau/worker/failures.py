@@ -1,0 +1,104 @@
+"""Say what went wrong: to the server in a failure frame, and to the operator in the log."""
+
+from __future__ import annotations
+
+import json
+import sys
+import traceback
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from flambeau.errors import PredictionException
+from flambeau.worker.wire import STATUSES, Request, clean_text
+
+INVALID_OUTPUT = "Invalid model predict output"
+
+_TEXT_CHARS_MAX = 16 * 1024  # Keeps the frame under its limit, however the text is escaped.
+_OUT_OF_MEMORY_TEXTS = (
+    "CUDA out of memory",
+    "CUDA error: out of memory",
+    "MPS backend out of memory",
+    "_STATUS_ALLOC_FAILED",  # cuBLAS and cuDNN
+    "DefaultCPUAllocator: ",
+)
+
+
+class Failure(NamedTuple):
+    """Of a load or of a whole batch. Only `detail` may hold data from a request."""
+
+    status: int
+    message: str
+    cause: str
+    detail: str
+
+    def to_json(self) -> bytes:
+        return json.dumps(self._asdict()).encode()
+
+
+def load_failure(error: BaseException) -> Failure:
+    if _is_out_of_memory(error):
+        return _failure(507, "System out of memory", error)
+    return _failure(500, "Model failed to load", error)
+
+
+def batch_failure(error: BaseException) -> Failure:
+    if isinstance(error, PredictionException):
+        # A subclass may not have called our constructor.
+        status = valid_status(getattr(error, "error_code", None)) or 500
+        return _failure(status, _text(getattr(error, "message", "Prediction failed")), error)
+    if _is_out_of_memory(error):
+        return _failure(507, "Out of resources", error)
+    return _failure(503, "Prediction failed", error)
+
+
+def shape_failure(results: object, expected: int) -> Failure:
+    """For a handler that did not return a list with one element per request."""
+    if isinstance(results, list):
+        cause = f"the handler returned {len(results)} results for a batch of {expected}"
+        return Failure(503, "number of batch response mismatched", cause, cause)
+    cause = f"the handler returned {type(results).__name__} instead of a list"
+    return Failure(503, INVALID_OUTPUT, cause, cause)
+
+
+def valid_status(code: object) -> int | None:
+    """`code` as a status that a final HTTP reply can have, or None."""
+    try:
+        status: int = int(code)  # type: ignore[call-overload]
+    except (TypeError, ValueError, OverflowError):
+        return None
+    return status if status in STATUSES else None
+
+
+def log_failure(summary: str, error: BaseException | None = None) -> None:
+    """Write to stderr directly, since a handler may have reconfigured `logging`."""
+    lines = [summary, "\n"]
+    if error is not None:
+        lines += traceback.format_exception(type(error), error, error.__traceback__)
+    sys.stderr.write("".join(lines))
+
+
+def log_request_failure(
+    requests: Iterable[Request], cause: str, error: BaseException | None = None
+) -> None:
+    ids = ", ".join(request[1].decode() for request in requests)
+    log_failure(f"Prediction failed for request {ids}: {cause}", error)
+
+
+def _failure(status: int, message: str, error: BaseException) -> Failure:
+    cause, text = type(error).__name__, _text(error)
+    return Failure(status, message, cause, f"{cause}: {text}" if text else cause)
+
+
+def _is_out_of_memory(error: BaseException) -> bool:
+    if isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError":
+        return True
+    return isinstance(error, RuntimeError) and any(
+        text in _text(error) for text in _OUT_OF_MEMORY_TEXTS
+    )
+
+
+def _text(value: object) -> str:
+    try:
+        return clean_text(value)[:_TEXT_CHARS_MAX]
+    except Exception:
+        return f"<unprintable {type(value).__name__}>"

@@ -1,0 +1,39 @@
+"""The text of `json.dumps(value, indent=2)`, sooner.
+
+Given an indent, `json` leaves its C encoder for a chain of generators, and even a tiny result
+then costs more than all the rest of its batch.
+"""
+
+from __future__ import annotations
+
+import json
+from json.encoder import encode_basestring_ascii as quote
+from math import isfinite
+from typing import Any
+
+
+def dumps(value: Any) -> str:
+    try:
+        return _text(value, "\n")
+    except (TypeError, RecursionError):  # Keys that are not strings, or an error to name properly
+        return json.dumps(value, indent=2)
+
+
+def _text(value: Any, newline: str) -> str:
+    """`newline` ends with the indent of the line on which `value` starts."""
+    kind = type(value)
+    if kind is str:
+        return quote(value)
+    if kind is int or (kind is float and isfinite(value)):
+        return repr(value)
+    if kind is bool:
+        return "true" if value else "false"
+    if value is None:
+        return "null"
+    inner = newline + "  "
+    if kind is dict and value:
+        members = [f"{quote(key)}: {_text(item, inner)}" for key, item in value.items()]
+        return "{" + inner + f",{inner}".join(members) + newline + "}"
+    if (kind is list or kind is tuple) and value:
+        return "[" + inner + f",{inner}".join([_text(x, inner) for x in value]) + newline + "]"
+    return json.dumps(value, indent=2).replace("\n", newline)

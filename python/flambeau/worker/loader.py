@@ -1,0 +1,76 @@
+"""Turn a handler string into an initialised callable."""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+from flambeau.classes import class_names, list_classes_from_module, most_derived
+from flambeau.context import Context
+
+Handle = Callable[[Any, Context], Any]
+
+
+def load_handler(handler: str, context: Context) -> Handle:
+    """Import `[folder/]module[.py][:entry]`, let it load its model, and return what serves."""
+    path, _, entry_name = handler.partition(":")
+    module = _import_handler(path.rpartition("/")[2].removesuffix(".py"))
+    entry = getattr(module, entry_name or "handle", None)
+    if not callable(entry):
+        entry = _handler_class(module)
+    if isinstance(entry, type):
+        return _start_class(entry, context)
+    function: Handle = entry
+    function(None, context)
+    return function
+
+
+def _import_handler(name: str) -> ModuleType:
+    for candidate in (name, f"ts.torch_handler.{name}"):
+        try:
+            return importlib.import_module(candidate)
+        except ModuleNotFoundError as error:
+            if not f"{candidate}.".startswith(f"{error.name}."):
+                raise  # The handler is there, and something that it imports is not.
+    raise ModuleNotFoundError(
+        f"No module named {name!r}: the handler is neither in the model's folder nor built in",
+        name=name,
+    )
+
+
+def _handler_class(module: ModuleType) -> type:
+    classes = most_derived(list_classes_from_module(module) or _exported_classes(module))
+    if len(classes) > 1:
+        # `handle` may be assigned in `__init__`, which leaves only `initialize` to go by.
+        classes = _having("handle", classes) or _having("initialize", classes) or classes
+    if len(classes) > 1:
+        classes = _having("initialize", classes) or classes
+    if len(classes) != 1:
+        raise ValueError(
+            "Expected only one class in custom service code or a function entry point; "
+            f"{module.__name__} has {class_names(classes)}. "
+            f"Name the handler as {module.__name__}:NAME"
+        )
+    return classes[0]
+
+
+def _exported_classes(module: ModuleType) -> list[type]:
+    """The built-in handlers' modules under `ts` define nothing, and export one class each."""
+    exported = (getattr(module, name, None) for name in getattr(module, "__all__", ()))
+    return [value for value in exported if isinstance(value, type)]
+
+
+def _having(method: str, classes: list[type]) -> list[type]:
+    return [cls for cls in classes if hasattr(cls, method)]
+
+
+def _start_class(cls: type, context: Context) -> Handle:
+    instance = cls()
+    for method in ("handle", "initialize"):
+        if not callable(getattr(instance, method, None)):
+            raise ValueError(f"The handler class {cls.__name__} needs a method named {method}")
+    handle: Handle = instance.handle  # Taken first: rebinding it in `initialize` has no effect.
+    instance.initialize(context)
+    return handle

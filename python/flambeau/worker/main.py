@@ -1,0 +1,82 @@
+"""The worker's life: load one model, serve it, and exit when the server hangs up."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import sys
+from typing import NoReturn
+
+from flambeau import TORCHSERVE_VERSION
+from flambeau.metrics.cache import MetricsCache
+from flambeau.metrics.sample import MetricTypes
+from flambeau.metrics.sink import set_sink
+from flambeau.model_files import read_manifest, read_model_config
+from flambeau.worker.batch_context import BatchContext
+from flambeau.worker.environment import add_model_to_path, prepare_process
+from flambeau.worker.failures import load_failure, log_failure
+from flambeau.worker.loader import load_handler
+from flambeau.worker.reader import Load, Reader
+from flambeau.worker.results import ResultEncoder
+from flambeau.worker.service import serve
+from flambeau.worker.wire import LOAD_FAILED, LOADED, SOCKET_FD
+from flambeau.worker.writer import Writer
+
+
+def main() -> NoReturn:
+    exit_code = 1
+    try:
+        _load_and_serve()
+    except (EOFError, ConnectionError):  # From our socket: a handler's own are caught earlier.
+        exit_code = 0
+    except BaseException as error:
+        log_failure("The worker is exiting", error)
+        if isinstance(error, SystemExit) and isinstance(error.code, int):
+            exit_code = error.code & 0xFF
+    finally:
+        with contextlib.suppress(Exception):
+            sys.stdout.flush()
+            sys.stderr.flush()
+        # A normal exit waits for the handler's threads, while the server waits for an answer.
+        os._exit(exit_code)
+
+
+def _load_and_serve() -> None:
+    """Returns only if the model failed to load."""
+    prepare_process()
+    decode_values = os.environ.get("TS_DECODE_INPUT_REQUEST", "true").lower() == "true"
+    reader = Reader(SOCKET_FD, decode_values=decode_values)
+    writer = Writer(SOCKET_FD)
+    set_sink(writer.send_metric)
+
+    load = reader.read_load()
+    try:
+        add_model_to_path(load.model_dir, load.handler)
+        context = _make_context(load)
+        handle = load_handler(load.handler, context)
+    except BaseException as error:  # Scripts made into handlers often call `sys.exit`.
+        log_failure(f"Model {load.model_name} failed to load", error)
+        writer.send_frame(LOAD_FAILED, load_failure(error).to_json())
+        return
+    writer.send_frame(LOADED)
+    serve(handle, context, reader, writer, ResultEncoder(load.max_response_size))
+
+
+def _make_context(load: Load) -> BatchContext:
+    manifest = read_manifest(load.model_dir)
+    context = BatchContext(
+        load.model_name,
+        load.model_dir,
+        manifest,
+        load.batch_size,
+        load.gpu,
+        TORCHSERVE_VERSION,
+        load.limit_max_image_pixels,
+        model_yaml_config=read_model_config(load.model_dir, manifest),
+    )
+    context.metrics = metrics = MetricsCache(context)
+    for metric in load.model_metrics:
+        metrics.add_metric_to_cache(
+            metric["name"], metric["unit"], metric["dimensions"], MetricTypes(metric["type"])
+        )
+    return context

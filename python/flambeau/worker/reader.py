@@ -1,0 +1,104 @@
+"""Read the server's frames."""
+
+from __future__ import annotations
+
+import io
+import json
+import logging
+import struct
+from typing import Any, NamedTuple
+
+from flambeau.worker.wire import BATCH, FRAME, LOAD, PARAMETER, REQUEST, Request
+
+logger = logging.getLogger(__name__)
+
+# One system call fills this with every small frame that the server wrote ahead. A value that is
+# larger goes from the socket straight into the bytearray that the handler gets.
+_BUFFER_BYTES = 32 * 1024
+
+
+class Load(NamedTuple):
+    """The `LOAD` frame."""
+
+    model_name: str
+    model_dir: str
+    handler: str
+    batch_size: int
+    gpu: int | None
+    limit_max_image_pixels: bool
+    max_response_size: int
+    model_metrics: list[dict[str, Any]]
+
+
+class Reader:
+    """The incoming half of the socket. Raises EOFError once the server has closed it."""
+
+    def __init__(self, fd: int, *, decode_values: bool) -> None:
+        self._stream = io.BufferedReader(io.FileIO(fd, "r", closefd=False), _BUFFER_BYTES)
+        self._decode_values = decode_values
+
+    def read_load(self) -> Load:
+        size, kind, _ = FRAME.unpack(self._read_exactly(FRAME.size))
+        if kind != LOAD:
+            raise RuntimeError(f"expected a LOAD frame, got kind {kind}")
+        fields = json.loads(self._read_exactly(size))
+        return Load(*(fields[name] for name in Load._fields))
+
+    def read_batch(self) -> tuple[list[dict[str, Any]], list[Request]]:
+        """The handler's `data`, and the rest of each request.
+
+        This is the hot path. It counts down because `range` costs as much as a read, and it
+        learns of the stream's end from a short `unpack` instead of checking every read.
+        """
+        stream = self._stream
+        rows: list[dict[str, Any]] = []
+        requests: list[Request] = []
+        try:
+            _, kind, items = FRAME.unpack(stream.read(FRAME.size))
+            if kind != BATCH:
+                raise RuntimeError(f"expected a BATCH frame, got kind {kind}")
+            while items:
+                items -= 1
+                item_id, request_id, header_size, parameters = REQUEST.unpack(
+                    stream.read(REQUEST.size)
+                )
+                row: dict[str, Any] = {}
+                content_types: dict[str, bytes] = {}
+                rows.append(row)
+                requests.append((item_id, request_id, stream.read(header_size), content_types))
+                while parameters:
+                    parameters -= 1
+                    name_size, type_size, size = PARAMETER.unpack(stream.read(PARAMETER.size))
+                    name = stream.read(name_size).decode("utf-8", "replace")
+                    content_types[name] = content_type = stream.read(type_size)
+                    row[name] = value = bytearray(size)
+                    if stream.readinto(value) != size:
+                        raise EOFError
+                    if self._decode_values and (
+                        content_type == b"application/json" or content_type[:4] == b"text"
+                    ):
+                        row[name] = _decode(value, content_type, request_id)
+        except struct.error:
+            raise EOFError from None
+        return rows, requests
+
+    def _read_exactly(self, size: int) -> bytes:
+        data = self._stream.read(size)
+        if len(data) != size:
+            raise EOFError
+        return data
+
+
+def _decode(value: bytearray, content_type: bytes, request_id: bytes) -> Any:
+    """Parse JSON or text. What does not parse stays raw, for the handler to judge."""
+    try:
+        text = value.decode()
+        return json.loads(text) if content_type == b"application/json" else text
+    except (ValueError, RecursionError) as error:
+        logger.warning(
+            "Request %s is not valid %s, so the handler gets its bytes: %s",
+            request_id.decode(),
+            content_type.decode("utf-8", "replace"),
+            error,
+        )
+        return value

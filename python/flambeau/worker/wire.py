@@ -1,0 +1,50 @@
+"""The layouts and numbers of docs/worker-protocol.md."""
+
+from __future__ import annotations
+
+from struct import Struct
+from typing import Union
+
+SOCKET_FD = 3
+LIFELINE_FD = 4
+
+FRAME = Struct("<QII")  # Payload size, kind, item count
+REQUEST = Struct("<Q36sII")  # Item id, request id, header block size, parameter count
+PARAMETER = Struct("<III")  # Sizes of the name, content type and value
+RESULTS_FRAME = Struct("<QIIQ")  # FRAME, and the handler's time with which its payload starts
+RESULT = Struct("<QHBBIII")  # Item id, status, outcome, format; sizes of reason, headers, body
+
+LOAD = 1
+BATCH = 2
+LOADED = 3
+LOAD_FAILED = 4
+RESULTS = 5
+BATCH_FAILED = 6
+METRICS = 7
+
+OUTCOME_ANSWERED = 0
+OUTCOME_FAILED = 1
+
+FORMAT_NONE = 0
+FORMAT_JSON = 1
+FORMAT_TEXT = 2
+
+STATUSES = range(200, 600)
+JSON_BYTES_MAX = 1024 * 1024
+RESULT_HEAD_BYTES_MAX = 64 * 1024
+
+Bytes = Union[bytes, bytearray]
+
+#: A request without its values: the item id, the request id, the header block, and each
+#: parameter's content type. A plain tuple, because one is made for every request.
+Request = tuple[int, bytes, bytes, dict[str, bytes]]
+
+
+def frame(kind: int, payload: bytes = b"") -> bytes:
+    """A whole frame that has no items."""
+    return FRAME.pack(len(payload), kind, 0) + payload
+
+
+def clean_text(value: object) -> str:
+    """`value` as text that the server's JSON parser accepts: valid Unicode without NUL."""
+    return str(value).encode("utf-8", "backslashreplace").decode().replace("\0", "\\x00")

@@ -1,0 +1,101 @@
+"""Write frames to the server."""
+
+from __future__ import annotations
+
+import json
+import logging
+import os
+import threading
+from typing import Union
+
+from flambeau.metrics.sample import Metric
+from flambeau.metrics.sink import log_metric
+from flambeau.worker.wire import JSON_BYTES_MAX, METRICS, Bytes, clean_text, frame
+
+logger = logging.getLogger(__name__)
+
+_JOIN_BYTES_MAX = 32 * 1024  # Below this, copying the parts together is cheaper than gathering.
+_GATHER_PARTS_MAX = 1024  # IOV_MAX
+_METRIC_TYPES = ("counter", "gauge", "histogram")
+
+_Part = Union[bytes, bytearray, memoryview]
+
+
+class Writer:
+    """The outgoing half of the socket. Any thread may use it."""
+
+    def __init__(self, fd: int) -> None:
+        #: Set when a batch begins. Metrics then wait for the next `send`, which clears it.
+        self.hold_metrics = False
+        self._fd = fd
+        self._pid = os.getpid()
+        self._lock = threading.RLock()
+        self._held: list[bytes] = []
+        self._held_bytes = 0
+
+    def send(self, parts: list[Bytes], size: int) -> None:
+        """Write a frame of `size` bytes, and any held metrics, in one system call."""
+        self._lock.acquire()  # Half the cost of `with`, once per batch.
+        try:
+            self.hold_metrics = False
+            if self._held:
+                # First, so that a client who has its answer also finds it counted.
+                parts.insert(0, self._take_metrics())
+                size += len(parts[0])
+            if size > _JOIN_BYTES_MAX:
+                self._write_all(list(parts))
+                return
+            data = b"".join(parts)
+            written = os.write(self._fd, data)
+            if written < size:
+                self._write_all([data[written:]])
+        finally:
+            self._lock.release()
+
+    def send_frame(self, kind: int, payload: bytes = b"") -> None:
+        data = frame(kind, payload)
+        self.send([data], len(data))
+
+    def send_metric(self, metric: Metric) -> None:
+        if os.getpid() != self._pid:
+            log_metric(metric)  # The handler forked, and our lock does not reach its child.
+            return
+        record = _metric_json(metric)
+        size = len(record) + 1  # With the comma or bracket that follows it
+        if size >= JSON_BYTES_MAX:
+            logger.warning("Dropped metric %.100s: it is larger than 1 MiB", metric.name)
+            return
+        with self._lock:
+            if self._held_bytes + size >= JSON_BYTES_MAX:
+                self._write_all([self._take_metrics()])
+            self._held.append(record)
+            self._held_bytes += size
+            if not self.hold_metrics:
+                self._write_all([self._take_metrics()])
+
+    def _take_metrics(self) -> bytes:
+        records, self._held, self._held_bytes = self._held, [], 0
+        return frame(METRICS, b"[%b]" % b",".join(records))
+
+    def _write_all(self, parts: list[_Part]) -> None:
+        """Write without copying. A signal can cut a write short, even on a blocking socket."""
+        first = 0
+        while first < len(parts):
+            written = os.writev(self._fd, parts[first : first + _GATHER_PARTS_MAX])
+            while first < len(parts) and written >= len(parts[first]):
+                written -= len(parts[first])
+                first += 1
+            if written:
+                parts[first] = memoryview(parts[first])[written:]
+
+
+def _metric_json(metric: Metric) -> bytes:
+    record = {
+        "name": clean_text(metric.name),
+        "unit": clean_text(metric.unit),
+        "type": metric.metric_method if metric.metric_method in _METRIC_TYPES else "gauge",
+        "value": float(metric.value),
+        "dimensions": [[clean_text(d.name), clean_text(d.value)] for d in metric.dimensions],
+        "request_id": clean_text(metric.request_id) if metric.request_id else None,
+    }
+    return json.dumps(record).encode()

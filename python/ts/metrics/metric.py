@@ -1,0 +1,5 @@
+"""One reported value."""
+
+from flambeau.metrics.sample import Metric
+
+__all__ = ["Metric"]

@@ -1,0 +1,5 @@
+"""Counter, gauge or histogram."""
+
+from flambeau.metrics.sample import MetricTypes
+
+__all__ = ["MetricTypes"]

@@ -1,0 +1,1 @@
+"""The built-in handlers. A module's name here is a handler name, served by its one class."""
