@@ -1,0 +1,59 @@
+cmake_minimum_required(VERSION 3.18)
+project(flambeau LANGUAGES C)
+
+option(FLAMBEAU_TESTS "Build the C unit tests" OFF)
+option(FLAMBEAU_SANITIZE "Build with AddressSanitizer and UBSan" OFF)
+option(FLAMBEAU_WERROR "Treat warnings as errors" OFF)
+
+set(CMAKE_C_STANDARD 17)
+set(CMAKE_C_STANDARD_REQUIRED ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+
+set(version_file ${PROJECT_SOURCE_DIR}/python/flambeau/__init__.py)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${version_file})
+file(STRINGS ${version_file} version_line REGEX "^__version__")
+string(REGEX MATCH "\"[^\"]+\"" quoted_version "${version_line}")
+
+if(FLAMBEAU_SANITIZE)
+  add_compile_options(-O1 -fsanitize=address,undefined -fno-sanitize-recover=all
+                      -fno-omit-frame-pointer)
+  add_link_options(-fsanitize=address,undefined)
+endif()
+
+find_package(Threads REQUIRED)
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(LIBRARIES IMPORTED_TARGET libuv>=1.44 jansson>=2.14 yaml-0.1 libarchive
+                  libpcre2-8 openssl>=3 libcurl>=7.75 zlib)
+if(NOT LIBRARIES_FOUND)
+  message(FATAL_ERROR "A C library is missing. On Debian, run scripts/system-packages build.")
+endif()
+include(cmake/llhttp.cmake)
+
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.c)
+list(FILTER sources EXCLUDE REGEX "/src/server/main\\.c$")
+add_library(core STATIC ${sources})
+# Only src itself: POSIX has its own sched.h.
+target_include_directories(core PUBLIC src)
+target_compile_definitions(core PUBLIC _GNU_SOURCE FLAMBEAU_VERSION=${quoted_version})
+target_compile_options(
+  core PUBLIC -Wall -Wextra -Wshadow -Wconversion -Wstrict-prototypes -Wmissing-prototypes -Wvla
+              -Wformat-security -Wno-missing-field-initializers -fstack-protector-strong
+              $<$<BOOL:${FLAMBEAU_WERROR}>:-Werror>)
+target_link_libraries(core PUBLIC PkgConfig::LIBRARIES llhttp Threads::Threads m)
+
+# One program under two names; the name chooses the command line.
+foreach(program flambeau torchserve)
+  add_executable(${program} src/server/main.c)
+  target_link_libraries(${program} PRIVATE core)
+endforeach()
+
+if(SKBUILD)
+  install(TARGETS flambeau torchserve DESTINATION ${SKBUILD_SCRIPTS_DIR})
+else()
+  install(TARGETS flambeau torchserve)
+endif()
+
+if(FLAMBEAU_TESTS)
+  enable_testing()
+  add_subdirectory(tests/unit)
+endif()

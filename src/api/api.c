@@ -1,0 +1,121 @@
+#include "api/api.h"
+
+#include "api/routes.h"
+#include "base/headers.h"
+#include "base/url.h"
+
+/* Matches one segment against the pattern's: a literal, or {variable} and an optional suffix. */
+static bool match_segment(struct str pattern, struct str segment, struct call *call) {
+    if (!str_starts(pattern, "{"))
+        return str_equal(pattern, segment);
+    struct str variable = str_cut(&pattern, '}');
+    if (segment.len < pattern.len ||
+        !str_equal(str_skip(segment, segment.len - pattern.len), pattern))
+        return false;
+    segment.len -= pattern.len;
+    *(str_is(variable, "{model_name") ? &call->model : &call->version) = segment;
+    return true;
+}
+
+/* `path` has no trailing slash, so the root is empty. */
+static bool match_path(const struct route *route, struct str path, struct call *call) {
+    struct str pattern = str_is(STR("/"), route->path) ? STR("") : str_of(route->path);
+    call->model = call->version = STR_NONE;
+    while (pattern.ptr != NULL) {
+        if (path.ptr == NULL || !match_segment(str_cut(&pattern, '/'), str_cut(&path, '/'), call))
+            return false;
+    }
+    call->rest = path;
+    return path.ptr == NULL || (route->flags & ROUTE_OPEN_TAIL) != 0;
+}
+
+/* Returns the route, or else NULL with a 404 or a 405. Either way `*keys` is what the path needs.
+ */
+static const struct route *find_route(struct call *call, struct str path, unsigned *keys,
+                                      struct error *error) {
+    const struct route *near_miss = NULL;
+    for (const struct route *route = routes; route < routes + routes_count; route++) {
+        if ((route->surfaces & call->surfaces) == 0 ||
+            ((route->flags & ROUTE_NEEDS_KEYS) != 0 && call->api->keys == NULL) ||
+            !match_path(route, path, call))
+            continue;
+        *keys = route->keys;
+        if ((route->methods & call->request->method) == 0) {
+            near_miss = near_miss != NULL ? near_miss : route;
+        } else if ((route->flags & ROUTE_MODEL_API) != 0 && !call->api->config->enable_model_api) {
+            near_miss = route;
+            break;
+        } else {
+            return route;
+        }
+    }
+    if (near_miss == NULL) {
+        error_set(error, ERROR_NO_ROUTE,
+                  "Requested resource is not found, please refer to API document.");
+        return NULL;
+    }
+    error_set(error, ERROR_METHOD,
+              "Requested method is not allowed, please refer to API document.");
+    if ((near_miss->methods & call->request->method) != 0)
+        error_detail(error, "registering and unregistering need --enable-model-api");
+    return NULL;
+}
+
+bool api_refuse_key(const struct call *call, unsigned wanted, struct error *error) {
+    unsigned expired = 0;
+    keys_presented(call->api->keys, call->request, &expired);
+    error_set(error, ERROR_INVALID_KEY,
+              "Token %s failed. Token either incorrect, expired, or not provided correctly",
+              wanted == KEY_API ? "Authentication" : "Authorization");
+    if ((expired & wanted) != 0)
+        return error_detail(error, "the key has expired; replace it with /token");
+    const char *name = wanted == KEY_API ? "API" : "management";
+    return error_detail(error, "send the %s key as \"Authorization: Bearer KEY\"",
+                        (wanted & KEY_INFERENCE) != 0 ? "inference" : name);
+}
+
+static bool check_key(const struct call *call, unsigned wanted, struct error *error) {
+    const struct config *config = call->api->config;
+    if (call->api->keys == NULL || wanted == KEY_NONE)
+        return true;
+    unsigned expired = 0;
+    unsigned presented = keys_presented(call->api->keys, call->request, &expired);
+    bool ok = (presented & wanted) != 0 ||
+              ((wanted & KEY_INFERENCE) != 0 && config->keyless_inference) ||
+              api_refuse_key(call, wanted, error);
+    if ((presented | expired) != 0)
+        headers_remove(&call->request->headers, "authorization"); /* Handlers never see ours. */
+    return ok;
+}
+
+/* Browsers send no key with a preflight. The transport adds the CORS headers to every answer. */
+static bool is_preflight(const struct api *api, const struct request *request) {
+    return request->method == METHOD_OPTIONS && api->config->cors_allowed_origin != NULL &&
+           headers_get(buf_str(&request->headers), "access-control-request-method").ptr != NULL;
+}
+
+static bool dispatch(struct call *call, struct error *error) {
+    struct request *request = call->request;
+    struct str path;
+    if (!url_decode(&request->arena, request->path, URL_PATH, &path) || str_has(path, '\0'))
+        return error_set(error, ERROR_ILLEGAL_ARGUMENT, "The path has a bad %% escape.");
+    while (path.len > 0 && path.ptr[path.len - 1] == '/')
+        path.len--;
+    /* A path that no route has still needs a key, so that strangers learn nothing. */
+    unsigned keys = ((call->surfaces & SURFACE_INFERENCE) != 0 ? KEY_INFERENCE : 0U) |
+                    ((call->surfaces & SURFACE_MANAGEMENT) != 0 ? KEY_MANAGEMENT : 0U);
+    const struct route *route = find_route(call, path, &keys, error);
+    return check_key(call, keys, error) && route != NULL &&
+           ((route->flags & ROUTE_WHILE_STOPPING) != 0 ||
+            manager_check_open(call->api->manager, error)) &&
+           route->handle(call, error);
+}
+
+void api_handle(void *api, unsigned surfaces, struct request *request) {
+    struct call call = {.api = api, .request = request, .surfaces = surfaces};
+    struct error error;
+    if (is_preflight(api, request))
+        request_reply(request, &(struct reply){.status = 200});
+    else if (!dispatch(&call, &error))
+        request_fail(request, &error);
+}

@@ -1,0 +1,101 @@
+#include "api/query.h"
+#include "api/routes.h"
+#include "base/headers.h"
+#include "base/text.h"
+
+/* Every prediction route ends here. */
+static bool submit(struct call *call, enum sched_lane lane, struct error *error) {
+    struct request *request = call->request;
+    struct model *model =
+        registry_find(&call->api->manager->registry, call->model, call->version, error);
+    if (model == NULL)
+        return false;
+    if (request->method == METHOD_OPTIONS)
+        return openapi_prediction(call, error);
+    if (request->form_fault.ptr != NULL)
+        return error_set(error, ERROR_BAD_REQUEST, "Malformed form: %.*s.",
+                         STR_ARG(request->form_fault));
+    /* Small requests are let in without asking, and their answers may be large. */
+    if (request->budget->used_bytes - request->charged_bytes > request->budget->limit_bytes)
+        return budget_refuse(request->budget, error);
+    request->version_named = call->version.ptr != NULL;
+    model_submit(model, request, lane);
+    return true;
+}
+
+static bool submit_flagged(struct call *call, bool explain, struct error *error) {
+    headers_add(&call->request->headers, STR("explain"), explain ? STR("True") : STR("False"));
+    return submit(call, explain ? SCHED_LANE_EXPLAIN : SCHED_LANE_PREDICT, error);
+}
+
+static bool submit_with_path(struct call *call, bool explain, struct error *error) {
+    struct buf *headers = &call->request->headers;
+    buf_add(headers, STR("url_path\0"));
+    text_add_utf8(headers, call->rest);
+    buf_add_char(headers, '\0');
+    return submit_flagged(call, explain, error);
+}
+
+bool inference_predict(struct call *call, struct error *error) {
+    return submit_with_path(call, false, error);
+}
+
+bool inference_explain(struct call *call, struct error *error) {
+    return submit_with_path(call, true, error);
+}
+
+bool inference_kserve_predict(struct call *call, struct error *error) {
+    call->model = str_before(call->model, ':');
+    return submit_flagged(call, false, error);
+}
+
+bool inference_kserve_explain(struct call *call, struct error *error) {
+    call->model = str_before(call->model, ':');
+    return submit_flagged(call, true, error);
+}
+
+/* The query's pairs go before the body's, so that the body's win. */
+static bool submit_with_query(struct call *call, const struct query *query, struct error *error) {
+    struct request *request = call->request;
+    const struct request_param *body_params = request->params;
+    size_t body_count = request->param_count;
+    request->param_count = request->param_capacity = 0;
+    for (size_t i = 0; i < query->count; i++)
+        request_add_param(request, query->pairs[i]);
+    for (size_t i = 0; i < body_count; i++)
+        request_add_param(request, body_params[i]);
+    return submit(call, SCHED_LANE_PREDICT, error);
+}
+
+bool inference_invoke(struct call *call, struct error *error) {
+    struct query query;
+    return query_parse(&query, call->request, error) && submit_with_query(call, &query, error);
+}
+
+static struct str sole_startup_model(const struct registry *registry) {
+    struct str name = STR_NONE;
+    for (size_t i = 0; i < registry->count; i++) {
+        const struct model_spec *spec = &registry->models[i]->spec;
+        if (!spec->loaded_at_startup)
+            continue;
+        if (name.ptr != NULL && !str_is(name, spec->name))
+            return STR_NONE;
+        name = str_of(spec->name);
+    }
+    return name;
+}
+
+bool inference_invocations(struct call *call, struct error *error) {
+    struct query query;
+    if (!query_parse(&query, call->request, error))
+        return false;
+    call->model = query_text(&query, "model_name");
+    if (call->model.len == 0)
+        call->model = sole_startup_model(&call->api->manager->registry);
+    if (call->model.len == 0)
+        call->model = query_text(&(struct query){call->request->params, call->request->param_count},
+                                 "model_name");
+    if (call->model.len == 0)
+        return error_set(error, ERROR_BAD_REQUEST, "Parameter model_name is required.");
+    return submit_with_query(call, &query, error);
+}

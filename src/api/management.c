@@ -1,0 +1,147 @@
+#include "api/query.h"
+#include "api/routes.h"
+#include "base/headers.h"
+
+#define PAGE_MODELS_MAX 100
+
+static void on_outcome(void *data, const struct outcome *outcome) {
+    if (outcome->error != NULL)
+        request_fail(data, outcome->error);
+    else
+        request_reply_status(data, outcome->status, "%s", outcome->text);
+}
+
+struct caller management_caller(struct request *request) {
+    return (struct caller){on_outcome, request};
+}
+
+bool management_list(struct call *call, struct error *error) {
+    struct query query;
+    if (!query_parse(&query, call->request, error))
+        return false;
+    int64_t limit = query_int(&query, "limit", PAGE_MODELS_MAX);
+    int64_t first = query_int(&query, "next_page_token", 0);
+    limit = limit < 0 || limit > PAGE_MODELS_MAX ? PAGE_MODELS_MAX : limit;
+    first = first < 0 ? 0 : first;
+
+    const struct registry *registry = &call->api->manager->registry;
+    json_t *models = json_array();
+    int64_t names = 0;
+    for (size_t i = 0; i < registry->count; i++) {
+        const struct model *model = registry->models[i];
+        if (model->is_default && names >= first && names < first + limit)
+            json_array_append_new(models,
+                                  json_pack("{ss so}", "modelName", model->spec.name, "modelUrl",
+                                            jsonx_string(str_of(model->spec.url))));
+        names += model->is_default;
+    }
+    json_t *token = first + limit <= names ? json_sprintf("%" PRId64, first + limit) : NULL;
+    request_reply_json(call->request, 200,
+                       json_pack("{so* so}", "nextPageToken", token, "models", models));
+    return true;
+}
+
+/* A describe call that waits for the handler's own words. */
+struct customizing {
+    struct request *outer;
+    json_t *description;
+};
+
+static void on_customized(struct request *inner, const struct reply *reply) {
+    struct customizing *customizing = inner->client;
+    if (inner->failed) {
+        request_reply(customizing->outer, reply);
+        json_decref(customizing->description);
+        return;
+    }
+    json_t *metadata = json_loadb(reply->body.ptr, reply->body.len, JSON_DECODE_ANY, NULL);
+    if (reply->body.len > 0 && !json_is_null(metadata))
+        json_object_set_new(customizing->description, "customizedMetadata",
+                            json_is_object(metadata) ? json_incref(metadata) : json_object());
+    json_decref(metadata);
+    struct buf headers = {0};
+    buf_add(&headers, reply->headers);
+    headers_remove(&headers, "content-type");
+    request_reply_json_with(customizing->outer, reply->status,
+                            json_pack("[o]", customizing->description), buf_str(&headers));
+    buf_free(&headers);
+}
+
+static void ask_handler(struct model *model, struct request *outer) {
+    struct request *inner = request_new(outer->budget, on_customized, NULL);
+    struct customizing *customizing = arena_alloc(&inner->arena, sizeof *customizing);
+    *customizing = (struct customizing){outer, model_describe(model)};
+    inner->client = customizing;
+    inner->describes = true;
+    memcpy(inner->uuid, outer->uuid, sizeof inner->uuid);
+    buf_add(&inner->headers, buf_str(&outer->headers));
+    headers_add(&inner->headers, STR("describe"), STR("True"));
+    model_submit(model, inner, SCHED_LANE_ALONE);
+}
+
+bool management_describe(struct call *call, struct error *error) {
+    const struct registry *registry = &call->api->manager->registry;
+    bool all = str_is(call->version, "all");
+    struct query query;
+    if (!query_parse(&query, call->request, error))
+        return false;
+    struct model *model =
+        registry_find(registry, call->model, all ? STR_NONE : call->version, error);
+    if (model == NULL)
+        return false;
+    if (!all && query_bool(&query, "customized", false)) {
+        ask_handler(model, call->request);
+        return true;
+    }
+    json_t *descriptions = json_array();
+    size_t count = 0;
+    size_t first = registry_versions(registry, call->model, &count);
+    for (size_t i = first; i < first + count; i++) {
+        if (all || registry->models[i] == model)
+            json_array_append_new(descriptions, model_describe(registry->models[i]));
+    }
+    request_reply_json(call->request, 200, descriptions);
+    return true;
+}
+
+bool management_scale(struct call *call, struct error *error) {
+    struct query query;
+    if (!query_parse(&query, call->request, error))
+        return false;
+    struct scaling scaling = {.min_workers = query_int(&query, "min_worker", 1),
+                              .synchronous = query_bool(&query, "synchronous", false)};
+    scaling.max_workers = query_int(&query, "max_worker", scaling.min_workers);
+    struct str version =
+        call->version.ptr != NULL ? call->version : query_text(&query, "model_version");
+    manager_scale(call->api->manager, call->model, version, scaling,
+                  management_caller(call->request));
+    return true;
+}
+
+bool management_unregister(struct call *call, struct error *error) {
+    (void)error;
+    manager_unregister(call->api->manager, call->model, call->version,
+                       management_caller(call->request));
+    return true;
+}
+
+bool management_set_default(struct call *call, struct error *error) {
+    (void)error;
+    manager_set_default(call->api->manager, call->model, call->version,
+                        management_caller(call->request));
+    return true;
+}
+
+bool management_token(struct call *call, struct error *error) {
+    struct query query;
+    if (!query_parse(&query, call->request, error))
+        return false;
+    struct str type = query_text(&query, "type");
+    if (!str_is(type, "inference") && !str_is(type, "management")) {
+        api_refuse_key(call, KEY_API, error);
+        return error_detail(error, "type must be inference or management");
+    }
+    keys_rotate(call->api->keys, str_is(type, "inference") ? KEY_INFERENCE : KEY_MANAGEMENT,
+                call->request);
+    return true;
+}

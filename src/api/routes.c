@@ -1,0 +1,118 @@
+#include "api/routes.h"
+
+#define INFERENCE SURFACE_INFERENCE
+#define MANAGEMENT SURFACE_MANAGEMENT
+#define EVERYWHERE (SURFACE_INFERENCE | SURFACE_MANAGEMENT | SURFACE_METRICS)
+#define PROBE ROUTE_WHILE_STOPPING
+#define BODY ROUTE_TAKES_BODY
+#define MODEL "/{model_name}"
+#define VERSION "/{model_name}/{model_version}"
+
+// clang-format off
+static const struct route_parameter list_query[] = {
+    {"limit", "integer", "The most models in a page, up to 100."},
+    {"next_page_token", "string", "The nextPageToken of the page before."},
+    {0},
+};
+static const struct route_parameter register_query[] = {
+    {"url", "string", "A name in the model store, a folder, or a file, http or https URL."},
+    {"model_name", "string", "Replaces the manifest's name."},
+    {"handler", "string", "Replaces the manifest's handler."},
+    {"runtime", "string", "python or python3."},
+    {"batch_size", "integer", "The most requests in a batch."},
+    {"max_batch_delay", "integer", "Milliseconds that a request may wait for others to join it."},
+    {"response_timeout", "integer", "Seconds that a worker may take for a batch."},
+    {"startup_timeout", "integer", "Seconds that a worker may take to load the model."},
+    {"initial_workers", "integer", "Workers to start."},
+    {"synchronous", "boolean", "Answer once the workers are ready. True by default."},
+    {"s3_sse_kms", "boolean", "Sign the download with the server's AWS credentials."},
+    {0},
+};
+static const struct route_parameter describe_query[] = {
+    {"customized", "boolean", "Add what the handler's describe_handle returns."},
+    {0},
+};
+static const struct route_parameter scale_query[] = {
+    {"min_worker", "integer", "The fewest workers. 1 by default."},
+    {"max_worker", "integer", "The most workers. min_worker by default."},
+    {"synchronous", "boolean", "Answer once the workers match. False by default."},
+    {0},
+};
+static const struct route_parameter token_query[] = {
+    {"type", "string", "inference or management."},
+    {0},
+};
+static const struct route_parameter metrics_query[] = {
+    {"name[]", "string", "Keep only the samples with this name. May be repeated."},
+    {0},
+};
+
+/* The first row that matches wins. */
+const struct route routes[] = {
+    {INFERENCE, METHOD_ANY, "/predictions" MODEL, inference_predict, KEY_INFERENCE, BODY,
+     "post", "predictions", "Run the default version of a model."},
+    {INFERENCE, METHOD_ANY, "/predictions" VERSION, inference_predict, KEY_INFERENCE, BODY | ROUTE_OPEN_TAIL,
+     "post", "version_predictions", "Run one version of a model."},
+    {INFERENCE, METHOD_ANY, "/ping", status_ping, KEY_NONE, PROBE | ROUTE_OPEN_TAIL,
+     "get", "ping", "Report whether any model has given up on a worker that it needs."},
+    {INFERENCE, METHOD_ANY, "/v2/health/live", status_live, KEY_NONE, PROBE,
+     "get", "live", "Report that the server is running."},
+    {INFERENCE, METHOD_ANY, "/v2/health/ready", status_ready, KEY_NONE, PROBE,
+     "get", "ready", "Report whether every start-up model can answer now."},
+    {EVERYWHERE, METHOD_OPTIONS, "/", openapi_server, KEY_NONE, PROBE,
+     "options", "apiDescription", "Describe this listener's API."},
+    {EVERYWHERE, METHOD_ANY, "/api-description", openapi_server, KEY_NONE, PROBE,
+     "get", "api-description", "Describe this listener's API."},
+    {INFERENCE, METHOD_ANY, "/explanations" MODEL, inference_explain, KEY_INFERENCE, BODY,
+     "post", "explanations", "Explain what the default version of a model predicts."},
+    {INFERENCE, METHOD_ANY, "/explanations" VERSION, inference_explain, KEY_INFERENCE, BODY | ROUTE_OPEN_TAIL,
+     "post", "version_explanations", "Explain what one version of a model predicts."},
+    {INFERENCE, METHOD_ANY, "/v1/models" MODEL ":predict", inference_kserve_predict, KEY_INFERENCE, BODY,
+     "post", "predictions", "Run a model, at KServe's v1 path."},
+    {INFERENCE, METHOD_ANY, "/v1/models" MODEL ":explain", inference_kserve_explain, KEY_INFERENCE, BODY,
+     "post", "v1_explanations", "Explain a prediction, at KServe's v1 path."},
+    {INFERENCE, METHOD_ANY, "/v2/models" MODEL "/infer", inference_kserve_predict, KEY_INFERENCE, BODY,
+     "post", "predictions", "Run a model, at KServe's v2 path."},
+    {INFERENCE, METHOD_ANY, "/v2/models" MODEL "/explain", inference_kserve_explain, KEY_INFERENCE, BODY,
+     "post", "v2_explanations", "Explain a prediction, at KServe's v2 path."},
+    {INFERENCE, METHOD_ANY, "/invocations", inference_invocations, KEY_INFERENCE, BODY,
+     "post", "invocations", "Run the model that model_name names, or else the only start-up model."},
+    {INFERENCE, METHOD_ANY, "/models" MODEL "/invoke", inference_invoke, KEY_INFERENCE, BODY,
+     "post", "invoke", "Run a model, with the query among its inputs."},
+
+    {MANAGEMENT, METHOD_GET, "/models", management_list, KEY_MANAGEMENT, 0,
+     "get", "listModels", "List the models.", list_query},
+    {MANAGEMENT, METHOD_POST, "/models", management_register, KEY_MANAGEMENT, ROUTE_MODEL_API,
+     "post", "registerModel", "Register a model. The parameters may also come as a JSON body.", register_query},
+    {MANAGEMENT, METHOD_GET, "/models" MODEL, management_describe, KEY_MANAGEMENT, 0,
+     "get", "describeModel", "Describe the default version of a model.", describe_query},
+    {MANAGEMENT, METHOD_PUT, "/models" MODEL, management_scale, KEY_MANAGEMENT, 0,
+     "put", "setAutoScale", "Set the number of workers of a model's default version.", scale_query},
+    {MANAGEMENT, METHOD_DELETE, "/models" MODEL, management_unregister, KEY_MANAGEMENT, ROUTE_MODEL_API,
+     "delete", "unregisterModel", "Unregister the default version of a model."},
+    {MANAGEMENT, METHOD_OPTIONS, "/models" MODEL, openapi_management, KEY_MANAGEMENT},
+    {MANAGEMENT, METHOD_GET, "/models" VERSION, management_describe, KEY_MANAGEMENT, 0,
+     "get", "version_describeModel", "Describe one version of a model, or all.", describe_query},
+    {MANAGEMENT, METHOD_PUT, "/models" VERSION, management_scale, KEY_MANAGEMENT, 0,
+     "put", "version_setAutoScale", "Set the number of workers of one version.", scale_query},
+    {MANAGEMENT, METHOD_DELETE, "/models" VERSION, management_unregister, KEY_MANAGEMENT, ROUTE_MODEL_API,
+     "delete", "version_unregisterModel", "Unregister one version of a model."},
+    {MANAGEMENT, METHOD_OPTIONS, "/models" VERSION, openapi_management, KEY_MANAGEMENT},
+    {MANAGEMENT, METHOD_PUT, "/models" VERSION "/set-default", management_set_default, KEY_MANAGEMENT, 0,
+     "put", "setDefault", "Make a version the default."},
+    {MANAGEMENT, METHOD_GET, "/v1/models" MODEL, status_model_ready, KEY_MANAGEMENT, 0,
+     "get", "modelReady", "Report whether a model has any worker."},
+    {MANAGEMENT, METHOD_ANY, "/token", management_token, KEY_API, ROUTE_NEEDS_KEYS,
+     "get", "replaceKey", "Replace a key. The new one is written to key_file.json.", token_query},
+
+    {SURFACE_METRICS, METHOD_ANY, "/metrics", status_metrics, KEY_NONE, PROBE | ROUTE_OPEN_TAIL,
+     "get", "metrics", "Give the metrics in Prometheus's text format. Served at the metrics address.", metrics_query},
+    {SURFACE_KEYED_METRICS, METHOD_ANY, "/metrics", status_metrics, KEY_INFERENCE | KEY_MANAGEMENT, PROBE | ROUTE_OPEN_TAIL},
+
+    /* Last, since any first segment fits them. */
+    {INFERENCE, METHOD_ANY, MODEL "/predict", inference_invoke, KEY_INFERENCE},
+    {INFERENCE, METHOD_ANY, VERSION "/predict", inference_invoke, KEY_INFERENCE},
+};
+// clang-format on
+
+const size_t routes_count = COUNT_OF(routes);

@@ -1,0 +1,67 @@
+/* routes: the one table from which dispatch, 404, 405 and the API descriptions all come. */
+#pragma once
+
+#include "api/api.h"
+
+/* A request that has found its route. Views that its path lacks are absent. */
+struct call {
+    struct api *api;
+    struct request *request;
+    unsigned surfaces;
+    struct str model;
+    struct str version;
+    struct str rest;
+};
+
+/* Answers the request, or hands it on, and returns true. Or else sets the error to answer with. */
+typedef bool route_fn(struct call *call, struct error *error);
+
+struct route_parameter {
+    const char *name;
+    const char *type;
+    const char *description;
+};
+
+enum route_flag {
+    ROUTE_MODEL_API = 1,  /* Needs `enable_model_api`. */
+    ROUTE_NEEDS_KEYS = 2, /* Exists only while token authorization is on. */
+    ROUTE_OPEN_TAIL = 4,  /* Takes further path segments, as `rest`. */
+    ROUTE_WHILE_STOPPING = 8,
+    ROUTE_TAKES_BODY = 16,
+};
+
+struct route {
+    unsigned surfaces;
+    unsigned methods;
+    const char *path; /* With {model_name} and {model_version} for the parts that vary. */
+    route_fn *handle;
+    unsigned keys; /* Any one of these will do. */
+    unsigned flags;
+
+    /* For the API description, which leaves out a route with no operation. */
+    const char *method;
+    const char *operation;
+    const char *summary;
+    const struct route_parameter *query; /* Ends in a zeroed entry. */
+};
+
+extern const struct route routes[];
+extern const size_t routes_count;
+
+/* inference.c */
+route_fn inference_predict, inference_explain, inference_kserve_predict, inference_kserve_explain,
+    inference_invoke, inference_invocations;
+/* status.c */
+route_fn status_ping, status_live, status_ready, status_model_ready, status_metrics;
+/* management.c */
+route_fn management_list, management_describe, management_scale, management_unregister,
+    management_set_default, management_token;
+/* register.c */
+route_fn management_register;
+/* openapi.c */
+route_fn openapi_server, openapi_prediction, openapi_management;
+
+/* Answers a request with a management operation's outcome. */
+struct caller management_caller(struct request *request);
+/* Sets TorchServe's error for a key that is refused, and returns false. */
+bool api_refuse_key(const struct call *call, unsigned wanted, struct error *error);

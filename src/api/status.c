@@ -1,0 +1,64 @@
+/* The probes and the metrics page. */
+#include "api/query.h"
+#include "api/routes.h"
+
+bool status_ping(struct call *call, struct error *error) {
+    (void)error;
+    bool healthy = registry_healthy(&call->api->manager->registry);
+    request_reply_status(call->request, healthy ? 200 : 500, healthy ? "Healthy" : "Unhealthy");
+    return true;
+}
+
+bool status_live(struct call *call, struct error *error) {
+    (void)error;
+    request_reply_json(call->request, 200, json_pack("{sb}", "live", true));
+    return true;
+}
+
+bool status_ready(struct call *call, struct error *error) {
+    const struct manager *manager = call->api->manager;
+    /* No key is needed here, so the answer names no model. */
+    bool ready = manager_check_open(manager, error) &&
+                 (registry_ready(&manager->registry) ||
+                  error_set(error, ERROR_UNAVAILABLE, "A start-up model has no ready worker."));
+    request_reply_json(
+        call->request, ready ? 200 : 503,
+        json_pack("{sb ss*}", "ready", ready, "detail", ready ? NULL : error->message));
+    return true;
+}
+
+bool status_model_ready(struct call *call, struct error *error) {
+    const struct model *model =
+        registry_find(&call->api->manager->registry, call->model, STR_NONE, error);
+    if (model == NULL)
+        return false;
+    struct sched_status status = model_status(model);
+    uint32_t workers = 0;
+    for (size_t i = 0; i < SCHED_WORKER_STATE_COUNT; i++)
+        workers += status.workers[i];
+    request_reply_json(call->request, 200,
+                       json_pack("{ss sb}", "name", model->spec.name, "ready", workers > 0));
+    return true;
+}
+
+bool status_metrics(struct call *call, struct error *error) {
+    struct query query;
+    if (!query_parse(&query, call->request, error))
+        return false;
+    json_t *names = json_object();
+    for (size_t i = 0; i < query.count; i++) {
+        struct str name = query.pairs[i].value;
+        if (str_is(query.pairs[i].name, "name[]"))
+            json_object_setn_new_nocheck(names, name.ptr, name.len, json_true());
+    }
+    call->api->refresh_metrics(call->api->refresh_data);
+    struct buf page = {0};
+    metrics_expose(call->api->metrics, json_object_size(names) > 0 ? names : NULL, &page);
+    request_reply(call->request,
+                  &(struct reply){.status = 200,
+                                  .content_type = STR("text/plain; version=0.0.4; charset=utf-8"),
+                                  .body = buf_str(&page)});
+    buf_free(&page);
+    json_decref(names);
+    return true;
+}

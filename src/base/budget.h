@@ -1,0 +1,23 @@
+/* budget: the bytes of request bodies and unsent answers that the server holds for clients. */
+#pragma once
+
+#include "base/error.h"
+
+#include <inttypes.h>
+
+struct budget {
+    uint64_t used_bytes;
+    uint64_t limit_bytes;
+};
+
+static inline bool budget_has_room(const struct budget *budget, uint64_t bytes) {
+    return budget->used_bytes + bytes <= budget->limit_bytes;
+}
+
+/* Sets the error for a request that finds no room, and returns false. */
+static inline bool budget_refuse(const struct budget *budget, struct error *error) {
+    return error_set(error, ERROR_UNAVAILABLE,
+                     "The server already holds max_buffered_size for its clients, which is %" PRIu64
+                     " bytes.",
+                     budget->limit_bytes);
+}

@@ -1,0 +1,96 @@
+#include "base/command.h"
+
+#include "base/fs.h"
+#include "base/units.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <signal.h>
+#include <spawn.h>
+#include <sys/mman.h>
+#include <sys/wait.h>
+#include <unistd.h>
+#include <uv.h>
+
+#define OUTPUT_BYTES_MAX MIB
+#define POLL_MS 20
+
+/* Returns 0 or an errno value. */
+static int spawn(const struct command *command, int input_fd, int output_fd, pid_t *pid) {
+    posix_spawn_file_actions_t actions;
+    posix_spawn_file_actions_init(&actions);
+    posix_spawn_file_actions_adddup2(&actions, input_fd, STDIN_FILENO);
+    posix_spawn_file_actions_adddup2(&actions, output_fd, STDOUT_FILENO);
+    posix_spawn_file_actions_addopen(&actions, STDERR_FILENO, "/dev/null", O_WRONLY, 0);
+    sigset_t none;
+    sigemptyset(&none);
+    posix_spawnattr_t attributes;
+    posix_spawnattr_init(&attributes);
+    posix_spawnattr_setsigmask(&attributes, &none);
+    posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP | POSIX_SPAWN_SETSIGMASK);
+    int status = posix_spawnp(pid, command->argv[0], &actions, &attributes, command->argv,
+                              command->environment != NULL ? command->environment : environ);
+    posix_spawnattr_destroy(&attributes);
+    posix_spawn_file_actions_destroy(&actions);
+    return status;
+}
+
+/* Returns false if the program had to be killed. */
+static bool collect(const struct command *command, pid_t pid, int fd, struct buf *output,
+                    int *status) {
+    uint64_t deadline_ns = uv_hrtime() + command->timeout_ns;
+    struct pollfd readable = {.fd = fd, .events = POLLIN};
+    while (uv_hrtime() < deadline_ns && output->len <= OUTPUT_BYTES_MAX &&
+           (command->cancelled == NULL || !atomic_load(command->cancelled))) {
+        if (readable.fd < 0 && waitpid(pid, status, WNOHANG) == pid)
+            return true;
+        if (poll(&readable, 1, readable.fd < 0 ? 1 : POLL_MS) <= 0)
+            continue;
+        ssize_t count = read(fd, buf_reserve(output, 4 * KIB), 4 * KIB);
+        if (count > 0)
+            output->len += (size_t)count;
+        else if (count == 0 || errno != EINTR)
+            readable.fd = -1;
+    }
+    kill(-pid, SIGKILL);
+    while (waitpid(pid, status, 0) < 0 && errno == EINTR) {
+    }
+    return false;
+}
+
+static bool run_with_input(const struct command *command, int input_fd, struct buf *output,
+                           struct error *error) {
+    const char *program = command->argv[0];
+    int pipe_fds[2];
+    if (pipe2(pipe_fds, O_CLOEXEC) != 0)
+        return fs_error(error, "run", program);
+    pid_t pid = 0;
+    int status = 0;
+    int problem = spawn(command, input_fd, pipe_fds[1], &pid);
+    close(pipe_fds[1]);
+    bool ended = problem == 0 && collect(command, pid, pipe_fds[0], output, &status);
+    close(pipe_fds[0]);
+    errno = problem;
+    if (problem != 0)
+        return fs_error(error, "run", program);
+    if (!ended)
+        return error_set(error, ERROR_INTERNAL, "%s ran too long or printed too much", program);
+    if (WIFSIGNALED(status))
+        return error_set(error, ERROR_INTERNAL, "%s died of signal %d", program, WTERMSIG(status));
+    if (WEXITSTATUS(status) != 0)
+        return error_set(error, ERROR_INTERNAL, "%s exited with %d", program, WEXITSTATUS(status));
+    return true;
+}
+
+bool command_run(const struct command *command, struct buf *output, struct error *error) {
+    /* Input comes from a file in memory, so that writing it can never block. */
+    int input_fd = memfd_create("input", MFD_CLOEXEC);
+    if (input_fd < 0)
+        return fs_error(error, "run", command->argv[0]);
+    bool ok = fs_write_all(input_fd, command->input) && lseek(input_fd, 0, SEEK_SET) == 0
+                  ? run_with_input(command, input_fd, output, error)
+                  : fs_error(error, "run", command->argv[0]);
+    close(input_fd);
+    return ok;
+}

@@ -1,0 +1,18 @@
+/* command: runs a helper program to its end, with no shell. It blocks, so use it in a task. */
+#pragma once
+
+#include "base/buf.h"
+#include "base/error.h"
+
+#include <stdatomic.h>
+
+struct command {
+    char *const *argv;        /* The program is looked up on PATH. */
+    char *const *environment; /* NULL for the server's own. */
+    struct str input;
+    uint64_t timeout_ns;
+    const atomic_bool *cancelled; /* May be NULL. */
+};
+
+/* Appends up to 1 MiB of the standard output to `output`. Fails unless the program exits with 0. */
+bool command_run(const struct command *command, struct buf *output, struct error *error);

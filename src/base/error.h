@@ -1,0 +1,48 @@
+/* error: a failure, worded for the user. */
+#pragma once
+
+#include "base/check.h"
+
+#include <stdbool.h>
+
+/* Each code stands for one pair of HTTP status and TorchServe error type. */
+enum error_code {
+    ERROR_INTERNAL,
+    ERROR_BAD_REQUEST,
+    ERROR_INVALID_KEY,
+    ERROR_INVALID_MODEL,
+    ERROR_DOWNLOAD,
+    ERROR_ILLEGAL_ARGUMENT,
+    ERROR_DEFAULT_VERSION,
+    ERROR_NO_ROUTE,
+    ERROR_NO_MODEL,
+    ERROR_NO_VERSION,
+    ERROR_METHOD,
+    ERROR_TIMEOUT,
+    ERROR_CONFLICT,
+    ERROR_TOO_LARGE,
+    ERROR_EXPECTATION,
+    ERROR_UNAVAILABLE,
+    ERROR_DEADLINE,
+    ERROR_OUT_OF_MEMORY,
+};
+
+struct error {
+    enum error_code code;
+    char message[1024]; /* TorchServe's own words wherever it has some: clients match on them. */
+    char detail[1024];  /* The cause, where the message does not give it. May be empty. */
+};
+
+/* Both return false. Text that does not fit is cut. Arguments may point into `error`. */
+bool error_set(struct error *error, enum error_code code, const char *format, ...)
+    PRINTF_LIKE(3, 4);
+bool error_detail(struct error *error, const char *format, ...) PRINTF_LIKE(2, 3);
+/* Keeps the message so far as the detail, under a new code and message. Returns false. */
+bool error_wrap(struct error *error, enum error_code code, const char *format, ...)
+    PRINTF_LIKE(3, 4);
+
+int error_status(enum error_code code);
+const char *error_type(enum error_code code);
+
+/* The arguments of "%s%s%s", which print the message and then any detail. */
+#define ERROR_ARG(error) (error)->message, (error)->detail[0] != '\0' ? ": " : "", (error)->detail

@@ -1,0 +1,21 @@
+/* headers: a block of "name NUL value NUL" pairs in UTF-8. Requests, answers and the worker
+ * protocol all use this one form, so headers pass between them without conversion. */
+#pragma once
+
+#include "base/buf.h"
+
+struct header {
+    struct str name;
+    struct str value;
+};
+
+/* Takes the next header off `*block`. */
+bool headers_next(struct str *block, struct header *header);
+/* The last value under `name` in any letter case, or an absent view. */
+struct str headers_get(struct str block, const char *name);
+/* Neither text may hold a NUL. */
+void headers_add(struct buf *block, struct str name, struct str value);
+/* Removes every header called `name` in any letter case. Views into the block become invalid. */
+void headers_remove(struct buf *block, const char *name);
+/* Whether only the server may send this header to a handler, which it steers. */
+bool headers_is_reserved(struct str name);

@@ -1,0 +1,105 @@
+/* request: the one request type that every protocol makes, and the one way to answer it.
+ *
+ * A request is answered exactly once, even after its client has left; then the answer goes nowhere.
+ * Whoever must answer holds a reference, and answering gives that reference up. */
+#pragma once
+
+#include "base/arena.h"
+#include "base/blob.h"
+#include "base/budget.h"
+#include "base/buf.h"
+#include "base/error.h"
+#include "base/jsonx.h"
+#include "base/random.h"
+
+/* Bits, so that a route can name several. */
+enum request_method {
+    METHOD_GET = 1,
+    METHOD_POST = 2,
+    METHOD_PUT = 4,
+    METHOD_DELETE = 8,
+    METHOD_OPTIONS = 16,
+    METHOD_HEAD = 32,
+    METHOD_OTHER = 64,
+    METHOD_ANY = 127,
+};
+
+/* One input to a handler: a body, a form field or a query pair. */
+struct request_param {
+    struct str name;
+    struct str content_type;
+    struct str value;
+};
+
+/* Every view is borrowed for the call that takes the reply. */
+struct reply {
+    int status;
+    struct str reason;       /* Empty for the standard phrase. */
+    struct str content_type; /* Used unless `headers` has one. May be empty. */
+    struct str headers;      /* A header block, not trusted: the transport drops what is unsafe. */
+    struct str body;
+    struct blob *body_owner; /* If set, it holds `body`, and a reference saves a copy. */
+};
+
+struct request;
+typedef void request_reply_fn(struct request *request, const struct reply *reply);
+
+struct request {
+    /* What the client sent. */
+    char uuid[UUID_CHARS + 1];
+    enum request_method method;
+    struct str path;  /* Still percent-encoded. */
+    struct str query; /* Likewise. */
+    struct buf headers;
+    struct buf body;
+    struct request_param *params;
+    size_t param_count;
+    struct str form_fault; /* Why the body is not the form that it claims to be, or absent. */
+
+    /* The way back to the client. NULL once it has left. */
+    request_reply_fn *on_reply;
+    void *client;
+
+    /* Set by whoever holds the request, to learn that the client has left. */
+    void (*on_abandon)(struct request *request);
+    void *holder;
+
+    /* Set by the model that queues it. */
+    uint64_t id;
+    uint64_t queued_ns;
+    uint64_t dispatched_ns;
+    bool version_named;
+    bool describes;
+
+    struct arena arena;
+    struct budget *budget;
+    uint64_t charged_bytes;
+    size_t param_capacity;
+    unsigned refs;
+    bool answered;
+    bool failed; /* Its answer is an error of the server's making. */
+};
+
+/* The one reference is the one that answering gives up. */
+struct request *request_new(struct budget *budget, request_reply_fn *on_reply, void *client);
+struct request *request_ref(struct request *request);
+void request_unref(struct request *request);
+
+/* Counts `bytes` against the budget until the request is freed. */
+void request_charge(struct request *request, uint64_t bytes);
+/* The views must live as long as the request. */
+void request_add_param(struct request *request, struct request_param param);
+/* Called by the transport when the client leaves. May answer the request at once. */
+void request_abandon(struct request *request);
+
+void request_reply(struct request *request, const struct reply *reply);
+/* Both take over the reference to `value`. */
+void request_reply_json_with(struct request *request, int status, json_t *value,
+                             struct str headers);
+void request_reply_json(struct request *request, int status, json_t *value);
+/* Answers {"status": text}. */
+void request_reply_status(struct request *request, int status, const char *format, ...)
+    PRINTF_LIKE(3, 4);
+void request_fail(struct request *request, const struct error *error);
+/* For a failure whose status a handler chose. */
+void request_fail_with(struct request *request, int status, struct str message, struct str detail);

@@ -1,0 +1,14 @@
+/* task: blocking work, run off the loop. */
+#pragma once
+
+#include <uv.h>
+
+typedef void task_fn(void *data);
+
+/* Calls `work` on a thread of its own, then `done` on the loop. `work` may touch only what `data`
+ * owns and what never changes. A thread each, rather than libuv's small pool, keeps stalled
+ * downloads from holding up a snapshot; callers bound how many they start. */
+void task_run(uv_loop_t *loop, task_fn *work, task_fn *done, void *data);
+
+/* Starts a thread that receives no signals. Returns 0 or an errno value. */
+int task_start_thread(pthread_t *thread, void *(*run)(void *), void *data);

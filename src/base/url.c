@@ -1,0 +1,58 @@
+#include "base/url.h"
+
+bool url_decode(struct arena *arena, struct str text, enum url_part part, struct str *decoded) {
+    if (!str_has(text, '%') && (part == URL_PATH || !str_has(text, '+'))) {
+        *decoded = text;
+        return true;
+    }
+    char *out = arena_alloc(arena, text.len);
+    size_t len = 0;
+    for (size_t i = 0; i < text.len; i++) {
+        char byte = text.ptr[i];
+        if (byte == '%') {
+            int high = i + 2 < text.len ? str_hex_digit(text.ptr[i + 1]) : -1;
+            int low = high >= 0 ? str_hex_digit(text.ptr[i + 2]) : -1;
+            if (low < 0)
+                return false;
+            byte = (char)(high * 16 + low);
+            i += 2;
+        } else if (byte == '+' && part == URL_QUERY) {
+            byte = ' ';
+        }
+        out[len++] = byte;
+    }
+    *decoded = (struct str){out, len};
+    return true;
+}
+
+bool url_next_pair(struct str *query, struct str *name, struct str *value) {
+    while (query->len > 0) {
+        size_t len = 0;
+        while (len < query->len && query->ptr[len] != '&' && query->ptr[len] != ';')
+            len++;
+        struct str pair = {query->ptr, len};
+        *query = str_skip(*query, len < query->len ? len + 1 : len);
+        if (len > 0) {
+            *name = str_cut(&pair, '=');
+            *value = pair.ptr != NULL ? pair : STR("");
+            return true;
+        }
+    }
+    return false;
+}
+
+bool url_is_http(struct str url) {
+    return str_starts_nocase(url, "http://") || str_starts_nocase(url, "https://");
+}
+
+bool url_is_file(struct str url) {
+    return str_starts_nocase(url, "file://");
+}
+
+struct str url_file_name(struct str url) {
+    if (url_is_http(url) || url_is_file(url))
+        url = str_before(str_before(url, '#'), '?');
+    while (url.len > 1 && str_ends(url, "/"))
+        url.len--;
+    return str_after_last(url, '/');
+}

@@ -1,0 +1,139 @@
+#include "config/cli.h"
+
+#include "base/mem.h"
+#include "config/settings.h"
+
+static const char overview[] =
+    "usage: flambeau COMMAND\n\n"
+    "  serve MODEL...  Serve models in the foreground. See: flambeau serve --help\n"
+    "  settings        List every setting, as Markdown.\n"
+    "  --version       Show the version.\n\n"
+    "`torchserve` runs the same server with TorchServe's flags and defaults.";
+
+static const char serve_usage[] =
+    "usage: flambeau serve [OPTION...] MODEL...\n\n"
+    "MODEL is a .mar or .tar.gz archive, an unpacked one, or a URL. NAME=MODEL renames it.\n\n"
+    "  --host HOST           Listen here instead of on 127.0.0.1. Predictions then need a key.\n"
+    "  --port PORT           Predictions on PORT (8080), management on PORT+1, metrics on PORT+2.\n"
+    "  --workers N           Workers for each model that names no number (1).\n"
+    "  --config FILE         Read settings from a properties file. Flags override it.\n"
+    "  --disable-token-auth  Serve without keys.\n\n"
+    "Every setting is also a flag.";
+
+struct serve_flags {
+    const char *host;
+    const char *port;
+};
+
+static bool set_addresses(struct cli *cli, const struct serve_flags *flags, struct error *error) {
+    static const char *const names[] = {"inference_address", "management_address",
+                                        "metrics_address"};
+    if (flags->host == NULL && flags->port == NULL)
+        return true;
+    int64_t port = 8080;
+    if (flags->port != NULL &&
+        (!str_to_int(str_of(flags->port), &port) || port < 1 || port > UINT16_MAX - 2))
+        return error_set(error, ERROR_BAD_REQUEST, "--port must be from 1 to %d", UINT16_MAX - 2);
+    const char *host = flags->host != NULL ? flags->host : "127.0.0.1";
+    bool bare_ipv6 = strchr(host, ':') != NULL && host[0] != '[';
+    for (size_t i = 0; i < COUNT_OF(names); i++) {
+        char *address = mem_format("http://%s%s%s:%d", bare_ipv6 ? "[" : "", host,
+                                   bare_ipv6 ? "]" : "", (int)port + (int)i);
+        if (json_object_get(cli->sources.flags, names[i]) == NULL)
+            cli_set(cli, names[i], address);
+        free(address);
+    }
+    return true;
+}
+
+static void replace_all(char *name, char from, char to) {
+    for (; (name = strchr(name, from)) != NULL; name++)
+        *name = to;
+}
+
+/* `name` is the flag without its dashes, spelled as a setting. */
+static bool take_flag(struct cli *cli, struct serve_flags *flags, const char *name,
+                      const char *value, char ***args, struct error *error) {
+    if (strcmp(name, "workers") == 0)
+        name = "default_workers_per_model";
+    else if (strcmp(name, "disable_token_auth") == 0)
+        name = "disable_token_authorization";
+    const struct setting *setting = settings_find(str_of(name));
+    const char **field = NULL;
+    if (strcmp(name, "host") == 0)
+        field = &flags->host;
+    else if (strcmp(name, "port") == 0)
+        field = &flags->port;
+    else if (strcmp(name, "config") == 0)
+        field = &cli->sources.file;
+    const char *typed = (*args)[-1];
+    if (setting == NULL && field == NULL) {
+        char *nearest = mem_strdup(settings_nearest(str_of(name)));
+        replace_all(nearest, '_', '-');
+        error_set(error, ERROR_BAD_REQUEST, "unknown flag %s; did you mean --%s?", typed, nearest);
+        free(nearest);
+        return false;
+    }
+    if (value == NULL && setting != NULL && setting->kind == SETTING_BOOL) {
+        struct str next = str_of(**args);
+        value = str_is(next, "true") || str_is(next, "false") ? *(*args)++ : "true";
+    } else if (value == NULL && **args != NULL && !str_starts(str_of(**args), "--")) {
+        value = *(*args)++;
+    }
+    if (value == NULL)
+        return error_set(error, ERROR_BAD_REQUEST, "%s needs a value", typed);
+    if (field != NULL)
+        *field = value;
+    else
+        cli_set(cli, name, value);
+    return true;
+}
+
+static bool asks_for_help(const char *argument) {
+    return strcmp(argument, "--help") == 0 || strcmp(argument, "-h") == 0;
+}
+
+static bool parse_serve(struct cli *cli, char **args, struct error *error) {
+    struct serve_flags flags = {0};
+    while (*args != NULL) {
+        const char *argument = *args++;
+        if (asks_for_help(argument)) {
+            (void)puts(serve_usage);
+            settings_print_help(stdout);
+            return true;
+        }
+        if (!cli_is_flag(argument)) {
+            strlist_add(&cli->sources.models, "%s", argument);
+            continue;
+        }
+        struct str value = str_of(argument + strspn(argument, "-"));
+        char *name = str_dup(str_cut(&value, '='));
+        replace_all(name, '-', '_');
+        bool ok = take_flag(cli, &flags, name, value.ptr, &args, error);
+        free(name);
+        if (!ok)
+            return false;
+    }
+    cli->action = CLI_START;
+    return set_addresses(cli, &flags, error);
+}
+
+bool cli_parse_flambeau(struct cli *cli, char **args, struct error *error) {
+    cli->action = CLI_DONE;
+    cli->foreground = true;
+    cli->sources.mode = CONFIG_SERVE;
+    const char *command = *args;
+    if (command == NULL)
+        return error_set(error, ERROR_BAD_REQUEST, "name a command, as in: flambeau serve MODEL");
+    if (strcmp(command, "serve") == 0)
+        return parse_serve(cli, args + 1, error);
+    if (asks_for_help(command))
+        (void)puts(overview);
+    else if (strcmp(command, "--version") == 0)
+        (void)puts("flambeau " FLAMBEAU_VERSION);
+    else if (strcmp(command, "settings") == 0)
+        settings_print_markdown(stdout);
+    else
+        return error_set(error, ERROR_BAD_REQUEST, "unknown command \"%s\"", command);
+    return true;
+}

@@ -1,0 +1,169 @@
+#include "config/config.h"
+
+#include "base/fs.h"
+#include "base/mem.h"
+#include "base/units.h"
+#include "config/java.h"
+#include "config/layers.h"
+#include "config/machine.h"
+#include "config/settings.h"
+
+static bool apply_values(struct config *config, json_t *values, struct error *error) {
+    for (size_t i = 0; i < settings_count; i++) {
+        const char *name = settings[i].name;
+        if (name != NULL &&
+            !settings_apply(config, &settings[i], json_string_value(json_object_get(values, name)),
+                            error))
+            return false;
+    }
+    const char *key = NULL;
+    json_t *value = NULL;
+    json_object_foreach (values, key, value) {
+        if (settings_find(str_of(key)) == NULL)
+            strlist_add(&config->warnings, "Unknown setting \"%s\" is ignored; did you mean %s?",
+                        key, settings_nearest(str_of(key)));
+    }
+    return true;
+}
+
+static bool compile_patterns(struct config *config, struct error *error) {
+    struct str rest = str_of(config->allowed_urls);
+    config->url_patterns = mem_zeroed((rest.len + 2) * sizeof(struct pattern *));
+    for (size_t i = 0; rest.ptr != NULL; i++) {
+        config->url_patterns[i] = pattern_new(str_trim(str_cut(&rest, ',')), true, error);
+        if (config->url_patterns[i] == NULL)
+            return error_wrap(error, ERROR_BAD_REQUEST, "allowed_urls");
+    }
+    if (config->blacklist_env_vars == NULL)
+        return true;
+    config->hidden_variables = pattern_new(str_of(config->blacklist_env_vars), false, error);
+    return config->hidden_variables != NULL ||
+           error_wrap(error, ERROR_BAD_REQUEST, "blacklist_env_vars");
+}
+
+static bool parse_models(struct config *config, struct error *error) {
+    if (config->models == NULL)
+        return true;
+    config->model_settings = jsonx_parse_lenient(str_of(config->models), error);
+    if (config->model_settings == NULL)
+        return error_wrap(error, ERROR_BAD_REQUEST, "models");
+    return json_is_object(config->model_settings) ||
+           error_set(error, ERROR_BAD_REQUEST, "models must be a JSON object of model names");
+}
+
+static void list_store(struct config *config) {
+    struct strlist names = {0};
+    fs_list(config->model_store, &names);
+    for (size_t i = 0; i < names.count; i++) {
+        struct str name = str_of(names.items[i]);
+        char *path = mem_format("%s/%s", config->model_store, name.ptr);
+        /* The empty name before "=" keeps a "=" in the file's name from being taken for one. */
+        if (!str_starts(name, ".") && (fs_is_dir(path) || str_ends_nocase(name, ".mar") ||
+                                       str_ends(name, ".model") || str_ends(name, ".tar.gz")))
+            strlist_add(&config->startup_models, "=%s", name.ptr);
+        free(path);
+    }
+    strlist_free(&names);
+}
+
+static void list_startup_models(struct config *config) {
+    struct str rest = str_of(config->load_models);
+    if (str_is_nocase(rest, "all") && config->model_store != NULL) {
+        list_store(config);
+        return;
+    }
+    while (rest.ptr != NULL) {
+        struct str item = str_trim(str_cut(&rest, ','));
+        if (item.len > 0 && !str_is(item, "standalone"))
+            strlist_add(&config->startup_models, "%.*s", STR_ARG(item));
+    }
+}
+
+static bool check_header_value(const char *name, const char *value, struct error *error) {
+    return value == NULL || strpbrk(value, "\r\n") == NULL ||
+           error_set(error, ERROR_BAD_REQUEST, "%s must be one line", name);
+}
+
+static bool check_listeners(const struct config *config, struct error *error) {
+    const struct address *addresses[] = {&config->inference_address, &config->management_address,
+                                         &config->metrics_address};
+    for (size_t i = 0; i < COUNT_OF(addresses); i++) {
+        const struct address *other = addresses[(i + 1) % COUNT_OF(addresses)];
+        if (address_same(addresses[i], other) && addresses[i]->tls != other->tls)
+            return error_set(error, ERROR_BAD_REQUEST, "%s and %s cannot share a port",
+                             addresses[i]->text, other->text);
+    }
+    return check_header_value("cors_allowed_origin", config->cors_allowed_origin, error) &&
+           check_header_value("cors_allowed_methods", config->cors_allowed_methods, error) &&
+           check_header_value("cors_allowed_headers", config->cors_allowed_headers, error);
+}
+
+static void warn_about_choices(struct config *config, const json_t *values) {
+    if (config->enable_model_api && json_object_get(values, "allowed_urls") == NULL)
+        strlist_add(&config->warnings, "allowed_urls is not set, so the management API can load "
+                                       "and run code from any URL");
+    if (config->workflow_store != NULL &&
+        !str_equal(str_of(config->workflow_store), str_of(config->model_store)))
+        strlist_add(&config->warnings,
+                    "workflow_store is ignored. Flambeau does not run workflows.");
+}
+
+static const char *variable_or(const char *name, const char *fallback) {
+    const char *value = getenv(name);
+    return value != NULL && value[0] != '\0' ? value : fallback;
+}
+
+bool config_load(struct config *config, const struct config_sources *sources, struct error *error) {
+    *config = (struct config){
+        .mode = sources->mode,
+        .snapshots = sources->snapshots,
+        .log_directory = variable_or("LOG_LOCATION", "logs"),
+        .metrics_directory = variable_or("METRICS_LOCATION", "logs"),
+        .temp_directory = machine_temp_directory((const char *[]){"TEMP", "TMPDIR", NULL}),
+    };
+    json_t *values = layers_gather(config, sources, error);
+    bool ok = values != NULL && apply_values(config, values, error) &&
+              java_settings_check(config, sources->log4j_file,
+                                  json_object_get(values, "log_level") != NULL, error) &&
+              compile_patterns(config, error) && parse_models(config, error) &&
+              check_listeners(config, error);
+    if (ok) {
+        warn_about_choices(config, values);
+        list_startup_models(config);
+        strlist_add_all(&config->startup_models, &sources->models);
+        config->max_buffered_size = (int64_t)max_u64((uint64_t)config->max_buffered_size,
+                                                     2 * (uint64_t)config->max_request_size);
+        config->keyless_inference =
+            config->mode == CONFIG_SERVE && address_is_local(&config->inference_address);
+        config->python = machine_python();
+        config->cpu_count = machine_cpu_count();
+        if (config->number_of_gpu > 0)
+            config->gpu_count =
+                (uint32_t)min_u64(machine_gpu_count(), (uint64_t)config->number_of_gpu);
+    }
+    json_decref(values);
+    return ok;
+}
+
+void config_free(struct config *config) {
+    settings_free_fields(config);
+    for (size_t i = 0; config->url_patterns != NULL && config->url_patterns[i] != NULL; i++)
+        pattern_free(config->url_patterns[i]);
+    free(config->url_patterns);
+    pattern_free(config->hidden_variables);
+    json_decref(config->stored);
+    json_decref(config->model_settings);
+    strlist_free(&config->startup_models);
+    strlist_free(&config->warnings);
+    free(config->file);
+    free(config->restored);
+    free(config->python);
+}
+
+bool config_allows_url(const struct config *config, struct str url) {
+    for (size_t i = 0; config->url_patterns[i] != NULL; i++) {
+        if (pattern_matches(config->url_patterns[i], url))
+            return true;
+    }
+    return false;
+}

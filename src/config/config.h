@@ -1,0 +1,130 @@
+/* config: the server's settings. Filled once at start-up, then read from any thread. */
+#pragma once
+
+#include "base/error.h"
+#include "base/jsonx.h"
+#include "base/pattern.h"
+#include "base/strlist.h"
+#include "config/address.h"
+
+#define FLAMBEAU_TORCHSERVE_VERSION "0.12.0"
+
+/* The two commands run one server, with different defaults. */
+enum config_mode {
+    CONFIG_TORCHSERVE,
+    CONFIG_SERVE,
+};
+
+enum metrics_mode {
+    METRICS_MODE_LOG,
+    METRICS_MODE_PROMETHEUS,
+    METRICS_MODE_LEGACY,
+};
+
+struct config {
+    /* One field for each row of the settings table. Text is NULL when unset. */
+    struct address inference_address;
+    struct address management_address;
+    struct address metrics_address;
+    char *cors_allowed_origin;
+    char *cors_allowed_methods;
+    char *cors_allowed_headers;
+
+    char *keystore;
+    char *keystore_pass;
+    char *keystore_type;
+    char *private_key_file;
+    char *certificate_file;
+    bool disable_token_authorization;
+    double token_expiration_min;
+    char *token_key_file;
+    bool enable_model_api;
+    char *allowed_urls;
+    bool use_env_allowed_urls;
+    char *blacklist_env_vars;
+
+    char *model_store;
+    char *workflow_store;
+    char *load_models;
+    char *models;
+    char *model_snapshot;
+    int64_t default_workers_per_model;
+    int64_t job_queue_size;
+    int64_t default_response_timeout;
+    int64_t default_startup_timeout;
+    int64_t unregister_model_timeout;
+    int64_t shutdown_timeout;
+    int64_t number_of_gpu;
+    char *default_service_handler;
+    bool decode_input_request;
+    bool limit_max_image_pixels;
+    int64_t initial_worker_port;
+    bool ipex_enable;
+    bool ipex_gpu_enable;
+    char *ts_header_key_sequence_id;
+    char *ts_header_key_sequence_start;
+    char *ts_header_key_sequence_end;
+
+    int64_t max_request_size;
+    int64_t max_response_size;
+    int64_t max_buffered_size;
+    int64_t max_connections;
+    int64_t connection_idle_timeout;
+    int64_t connection_stall_timeout;
+    int64_t max_archive_size;
+    int64_t max_archive_entries;
+    int64_t download_stall_timeout;
+
+    bool enable_metrics_api;
+    int metrics_mode; /* enum metrics_mode */
+    char *metrics_config;
+    bool model_metrics_auto_detect;
+    bool disable_system_metrics;
+    int64_t metric_time_interval;
+    char *system_metrics_cmd;
+    int log_level; /* enum log_level */
+    int log_format;
+    int64_t log_roll_size;
+
+    bool enable_envvars_config;
+    char *vmargs;
+    char *plugins_path;
+
+    /* Worked out from those, the command line and the machine. */
+    enum config_mode mode;
+    bool snapshots;
+    bool keyless_inference;        /* `flambeau serve`, with predictions on loopback only. */
+    char *file;                    /* The properties file that was named or found, or NULL. */
+    char *restored;                /* The snapshot that was chosen automatically, or NULL. */
+    json_t *stored;                /* What a snapshot keeps of the settings: key to text. */
+    json_t *model_settings;        /* `models`, parsed, or NULL. */
+    struct pattern **url_patterns; /* Ends in NULL. */
+    struct pattern *hidden_variables;
+    struct strlist startup_models; /* Each a URL or "name=URL". */
+    const char *log_directory;
+    const char *metrics_directory;
+    const char *temp_directory;
+    char *python;
+    uint32_t gpu_count;
+    uint32_t cpu_count;
+    struct strlist warnings; /* For the log, once it is open. */
+};
+
+/* What the command line gave. */
+struct config_sources {
+    enum config_mode mode;
+    const char *file;
+    const char *log4j_file;
+    bool snapshots;
+    json_t *flags; /* Setting to text. */
+    struct strlist models;
+};
+
+/* Reads files and the environment. Call config_free afterwards, whether or not it succeeds. */
+bool config_load(struct config *config, const struct config_sources *sources, struct error *error);
+void config_free(struct config *config);
+
+/* Whether `allowed_urls` lets a model come from `url`. */
+bool config_allows_url(const struct config *config, struct str url);
+/* Whether a file's name is a snapshot's: yyyyMMddHHmmssSSS-KIND.cfg. */
+bool config_is_snapshot_name(const char *name);

@@ -1,0 +1,199 @@
+#include "config/layers.h"
+
+#include "base/fs.h"
+#include "base/mem.h"
+#include "base/units.h"
+#include "config/properties.h"
+#include "config/settings.h"
+
+#include <ctype.h>
+
+#define FILE_BYTES_MAX (16 * MIB)
+#define SNAPSHOT_STAMP_DIGITS 17
+
+static json_t *read_file(const char *path, struct error *error) {
+    struct buf contents = {0};
+    json_t *entries = NULL;
+    if (fs_read(path, FILE_BYTES_MAX, &contents, error)) {
+        entries = properties_parse(buf_str(&contents), error);
+        if (entries == NULL)
+            error_wrap(error, ERROR_BAD_REQUEST, "%s", path);
+    }
+    buf_free(&contents);
+    return entries;
+}
+
+static bool is_true(const json_t *values, const char *key) {
+    return str_is_nocase(str_trim(jsonx_str(json_object_get(values, key))), "true");
+}
+
+bool config_is_snapshot_name(const char *name) {
+    return strspn(name, "0123456789") == SNAPSHOT_STAMP_DIGITS &&
+           name[SNAPSHOT_STAMP_DIGITS] == '-' && str_ends(str_of(name), ".cfg");
+}
+
+/* The newest snapshot that can be read, or NULL. */
+static json_t *read_newest_snapshot(struct config *config) {
+    char *folder = mem_format("%s/config", config->log_directory);
+    struct strlist names = {0};
+    fs_list(folder, &names);
+    json_t *entries = NULL;
+    for (size_t i = names.count; entries == NULL && i-- > 0;) {
+        if (!config_is_snapshot_name(names.items[i]))
+            continue;
+        char *path = mem_format("%s/%s", folder, names.items[i]);
+        struct error error;
+        entries = read_file(path, &error);
+        json_t *models = jsonx_parse_lenient(jsonx_str(json_object_get(entries, "model_snapshot")),
+                                             &(struct error){0});
+        if (models != NULL) {
+            config->restored = mem_strdup(path);
+        } else {
+            strlist_add(&config->warnings, "Skipping the damaged snapshot %s", path);
+            json_decref(entries);
+            entries = NULL;
+        }
+        json_decref(models);
+        free(path);
+    }
+    strlist_free(&names);
+    free(folder);
+    return entries;
+}
+
+static bool has_flag(const char *key, enum setting_flag flag) {
+    const struct setting *setting = settings_find(str_of(key));
+    return setting != NULL && (setting->flags & flag) != 0;
+}
+
+/* A snapshot that nobody named must not carry weakened security into this start. */
+static void drop_weakening(struct config *config, json_t *values, const json_t *file,
+                           const json_t *flags) {
+    for (size_t i = 0; i < settings_count; i++) {
+        const char *name = settings[i].name;
+        if ((settings[i].flags & SETTING_WEAKENS) == 0 || !is_true(values, name))
+            continue;
+        json_object_del(values, name);
+        if (json_object_get(file, name) == NULL && json_object_get(flags, name) == NULL)
+            strlist_add(&config->warnings,
+                        "%s=true is not inherited from the snapshot; set it again if you want it",
+                        name);
+    }
+}
+
+static json_t *read_files(struct config *config, const struct config_sources *sources,
+                          struct error *error) {
+    const char *named = getenv("TS_CONFIG_FILE");
+    if (named == NULL || named[0] == '\0')
+        named = sources->file;
+    else if (sources->file != NULL && strcmp(named, sources->file) != 0)
+        strlist_add(&config->warnings, "%s is ignored, because TS_CONFIG_FILE names %s",
+                    sources->file, named);
+    bool nearby = sources->mode == CONFIG_TORCHSERVE && fs_is_file("config.properties");
+    config->file = mem_strdup(named == NULL && nearby ? "config.properties" : named);
+    json_t *file = config->file != NULL ? read_file(config->file, error) : json_object();
+    json_t *snapshot =
+        file != NULL && named == NULL && sources->snapshots ? read_newest_snapshot(config) : NULL;
+    if (snapshot == NULL)
+        return file;
+    /* The snapshot decides which models run. For the rest, today's file wins. */
+    drop_weakening(config, snapshot, file, sources->flags);
+    json_object_del(file, "model_snapshot");
+    json_object_update(snapshot, file);
+    json_decref(file);
+    return snapshot;
+}
+
+/* The length of the variable's name if `text` starts with $$NAME$$, or else 0. */
+static size_t reference_length(struct str text) {
+    if (!str_starts(text, "$$") || text.len < 3 || isdigit((unsigned char)text.ptr[2]))
+        return 0;
+    size_t end = 2;
+    while (end < text.len && (isalnum((unsigned char)text.ptr[end]) || text.ptr[end] == '_'))
+        end++;
+    return end >= 4 && str_starts(str_skip(text, end), "$$") ? end - 2 : 0;
+}
+
+static bool expand_text(struct buf *out, struct str text, struct error *error) {
+    while (text.len > 0) {
+        size_t len = reference_length(text);
+        if (len == 0) {
+            buf_add_char(out, text.ptr[0]);
+            text = str_skip(text, 1);
+            continue;
+        }
+        char *name = str_dup((struct str){text.ptr + 2, len});
+        const char *value = getenv(name);
+        if (value == NULL)
+            error_set(error, ERROR_BAD_REQUEST, "Invalid Environment Variable %s", name);
+        free(name);
+        if (value == NULL)
+            return false;
+        buf_add(out, str_of(value));
+        text = str_skip(text, len + 4);
+    }
+    return true;
+}
+
+static bool expand_values(json_t *values, struct error *error) {
+    const char *key = NULL;
+    json_t *value = NULL;
+    json_object_foreach (values, key, value) {
+        struct buf expanded = {0};
+        bool ok = expand_text(&expanded, jsonx_str(value), error);
+        if (ok)
+            json_string_setn_nocheck(value, buf_str(&expanded).ptr, expanded.len);
+        buf_free(&expanded);
+        if (!ok)
+            return false;
+    }
+    return true;
+}
+
+/* An override is kept in snapshots, unless it is a secret or lowers security for one run. */
+static void override(struct config *config, json_t *values, const char *key, const char *text) {
+    json_object_set_new(values, key, json_string_nocheck(text));
+    if (has_flag(key, SETTING_SECRET) || has_flag(key, SETTING_WEAKENS))
+        json_object_del(config->stored, key);
+    else
+        jsonx_set_text(config->stored, key, text);
+}
+
+static void apply_variables(struct config *config, json_t *values) {
+    bool enabled = is_true(values, "enable_envvars_config");
+    for (size_t i = 0; i < settings_count; i++) {
+        char *variable = settings_variable(&settings[i]);
+        const char *text = variable != NULL ? getenv(variable) : NULL;
+        if (text != NULL && !enabled)
+            strlist_add(&config->warnings, "%s is ignored without enable_envvars_config=true",
+                        variable);
+        else if (text != NULL && strcmp(settings[i].name, "allowed_urls") == 0 &&
+                 !is_true(values, "use_env_allowed_urls"))
+            strlist_add(&config->warnings, "%s is ignored without use_env_allowed_urls=true",
+                        variable);
+        else if (text != NULL)
+            override(config, values, settings[i].name, text);
+        free(variable);
+    }
+}
+
+json_t *layers_gather(struct config *config, const struct config_sources *sources,
+                      struct error *error) {
+    json_t *values = read_files(config, sources, error);
+    if (values == NULL)
+        return NULL;
+    config->stored = json_deep_copy(values); /* With $$NAME$$ unexpanded: it may be a secret. */
+    if (!expand_values(values, error)) {
+        json_decref(values);
+        return NULL;
+    }
+    /* A snapshot already holds what its `load_models` loaded, less what was unregistered since. */
+    if (json_object_get(values, "model_snapshot") != NULL)
+        json_object_del(values, "load_models");
+    const char *key = NULL;
+    json_t *value = NULL;
+    json_object_foreach (sources->flags, key, value)
+        override(config, values, key, json_string_value(value));
+    apply_variables(config, values);
+    return values;
+}

@@ -1,0 +1,91 @@
+#include "config/machine.h"
+
+#include "base/command.h"
+#include "base/fs.h"
+#include "base/mem.h"
+#include "base/units.h"
+
+#include <limits.h>
+#include <unistd.h>
+#include <uv.h>
+
+#define LISTING_TIMEOUT_NS (30 * NS_PER_S)
+
+/* Whole cores under the cgroup's quota, or UINT32_MAX. Both versions give "QUOTA PERIOD". */
+static uint32_t quota_cores(void) {
+    struct buf text = {0};
+    struct error ignored;
+    if (!fs_read("/sys/fs/cgroup/cpu.max", KIB, &text, &ignored) &&
+        fs_read("/sys/fs/cgroup/cpu/cpu.cfs_quota_us", KIB, &text, &ignored)) {
+        buf_add_char(&text, ' ');
+        fs_read("/sys/fs/cgroup/cpu/cpu.cfs_period_us", KIB, &text, &ignored);
+    }
+    struct str rest = buf_str(&text);
+    int64_t quota = 0;
+    int64_t period = 0;
+    bool limited = str_to_int(str_trim(str_cut(&rest, ' ')), &quota) &&
+                   str_to_int(str_trim(rest), &period) && quota > 0 && period > 0;
+    buf_free(&text);
+    return limited ? (uint32_t)((quota + period - 1) / period) : UINT32_MAX;
+}
+
+uint32_t machine_cpu_count(void) {
+    return (uint32_t)min_u64(uv_available_parallelism(), quota_cores());
+}
+
+/* Counts the lines of a program's output that are a device's index. */
+static uint32_t count_listed(char *const *argv) {
+    struct buf output = {0};
+    struct error ignored;
+    uint32_t count = 0;
+    if (command_run(&(struct command){.argv = argv, .timeout_ns = LISTING_TIMEOUT_NS}, &output,
+                    &ignored)) {
+        int64_t index = 0;
+        for (struct str rest = buf_str(&output); rest.ptr != NULL;)
+            count += str_to_int(str_trim(str_cut(&rest, '\n')), &index);
+    }
+    buf_free(&output);
+    return count;
+}
+
+uint32_t machine_gpu_count(void) {
+    struct str visible = str_of(getenv("CUDA_VISIBLE_DEVICES"));
+    if (visible.ptr == NULL)
+        return count_listed(
+                   (char *[]){"nvidia-smi", "--query-gpu=index", "--format=csv,noheader", NULL}) +
+               count_listed((char *[]){"xpu-smi", "discovery", "--dump", "1", NULL});
+    /* As in CUDA, the list ends at the first entry that names no device, such as -1. */
+    uint32_t count = 0;
+    for (; visible.ptr != NULL; count++) {
+        struct str entry = str_trim(str_cut(&visible, ','));
+        int64_t index = -1;
+        if (!str_starts(entry, "GPU-") && !str_starts(entry, "MIG-") &&
+            !(str_to_int(entry, &index) && index >= 0))
+            break;
+    }
+    return count;
+}
+
+char *machine_python(void) {
+    static const char *const names[] = {"python3", "python"};
+    char program[PATH_MAX];
+    size_t size = sizeof program;
+    for (size_t i = 0; i < COUNT_OF(names) && uv_exepath(program, &size) == 0; i++) {
+        size_t folder_len = size - str_after_last(str_of(program), '/').len;
+        char *path = mem_format("%.*s%s", (int)folder_len, program, names[i]);
+        if (access(path, X_OK) == 0)
+            return path;
+        free(path);
+        size = sizeof program;
+    }
+    return mem_strdup("python3");
+}
+
+const char *machine_temp_directory(const char *const *names) {
+    for (; *names != NULL; names++) {
+        const char *path = getenv(*names);
+        if (path != NULL && path[0] != '\0')
+            return path;
+    }
+    return "/tmp";
+}

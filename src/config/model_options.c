@@ -1,0 +1,242 @@
+#include "config/model_options.h"
+
+#include "base/text.h"
+#include "base/units.h"
+
+#include <inttypes.h>
+
+#define DEFAULT_RESTART_WINDOW_S 300
+#define DEFAULT_ATTEMPTS 2
+/* Other keys of a model's YAML are its handler's, so only a near miss is taken for a typo. */
+#define TYPO_EDITS_MAX 2
+
+enum key_kind {
+    KEY_NUMBER,
+    KEY_DEVICE_TYPE,
+    KEY_DEVICE_IDS,
+    KEY_MODE,  /* Asks for a way of running that the server does not have. */
+    KEY_KNOWN, /* Read elsewhere, or meaningful only with a mode. */
+};
+
+static const struct key {
+    const char *name;
+    enum key_kind kind;
+    size_t offset;
+    int64_t min;
+    int64_t max;
+} keys[] = {
+#define NUMBER(name, field, min, max)                                                              \
+    { name, KEY_NUMBER, offsetof(struct model_options, field), min, max }
+    NUMBER("minWorkers", min_workers, 0, MODEL_WORKERS_MAX),
+    NUMBER("maxWorkers", max_workers, 0, INT32_MAX),
+    NUMBER("batchSize", batch_size, 1, INT32_MAX),
+    NUMBER("maxBatchDelay", batch_delay_ms, 0, INT32_MAX),
+    NUMBER("responseTimeout", response_timeout_s, 1, INT32_MAX),
+    NUMBER("startupTimeout", startup_timeout_s, 1, INT32_MAX),
+    NUMBER("maxRetryTimeoutInSec", restart_window_s, 0, INT32_MAX),
+    NUMBER("clientTimeoutInMills", client_timeout_ms, 0, INT32_MAX),
+    NUMBER("jobQueueSize", queue_size, 0, INT32_MAX),
+    NUMBER("maxAttempts", max_attempts, 1, 10),
+    {.name = "deviceType", .kind = KEY_DEVICE_TYPE},
+    {.name = "deviceIds", .kind = KEY_DEVICE_IDS},
+    {.name = "continuousBatching", .kind = KEY_MODE},
+    {.name = "sequenceBatching", .kind = KEY_MODE},
+    {.name = "asyncCommunication", .kind = KEY_MODE},
+    {.name = "useJobTicket", .kind = KEY_MODE},
+    {.name = "useVenv", .kind = KEY_MODE},
+    {.name = "parallelType", .kind = KEY_MODE},
+    {.name = "parallelLevel", .kind = KEY_KNOWN},
+    {.name = "torchrun", .kind = KEY_KNOWN},
+    {.name = "sequenceMaxIdleMSec", .kind = KEY_KNOWN},
+    {.name = "sequenceTimeoutMSec", .kind = KEY_KNOWN},
+    {.name = "maxNumSequence", .kind = KEY_KNOWN},
+    {.name = "maxSequenceJobQueueSize", .kind = KEY_KNOWN},
+    {.name = "defaultVersion", .kind = KEY_KNOWN},
+    {.name = "marName", .kind = KEY_KNOWN},
+    {.name = "runtimeType", .kind = KEY_KNOWN},
+};
+
+static const char *const source_names[] = {
+    [MODEL_SOURCE_YAML] = "the model's YAML",
+    [MODEL_SOURCE_PROPERTY] = "the models setting",
+    [MODEL_SOURCE_SNAPSHOT] = "the snapshot",
+};
+
+static int64_t *number_field(struct model_options *options, const struct key *key) {
+    return (int64_t *)(void *)((char *)options + key->offset);
+}
+
+struct model_options model_options_unset(void) {
+    struct model_options options = {0};
+    for (const struct key *key = keys; key->kind == KEY_NUMBER; key++)
+        *number_field(&options, key) = OPTION_UNSET;
+    return options;
+}
+
+static void read_number(struct model_options *options, enum model_source source,
+                        const struct key *key, const json_t *value, struct strlist *warnings) {
+    /* Only a snapshot can ask for no workers. */
+    bool counts_workers = str_ends(str_of(key->name), "Workers");
+    int64_t min = counts_workers && source != MODEL_SOURCE_SNAPSHOT ? 1 : key->min;
+    int64_t number = 0;
+    bool whole =
+        (source != MODEL_SOURCE_YAML || json_is_integer(value)) && jsonx_to_int(value, &number);
+    if (whole && number < min && counts_workers && source == MODEL_SOURCE_YAML) {
+        strlist_add(warnings, "%s in %s is raised to 1", key->name, source_names[source]);
+        number = min;
+    }
+    if (whole && number >= min && number <= key->max)
+        *number_field(options, key) = number;
+    else
+        strlist_add(warnings,
+                    "%s in %s is ignored: it must be a whole number from %" PRId64 " to %" PRId64
+                    "%s",
+                    key->name, source_names[source], min, key->max,
+                    json_is_string(value) ? ", without quotes" : "");
+}
+
+static void read_device_type(struct model_options *options, const json_t *value,
+                             struct strlist *warnings) {
+    if (str_is_nocase(jsonx_str(value), "cpu"))
+        options->device = MODEL_DEVICE_CPU;
+    else if (str_is_nocase(jsonx_str(value), "gpu"))
+        options->device = MODEL_DEVICE_GPU;
+    else
+        strlist_add(warnings, "deviceType is ignored: it must be cpu or gpu");
+}
+
+static void read_device_ids(struct model_options *options, const json_t *list,
+                            struct strlist *warnings) {
+    size_t count = json_array_size(list);
+    bool valid = json_is_array(list) && count <= MODEL_DEVICES_MAX;
+    for (size_t i = 0; valid && i < count; i++) {
+        json_int_t id = json_integer_value(json_array_get(list, i));
+        valid = json_is_integer(json_array_get(list, i)) && id >= 0 && id <= INT32_MAX;
+        options->device_ids[i] = (uint32_t)id;
+    }
+    options->device_count = valid ? (uint32_t)count : 0;
+    if (!valid)
+        strlist_add(warnings, "deviceIds is ignored: it must be a list of up to %d GPU indexes",
+                    MODEL_DEVICES_MAX);
+}
+
+static const struct key *find_key(const char *name, enum model_source source,
+                                  struct strlist *warnings) {
+    struct text_nearest nearest = {.typed = str_of(name)};
+    for (size_t i = 0; i < COUNT_OF(keys); i++) {
+        if (strcmp(keys[i].name, name) == 0)
+            return &keys[i];
+    }
+    for (size_t i = 0; i < COUNT_OF(keys); i++)
+        text_nearest_offer(&nearest, keys[i].name);
+    if (source == MODEL_SOURCE_PROPERTY || nearest.distance <= TYPO_EDITS_MAX)
+        strlist_add(warnings, "The server does not read \"%s\" in %s; did you mean %s?", name,
+                    source_names[source], nearest.name);
+    return NULL;
+}
+
+bool model_options_read(struct model_options *options, enum model_source source, json_t *mapping,
+                        struct strlist *warnings, struct error *error) {
+    *options = model_options_unset();
+    const char *name = NULL;
+    json_t *value = NULL;
+    json_object_foreach (mapping, name, value) {
+        const struct key *key = find_key(name, source, warnings);
+        if (key == NULL || json_is_null(value))
+            continue;
+        if (key->kind == KEY_NUMBER)
+            read_number(options, source, key, value, warnings);
+        else if (key->kind == KEY_DEVICE_TYPE)
+            read_device_type(options, value, warnings);
+        else if (key->kind == KEY_DEVICE_IDS)
+            read_device_ids(options, value, warnings);
+        else if (key->kind == KEY_MODE && (json_is_true(value) || jsonx_str(value).len > 0))
+            return error_set(error, ERROR_INVALID_MODEL,
+                             "%s sets %s, which Flambeau does not support", source_names[source],
+                             name);
+    }
+    return true;
+}
+
+#define FIRST_SET(...) first_set((const int64_t[]){__VA_ARGS__})
+
+/* The last of `values` is always set. */
+static int64_t first_set(const int64_t *values) {
+    while (*values == OPTION_UNSET)
+        values++;
+    return *values;
+}
+
+static int64_t above_zero(int64_t value) {
+    return value > 0 ? value : OPTION_UNSET;
+}
+
+static void resolve_devices(const struct config *config, struct model_options *options,
+                            struct strlist *warnings) {
+    if (options->device == MODEL_DEVICE_GPU && config->gpu_count == 0)
+        strlist_add(warnings, "deviceType is gpu, but there is no GPU; using the CPU");
+    bool gpu = options->device != MODEL_DEVICE_CPU && config->gpu_count > 0;
+    options->device = gpu ? MODEL_DEVICE_GPU : MODEL_DEVICE_CPU;
+    for (uint32_t i = 0; i < options->device_count; i++) {
+        if (!gpu || options->device_ids[i] >= config->gpu_count) {
+            strlist_add(warnings, "deviceIds is ignored: the model cannot use a GPU %u",
+                        options->device_ids[i]);
+            options->device_count = 0;
+        }
+    }
+}
+
+static void resolve_workers(const struct config *config, const struct model_choices *choices,
+                            struct model_options *options, struct strlist *warnings) {
+    int64_t fallback = config->default_workers_per_model;
+    if (fallback == 0 && choices->startup)
+        fallback = config->gpu_count > 0 ? config->gpu_count : config->cpu_count;
+    const struct model_options *source = choices->startup ? &choices->property : &choices->request;
+    if (choices->snapshot.min_workers != OPTION_UNSET)
+        source = &choices->snapshot;
+    else if (choices->yaml.min_workers != OPTION_UNSET)
+        source = &choices->yaml;
+    else if (choices->yaml.max_workers != OPTION_UNSET)
+        strlist_add(warnings, "maxWorkers in the model's YAML is ignored without minWorkers");
+    if (source->max_workers != OPTION_UNSET && source->max_workers < fallback)
+        fallback = source->max_workers;
+    options->min_workers = FIRST_SET(source->min_workers, fallback);
+    options->max_workers = FIRST_SET(source->max_workers, options->min_workers);
+    if (options->max_workers < options->min_workers) {
+        strlist_add(warnings, "maxWorkers is below minWorkers, and is raised to it");
+        options->max_workers = options->min_workers;
+    }
+}
+
+struct model_options model_options_resolve(const struct config *config,
+                                           const struct model_choices *choices,
+                                           struct strlist *warnings) {
+    const struct model_options *saved = &choices->snapshot;
+    const struct model_options *request = &choices->request;
+    const struct model_options *yaml = &choices->yaml;
+    const struct model_options *property = &choices->property;
+    bool yaml_devices = yaml->device != MODEL_DEVICE_ANY || yaml->device_count > 0;
+    struct model_options options = yaml_devices ? *yaml : *property;
+    resolve_devices(config, &options, warnings);
+    resolve_workers(config, choices, &options, warnings);
+
+    options.batch_size = FIRST_SET(saved->batch_size, request->batch_size, yaml->batch_size,
+                                   property->batch_size, 1);
+    int64_t delay_ms =
+        FIRST_SET(saved->batch_delay_ms, request->batch_delay_ms, above_zero(yaml->batch_delay_ms),
+                  above_zero(property->batch_delay_ms), INT64_MAX);
+    options.batch_delay_ms = delay_ms == INT64_MAX ? OPTION_UNSET : delay_ms;
+    options.response_timeout_s =
+        FIRST_SET(saved->response_timeout_s, yaml->response_timeout_s, property->response_timeout_s,
+                  request->response_timeout_s, config->default_response_timeout);
+    options.startup_timeout_s =
+        FIRST_SET(saved->startup_timeout_s, yaml->startup_timeout_s, property->startup_timeout_s,
+                  request->startup_timeout_s, config->default_startup_timeout);
+    options.restart_window_s =
+        FIRST_SET(yaml->restart_window_s, property->restart_window_s, DEFAULT_RESTART_WINDOW_S);
+    options.client_timeout_ms = FIRST_SET(yaml->client_timeout_ms, property->client_timeout_ms, 0);
+    options.queue_size = FIRST_SET(above_zero(yaml->queue_size), above_zero(property->queue_size),
+                                   config->job_queue_size);
+    options.max_attempts = FIRST_SET(yaml->max_attempts, property->max_attempts, DEFAULT_ATTEMPTS);
+    return options;
+}

@@ -1,0 +1,64 @@
+/* model_options: one model's settings, from each place that can give them, and who wins. */
+#pragma once
+
+#include "config/config.h"
+
+#define OPTION_UNSET INT64_MIN
+
+enum {
+    MODEL_WORKERS_MAX = 1024,
+    MODEL_DEVICES_MAX = 64,
+};
+
+enum model_device {
+    MODEL_DEVICE_ANY,
+    MODEL_DEVICE_CPU,
+    MODEL_DEVICE_GPU,
+};
+
+/* A number is OPTION_UNSET until some source gives it. */
+struct model_options {
+    int64_t min_workers;
+    int64_t max_workers;
+    int64_t batch_size;
+    int64_t batch_delay_ms;
+    int64_t response_timeout_s;
+    int64_t startup_timeout_s;
+    int64_t restart_window_s;
+    int64_t client_timeout_ms;
+    int64_t queue_size;
+    int64_t max_attempts;
+    enum model_device device;
+    uint32_t device_ids[MODEL_DEVICES_MAX];
+    uint32_t device_count;
+};
+
+enum model_source {
+    MODEL_SOURCE_YAML,
+    MODEL_SOURCE_PROPERTY, /* An entry of the `models` setting. */
+    MODEL_SOURCE_SNAPSHOT,
+};
+
+struct model_options model_options_unset(void);
+/* Reads a source's mapping, which may be NULL. A value that cannot be used gets a warning. Fails
+ * if the model asks for a mode of running that the server does not have. */
+bool model_options_read(struct model_options *options, enum model_source source, json_t *mapping,
+                        struct strlist *warnings, struct error *error);
+
+struct model_choices {
+    struct model_options snapshot;
+    struct model_options request; /* From the management API. */
+    struct model_options yaml;
+    struct model_options property;
+    bool startup;
+};
+
+/* Every number in the result is set, except a batch delay that nobody gave. */
+struct model_options model_options_resolve(const struct config *config,
+                                           const struct model_choices *choices,
+                                           struct strlist *warnings);
+
+/* TorchServe's tools need a number, so an unset batch delay shows as its default. */
+static inline int64_t model_options_shown_delay_ms(const struct model_options *options) {
+    return options->batch_delay_ms != OPTION_UNSET ? options->batch_delay_ms : 100;
+}

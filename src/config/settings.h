@@ -1,0 +1,55 @@
+/* settings: the one table from which parsing, --help and the settings page all come. */
+#pragma once
+
+#include "config/config.h"
+
+#include <stdio.h>
+
+enum setting_kind {
+    SETTING_HEADING, /* Not a setting: `help` titles the rows below it. */
+    SETTING_BOOL,
+    SETTING_INT,
+    SETTING_MINUTES,
+    SETTING_TEXT,
+    SETTING_ADDRESS,
+    SETTING_CHOICE,
+    SETTING_IGNORED, /* Accepted with a warning; `help` says why it has no effect. */
+    SETTING_RECORD,  /* Written into snapshots for the reader's information. */
+};
+
+enum setting_flag {
+    SETTING_NO_VARIABLE = 1, /* The environment cannot override it. */
+    SETTING_WEAKENS = 2,     /* Lowers security, so it is never inherited from a snapshot. */
+    SETTING_SECRET = 4,
+};
+
+struct setting {
+    const char *name;
+    enum setting_kind kind;
+    size_t offset;
+    const char *fallback; /* As text, so that it passes through the same parser. */
+    const char *help;
+    const char *serve_fallback; /* For `flambeau serve`, if it differs. */
+    int64_t min;                /* For an address, its port under http. */
+    int64_t max;                /* For an address, its port under https. */
+    const char *choices;        /* Separated by "|", in the order of their enum. */
+    const char *variable;       /* If it is not TS_ and the name in capitals. */
+    unsigned flags;
+};
+
+extern const struct setting settings[];
+extern const size_t settings_count;
+
+/* NULL for an unknown name. */
+const struct setting *settings_find(struct str name);
+const char *settings_nearest(struct str name);
+/* The environment variable that overrides it, for the caller to free, or NULL. */
+char *settings_variable(const struct setting *setting);
+
+/* Parses `text` into the setting's field; NULL stands for the default. May add a warning. */
+bool settings_apply(struct config *config, const struct setting *setting, const char *text,
+                    struct error *error);
+void settings_free_fields(struct config *config);
+
+void settings_print_help(FILE *out);
+void settings_print_markdown(FILE *out);

@@ -1,0 +1,154 @@
+#include "config/settings.h"
+
+#include "base/units.h"
+
+#include <stddef.h>
+
+#define HEADING(title)                                                                             \
+    { .kind = SETTING_HEADING, .help = (title) }
+#define FIELD(field, type, text, ...)                                                              \
+    {                                                                                              \
+        .name = #field, .kind = (type), .offset = offsetof(struct config, field),                  \
+        .fallback = (text), .help = __VA_ARGS__                                                    \
+    }
+#define BOOL(field, text, ...) FIELD(field, SETTING_BOOL, text, __VA_ARGS__)
+#define TEXT(field, text, ...) FIELD(field, SETTING_TEXT, text, __VA_ARGS__)
+#define INT(field, text, least, most, ...)                                                         \
+    FIELD(field, SETTING_INT, text, __VA_ARGS__, .min = (least), .max = (most))
+#define ADDRESS(field, text, http_port, https_port, ...)                                           \
+    FIELD(field, SETTING_ADDRESS, text, __VA_ARGS__, .min = (http_port), .max = (https_port))
+#define CHOICE(field, text, words, ...)                                                            \
+    FIELD(field, SETTING_CHOICE, text, __VA_ARGS__, .choices = (words))
+#define IGNORED(key, ...)                                                                          \
+    { .name = (key), .kind = SETTING_IGNORED, .help = __VA_ARGS__ }
+#define RECORD(key, reason)                                                                        \
+    { .name = (key), .kind = SETTING_RECORD, .help = (reason), .flags = SETTING_NO_VARIABLE }
+
+#define NO_VARIABLE .flags = SETTING_NO_VARIABLE
+#define BYTES_MAX ((int64_t)(1024 * GIB * KIB))
+#define JVM "It tunes the Java runtime, which Flambeau does not have."
+#define NO_GRPC "Flambeau does not serve gRPC."
+#define NO_LAUNCHER "Workers are not run under the Intel CPU launcher; use taskset or numactl."
+
+// clang-format off
+const struct setting settings[] = {
+    HEADING("Listeners"),
+    ADDRESS(inference_address, "http://127.0.0.1:8080", 80, 443,
+        "Where predictions and probes are served: `http://HOST:PORT`, `https://HOST:PORT` or `unix:/PATH`."),
+    ADDRESS(management_address, "http://127.0.0.1:8081", 8081, 8444,
+        "Where the management API is served. With the inference address, one listener serves both."),
+    ADDRESS(metrics_address, "http://127.0.0.1:8082", 8082, 8445, "Where `/metrics` is served."),
+    TEXT(cors_allowed_origin, NULL, "Sent as `Access-Control-Allow-Origin`."),
+    TEXT(cors_allowed_methods, NULL, "Sent as `Access-Control-Allow-Methods`."),
+    TEXT(cors_allowed_headers, NULL, "Sent as `Access-Control-Allow-Headers`."),
+
+    HEADING("Models"),
+    TEXT(model_store, NULL, "The folder of model archives."),
+    TEXT(load_models, NULL,
+        "Models to load at start-up, separated by commas: each `URL` or `NAME=URL`. `all` loads the whole store."),
+    TEXT(models, NULL, "Per-model settings, as JSON: `{\"NAME\": {\"VERSION\": {...}}}`.", NO_VARIABLE),
+    TEXT(model_snapshot, NULL, "The models to restore, as a snapshot writes them.", NO_VARIABLE),
+    INT(default_workers_per_model, "0", 0, 1024,
+        "Workers for a model that names no number. With 0, a start-up model gets one for each GPU, or else each core, and a registered model gets none.",
+        .serve_fallback = "1"),
+    INT(job_queue_size, "100", 1, INT32_MAX, "Requests that may wait for each model version."),
+    INT(default_response_timeout, "120", 0, INT32_MAX, "Seconds that a worker may take for a batch."),
+    INT(default_startup_timeout, "120", 0, INT32_MAX, "Seconds that a worker may take to load its model."),
+    INT(unregister_model_timeout, "120", 0, INT32_MAX,
+        "Seconds that accepted requests get to finish when a model is unregistered or scaled down."),
+    INT(shutdown_timeout, "25", 0, INT32_MAX, "Seconds that accepted requests get to finish after SIGTERM."),
+    TEXT(default_service_handler, NULL, "The handler for a model that names none."),
+
+    HEADING("Workers"),
+    INT(number_of_gpu, "2147483647", 0, INT32_MAX, "The most GPUs to use."),
+    BOOL(decode_input_request, "true", "Give handlers JSON and text inputs decoded, not as bytes."),
+    BOOL(limit_max_image_pixels, "true", "Keep Pillow's limit on the size of an image."),
+    TEXT(blacklist_env_vars, NULL,
+        "A regular expression. Workers do not see the environment variables whose whole name it matches."),
+    INT(initial_worker_port, "9000", 0, INT32_MAX, "The first worker's id. Workers open no port."),
+    BOOL(ipex_enable, "false", "Passed to handlers as `TS_IPEX_ENABLE`."),
+    BOOL(ipex_gpu_enable, "false", "Passed to handlers as `TS_IPEX_GPU_ENABLE`."),
+    TEXT(ts_header_key_sequence_id, NULL, "Passed to handlers as `context.header_key_sequence_id`."),
+    TEXT(ts_header_key_sequence_start, NULL, "Passed to handlers as `context.header_key_sequence_start`."),
+    TEXT(ts_header_key_sequence_end, NULL, "Passed to handlers as `context.header_key_sequence_end`."),
+
+    HEADING("Security"),
+    BOOL(disable_token_authorization, "false", "Serve without keys.", .flags = SETTING_WEAKENS),
+    FIELD(token_expiration_min, SETTING_MINUTES, "60", "Minutes that a generated inference or management key lasts.",
+        .variable = "TS_TOKEN_EXPIRATION_TIME_MIN"),
+    TEXT(token_key_file, NULL, "A JSON file of your own keys, which do not expire."),
+    BOOL(enable_model_api, "false", "Allow models to be registered and unregistered over the management API.",
+        .flags = SETTING_WEAKENS),
+    TEXT(allowed_urls, "file://.*|http(s)?://.*",
+        "Regular expressions, separated by commas. One must match the whole URL of a model from outside the store."),
+    BOOL(use_env_allowed_urls, "false", "Let `TS_ALLOWED_URLS` override `allowed_urls`.", NO_VARIABLE),
+    TEXT(keystore, NULL, "A PKCS12 file with the key and certificates for HTTPS."),
+    TEXT(keystore_pass, "changeit", "The password of `keystore`.", .flags = SETTING_SECRET),
+    TEXT(keystore_type, "PKCS12", "The format of `keystore`. Only PKCS12 is read."),
+    TEXT(private_key_file, NULL, "An unencrypted PEM key for HTTPS."),
+    TEXT(certificate_file, NULL, "The PEM certificate chain for `private_key_file`."),
+    BOOL(enable_envvars_config, "false", "Let `TS_` environment variables override settings.", NO_VARIABLE),
+
+    HEADING("Limits"),
+    INT(max_request_size, "6553500", 0, INT32_MAX, "Bytes in a request's body."),
+    INT(max_response_size, "6553500", 0, INT32_MAX, "Bytes in one answer from a handler."),
+    INT(max_buffered_size, "1073741824", 0, BYTES_MAX,
+        "Bytes of request bodies and unsent answers held at once. It is raised to twice `max_request_size` if it is less."),
+    INT(max_connections, "16384", 1, INT32_MAX, "Open client connections."),
+    INT(connection_idle_timeout, "3600", 1, INT32_MAX, "Seconds that a connection may stay open between requests."),
+    INT(connection_stall_timeout, "60", 1, INT32_MAX,
+        "Seconds that a client may take to send a request's head, or to send or read the next 4 KiB of a body."),
+    INT(max_archive_size, "549755813888", 1, BYTES_MAX, "Bytes in a model archive, both downloaded and unpacked."),
+    INT(max_archive_entries, "200000", 1, INT32_MAX, "Files and folders in a model archive."),
+    INT(download_stall_timeout, "60", 1, INT32_MAX, "Seconds that a download may take to connect, or stay below 1 KiB a second."),
+
+    HEADING("Metrics and logs"),
+    BOOL(enable_metrics_api, "true", "Serve `/metrics`."),
+    CHOICE(metrics_mode, "log", "log|prometheus|legacy",
+        "Which metric updates are also logged: all (`log`), none (`prometheus`), or all but the `ts_` counters (`legacy`).",
+        .serve_fallback = "prometheus"),
+    TEXT(metrics_config, NULL, "A YAML file that replaces the built-in list of TorchServe's metrics."),
+    BOOL(model_metrics_auto_detect, "false", "Accept handlers' metrics that the metrics file does not list."),
+    BOOL(disable_system_metrics, "false", "Do not measure the machine and its GPUs."),
+    INT(metric_time_interval, "60", 1, INT32_MAX, "Seconds between two measurements of the machine.", NO_VARIABLE),
+    TEXT(system_metrics_cmd, NULL, "A Python script, with its arguments, that measures the machine instead.", NO_VARIABLE),
+    CHOICE(log_level, "info", "debug|info|warn|error|off",
+        "`debug`, `info`, `warn`, `error` or `off`. Access and metric lines are `info`."),
+    CHOICE(log_format, "text", "text|json", "`text`, or `json` for one object a line."),
+    INT(log_roll_size, "104857600", 1, BYTES_MAX, "Bytes at which a log file is compressed and a new one begun."),
+
+    HEADING("Accepted, with a warning that they have no effect"),
+    TEXT(vmargs, NULL, "Only `-Dlog4j.configurationFile` is read, for its root level.", NO_VARIABLE),
+    TEXT(plugins_path, NULL, "Java plugins cannot run. A folder that holds any is refused.", NO_VARIABLE),
+    IGNORED("number_of_netty_threads", JVM),
+    IGNORED("netty_client_threads", JVM),
+    IGNORED("io_ratio", JVM, NO_VARIABLE),
+    IGNORED("prefer_direct_buffer", JVM),
+    IGNORED("use_native_io", JVM, NO_VARIABLE),
+    IGNORED("async_logging", "Logs are always written in the background."),
+    IGNORED("debug", "The server always starts its own workers, and keeps its timeouts."),
+    IGNORED("cpp_log_config", "Flambeau has no C++ runtime."),
+    IGNORED("cpu_launcher_enable", NO_LAUNCHER),
+    IGNORED("cpu_launcher_args", NO_LAUNCHER),
+    IGNORED("initial_distribution_port", "Flambeau does not run workers with several ranks."),
+    IGNORED("install_py_dep_per_model", "Flambeau does not install a model's requirements; install them beside it."),
+    IGNORED("service_envelope", "Flambeau has no request envelopes."),
+    IGNORED("ts_open_inference_protocol", "The `/v2/health` probes are always on, and there are no other extras."),
+    IGNORED("grpc_inference_address", NO_GRPC),
+    IGNORED("grpc_management_address", NO_GRPC),
+    IGNORED("grpc_inference_port", NO_GRPC),
+    IGNORED("grpc_management_port", NO_GRPC),
+    IGNORED("grpc_inference_max_connection_age_ms", NO_GRPC),
+    IGNORED("grpc_management_max_connection_age_ms", NO_GRPC),
+    IGNORED("grpc_inference_max_connection_age_grace_ms", NO_GRPC),
+    IGNORED("grpc_management_max_connection_age_grace_ms", NO_GRPC),
+    IGNORED("enable_grpc_ssl", NO_GRPC),
+    TEXT(workflow_store, NULL, "Flambeau does not run workflows. The value is kept in snapshots."),
+    RECORD("python", "Workers use the Python beside the server's program."),
+    RECORD("model_server_home", "The server finds its own files."),
+    RECORD("version", "Snapshots record it."),
+    RECORD("tsConfigFile", "Snapshots record it."),
+};
+// clang-format on
+
+const size_t settings_count = COUNT_OF(settings);

@@ -1,0 +1,24 @@
+/* host: what all of a server's models share. */
+#pragma once
+
+#include "config/config.h"
+#include "metrics/metrics.h"
+#include "metrics/system.h"
+
+#include <uv.h>
+
+struct model_host {
+    uv_loop_t *loop;
+    const struct config *config;
+    struct metrics *metrics;
+    const struct system_monitor *monitor; /* May be NULL. */
+    struct strlist environment;           /* The workers'. */
+    uint64_t last_request_id;
+    int64_t next_worker_number;
+    uint32_t gpu_turn;
+    bool stopping;
+};
+
+void model_host_init(struct model_host *host, uv_loop_t *loop, const struct config *config,
+                     struct metrics *metrics);
+void model_host_free(struct model_host *host);

@@ -1,0 +1,20 @@
+/* manifest: what the server needs from MAR-INF/MANIFEST.json. No I/O. */
+#pragma once
+
+#include "base/error.h"
+#include "base/str.h"
+
+/* Each text is owned, and NULL when the manifest lacks it. */
+struct manifest {
+    char *name;
+    char *version;
+    char *handler;
+    char *runtime;
+    char *config_file;
+    bool has_requirements;
+};
+
+/* Call manifest_free afterwards, whether or not it succeeds. */
+bool manifest_parse(struct manifest *manifest, struct str contents, struct error *error);
+void manifest_free(struct manifest *manifest);
+bool manifest_is_runtime(const char *name);

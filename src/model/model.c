@@ -1,0 +1,272 @@
+#include "model/model.h"
+
+#include "base/units.h"
+#include "model/model_internal.h"
+
+struct waiter {
+    struct list link;
+    model_wait_fn *done;
+    void *data;
+};
+
+static struct request *take_request(struct model *model, uint64_t id) {
+    struct request *request = idmap_take(&model->requests, id);
+    CHECK(request != NULL);
+    return request;
+}
+
+static void dispatch(struct model *model, const struct sched_action *action, uint64_t now_ns) {
+    struct request *request = idmap_get(&model->requests, action->request);
+    request->dispatched_ns = now_ns;
+    worker_send(model_slot_find(model, action->worker)->worker, request, action->index,
+                action->count);
+    if (action->index == 0 && !request->describes)
+        model_stats_dispatched(model->stats, action->count);
+}
+
+static void answer(struct model *model, const struct sched_action *action,
+                   const struct inbox_message *message, uint64_t now_ns) {
+    CHECK(message != NULL && action->index < message->result_count);
+    struct request *request = take_request(model, action->request);
+    if (message->results[action->index].failed)
+        model_stats_failed(model->stats, SCHED_CAUSE_HANDLER);
+    else if (!request->describes)
+        model_stats_answered(model->stats, request, now_ns, message->handler_ns);
+    model_reply_result(request, message, action->index);
+}
+
+static void carry_out(struct model *model, const struct sched_action *action,
+                      const struct inbox_message *message, uint64_t now_ns) {
+    switch (action->kind) {
+    case SCHED_SPAWN:
+        model_slot_spawn(model, action->worker);
+        break;
+    case SCHED_KILL:
+        model_slot_kill(model_slot_find(model, action->worker), action->cause);
+        break;
+    case SCHED_RELEASE:
+        model_slot_release(model_slot_find(model, action->worker));
+        break;
+    case SCHED_DISPATCH:
+        dispatch(model, action, now_ns);
+        break;
+    case SCHED_ANSWER:
+        answer(model, action, message, now_ns);
+        break;
+    case SCHED_FAIL:
+        model_stats_failed(model->stats, action->cause);
+        model_reply_failure(model, take_request(model, action->request), action, message);
+        break;
+    case SCHED_RETRY:
+        model_stats_retried(model->stats, action->cause);
+        break;
+    }
+}
+
+static void on_turn(uv_idle_t *turn);
+
+void model_step(struct model *model, struct sched_event event,
+                const struct inbox_message *message) {
+    if (model->stepping) {
+        /* An answer can lead straight to another request, which must wait for this step. */
+        CHECK(message == NULL);
+        buf_add_bytes(&model->deferred, &event, sizeof event);
+        return;
+    }
+    model->stepping = true;
+    for (size_t taken = 0;; taken += sizeof event) {
+        uint64_t now_ns = uv_hrtime();
+        sched_step(model->sched, now_ns, &event);
+        for (struct sched_action action; sched_next_action(model->sched, &action);)
+            carry_out(model, &action, message, now_ns);
+        if (event.kind != SCHED_TICK)
+            uv_idle_start(&model->turn, on_turn);
+        if (taken == model->deferred.len)
+            break;
+        memcpy(&event, model->deferred.ptr + taken, sizeof event);
+    }
+    model->deferred.len = 0;
+    model->stepping = false;
+}
+
+void model_end_waits(struct model *model, enum model_wait_result result,
+                     const struct error *error) {
+    struct list due;
+    list_init(&due);
+    for (struct list *link; (link = list_pop(&model->waiters)) != NULL;)
+        list_append(&due, link);
+    for (struct list *link; (link = list_pop(&due)) != NULL;) {
+        struct waiter *waiter = CONTAINER_OF(link, struct waiter, link);
+        waiter->done(waiter->data, result, error);
+        free(waiter);
+    }
+}
+
+static void check_waits(struct model *model) {
+    struct sched_status status = model_status(model);
+    if (model->closing) {
+        struct error error;
+        error_set(&error, ERROR_UNAVAILABLE, "Model \"%s\" was stopped while its workers started",
+                  model->spec.name);
+        model_end_waits(model, MODEL_CLOSED, &error);
+    } else if (status.surplus == 0 && status.workers[SCHED_WORKER_LOADING] == 0 &&
+               status.workers[SCHED_WORKER_WAITING] == 0 &&
+               status.workers[SCHED_WORKER_STOPPING] == 0) {
+        bool enough = status.workers[SCHED_WORKER_READY] >= model->spec.options.min_workers;
+        model_end_waits(model, enough ? MODEL_SCALED : MODEL_SHORT, NULL);
+    }
+}
+
+static void on_timer(uv_timer_t *timer) {
+    struct model *model = timer->data;
+    model->timer_ns = NEVER_NS;
+    uv_idle_start(&model->turn, on_turn);
+}
+
+/* A timer that fires early only costs a tick, so it is moved only to be sooner. */
+static void arm_timer(struct model *model) {
+    uint64_t wakeup_ns = sched_wakeup_ns(model->sched);
+    if (wakeup_ns >= model->timer_ns)
+        return;
+    model->timer_ns = wakeup_ns;
+    uv_update_time(model->host->loop);
+    uint64_t wait_ns = wakeup_ns - min_u64(wakeup_ns, uv_hrtime());
+    uv_timer_start(&model->timer, on_timer, (wait_ns + NS_PER_MS - 1) / NS_PER_MS, 0);
+}
+
+static void on_handle_closed(uv_handle_t *handle) {
+    struct model *model = handle->data;
+    if (--model->open_handles == 0)
+        model->on_closed(model, model->closed_data);
+}
+
+/* Runs once after each turn of the loop in which anything happened to the model. So all that
+ * arrived in that turn is batched together, and each worker gets one write. */
+static void on_turn(uv_idle_t *turn) {
+    struct model *model = turn->data;
+    uv_idle_stop(turn);
+    model_step(model, (struct sched_event){.kind = SCHED_TICK}, NULL);
+    LIST_EACH (link, &model->slots) {
+        struct worker *worker = CONTAINER_OF(link, struct model_slot, link)->worker;
+        if (worker != NULL)
+            worker_flush(worker);
+    }
+    arm_timer(model);
+    if (!list_empty(&model->waiters))
+        check_waits(model);
+    if (model->closing && list_empty(&model->waiters) && model_status(model).closed) {
+        model->open_handles = 2;
+        uv_close((uv_handle_t *)&model->turn, on_handle_closed);
+        uv_close((uv_handle_t *)&model->timer, on_handle_closed);
+    }
+}
+
+static struct sched_limits limits_of(const struct model_options *options,
+                                     const struct config *config) {
+    return (struct sched_limits){
+        .batch_size = options->batch_size > 1 ? (uint32_t)options->batch_size : 1,
+        .queue_size = (uint32_t)options->queue_size,
+        .max_attempts = (uint32_t)options->max_attempts,
+        .batch_delay_ns = to_ns(options->batch_delay_ms, NS_PER_MS),
+        .response_timeout_ns = to_ns(options->response_timeout_s, NS_PER_S),
+        .startup_timeout_ns = to_ns(options->startup_timeout_s, NS_PER_S),
+        .client_timeout_ns = to_ns(options->client_timeout_ms, NS_PER_MS),
+        .restart_window_ns = to_ns(options->restart_window_s, NS_PER_S),
+        .drain_timeout_ns = to_ns(config->unregister_model_timeout, NS_PER_S),
+    };
+}
+
+struct model *model_new(struct model_host *host, struct model_spec *spec) {
+    struct model *model = mem_zeroed(sizeof *model);
+    model->spec = *spec;
+    *spec = (struct model_spec){0};
+    model->host = host;
+    struct sched_limits limits = limits_of(&model->spec.options, host->config);
+    model->sched = sched_new(&limits);
+    model->stats = model_stats_new(host->metrics, model->spec.name, model->spec.version);
+    model->timer_ns = NEVER_NS;
+    list_init(&model->slots);
+    list_init(&model->waiters);
+    CHECK(uv_idle_init(host->loop, &model->turn) == 0);
+    CHECK(uv_timer_init(host->loop, &model->timer) == 0);
+    model->turn.data = model->timer.data = model;
+    model_scale(model, (uint32_t)model->spec.options.min_workers,
+                (uint32_t)model->spec.options.max_workers);
+    return model;
+}
+
+void model_close(struct model *model, uint64_t grace_ns,
+                 void (*on_closed)(struct model *model, void *data), void *data) {
+    CHECK(!model->closing);
+    model->closing = true;
+    model->on_closed = on_closed;
+    model->closed_data = data;
+    model_hurry(model, grace_ns);
+}
+
+void model_hurry(struct model *model, uint64_t grace_ns) {
+    if (model->open_handles == 0)
+        model_step(model, (struct sched_event){.kind = SCHED_CLOSE, .duration_ns = grace_ns}, NULL);
+}
+
+void model_spec_free(struct model_spec *spec) {
+    free(spec->name);
+    free(spec->version);
+    free(spec->url);
+    free(spec->handler);
+    free(spec->runtime);
+}
+
+void model_free(struct model *model) {
+    CHECK(model->requests.count == 0 && list_empty(&model->slots));
+    sched_free(model->sched);
+    model_stats_free(model->stats);
+    idmap_free(&model->requests);
+    buf_free(&model->deferred);
+    model_spec_free(&model->spec);
+    free(model);
+}
+
+static void on_abandon(struct request *request) {
+    model_step(request->holder, (struct sched_event){.kind = SCHED_CANCEL, .request = request->id},
+               NULL);
+}
+
+void model_submit(struct model *model, struct request *request, enum sched_lane lane) {
+    request->id = ++model->host->last_request_id;
+    request->queued_ns = uv_hrtime();
+    request->holder = model;
+    request->on_abandon = on_abandon;
+    idmap_put(&model->requests, request->id, request);
+    if (!request->describes)
+        model_stats_submitted(model->stats, request);
+    model_step(model,
+               (struct sched_event){.kind = SCHED_SUBMIT, .request = request->id, .lane = lane},
+               NULL);
+}
+
+void model_scale(struct model *model, uint32_t min_workers, uint32_t max_workers) {
+    model->spec.options.min_workers = min_workers;
+    model->spec.options.max_workers = max_workers;
+    model_step(model,
+               (struct sched_event){
+                   .kind = SCHED_SCALE, .min_workers = min_workers, .max_workers = max_workers},
+               NULL);
+}
+
+void model_wait(struct model *model, model_wait_fn *done, void *data) {
+    struct waiter *waiter = mem_zeroed(sizeof *waiter);
+    waiter->done = done;
+    waiter->data = data;
+    list_append(&model->waiters, &waiter->link);
+    uv_idle_start(&model->turn, on_turn);
+}
+
+struct sched_status model_status(const struct model *model) {
+    return sched_status(model->sched);
+}
+
+void model_refresh_metrics(const struct model *model) {
+    struct sched_status status = model_status(model);
+    model_stats_refresh(model->stats, &status);
+}

@@ -1,0 +1,97 @@
+#include "model/model_internal.h"
+
+#include <inttypes.h>
+
+void model_reply_result(struct request *request, const struct inbox_message *message,
+                        uint32_t index) {
+    const struct wire_result *result = &message->results[index];
+    if (result->failed) {
+        request_fail_with(request, result->status, result->body, result->reason);
+        return;
+    }
+    /* A slow client must not pin a whole batch's answers for the sake of a small part of them. */
+    bool share = message->owner != NULL && result->body.len >= message->owner->size / 2;
+    request_reply(request, &(struct reply){.status = result->status,
+                                           .reason = result->reason,
+                                           .content_type = result->content_type,
+                                           .headers = result->headers,
+                                           .body = result->body,
+                                           .body_owner = share ? message->owner : NULL});
+}
+
+static void set_unavailable(const struct model *model, const struct request *request,
+                            struct error *error) {
+    if (request->describes) {
+        error_set(error, ERROR_UNAVAILABLE,
+                  "Model \"%s\" has no worker to serve describe request. Please use scale workers "
+                  "API to add workers.",
+                  model->spec.name);
+        return;
+    }
+    bool named = request->version_named;
+    error_set(error, ERROR_UNAVAILABLE,
+              "Model \"%s\"%s%s%s has no worker to serve inference request. Please use scale "
+              "workers API to add workers. If this is a sequence inference, please check if it is "
+              "closed, or expired; or exceeds maxSequenceJobQueueSize",
+              model->spec.name, named ? " Version " : "", named ? model->spec.version : "",
+              named ? "\"" : "");
+}
+
+static const char *why_no_worker(const struct model *model) {
+    if (model->closing)
+        return model->host->stopping ? "the server is shutting down" : "the model was unregistered";
+    LIST_EACH (link, &model->slots) {
+        const struct model_slot *slot = CONTAINER_OF(link, struct model_slot, link);
+        if (slot->worker == NULL && slot->last_cause != NULL)
+            return slot->last_cause;
+    }
+    return "the model is scaled to 0 workers";
+}
+
+static void describe_failure(const struct model *model, const struct request *request,
+                             const struct sched_action *action, struct error *error) {
+    const struct model_options *options = &model->spec.options;
+    if (action->cause == SCHED_CAUSE_WORKER_DIED) {
+        const struct model_slot *slot = model_slot_find(model, action->worker);
+        error_set(error, slot->out_of_memory ? ERROR_OUT_OF_MEMORY : ERROR_INTERNAL,
+                  "Worker died.");
+        error_detail(error, "%s", slot->last_cause);
+    } else if (action->cause == SCHED_CAUSE_RESPONSE_TIMEOUT) {
+        error_set(error, ERROR_INTERNAL, "Worker died.");
+        error_detail(error, "the worker took longer than responseTimeout allows (%" PRId64 " s)",
+                     options->response_timeout_s);
+    } else if (action->cause == SCHED_CAUSE_CLIENT_TIMEOUT) {
+        error_set(error, ERROR_DEADLINE, "Request timed out.");
+        error_detail(error, "there was no answer within clientTimeoutInMills (%" PRId64 " ms)",
+                     options->client_timeout_ms);
+    } else {
+        set_unavailable(model, request, error);
+        if (action->cause == SCHED_CAUSE_QUEUE_FULL)
+            error_detail(error, "the queue is full; job_queue_size is %" PRId64,
+                         options->queue_size);
+        else if (action->cause == SCHED_CAUSE_DRAIN_TIMEOUT)
+            error_detail(error, "%s, and the request did not finish within %s",
+                         why_no_worker(model),
+                         model->host->stopping ? "shutdown_timeout" : "unregister_model_timeout");
+        else
+            error_detail(error, "%s", why_no_worker(model));
+    }
+}
+
+void model_reply_failure(const struct model *model, struct request *request,
+                         const struct sched_action *action, const struct inbox_message *message) {
+    if (action->cause == SCHED_CAUSE_HANDLER) {
+        CHECK(message != NULL);
+        const struct wire_failure *failure = &message->failure;
+        /* An exception's text can hold another client's data, so only operators see it. */
+        request_fail_with(request,
+                          failure->status == error_status(ERROR_TOO_LARGE)
+                              ? error_status(ERROR_OUT_OF_MEMORY)
+                              : failure->status,
+                          failure->message, request->describes ? failure->detail : failure->cause);
+        return;
+    }
+    struct error error;
+    describe_failure(model, request, action, &error);
+    request_fail(request, &error);
+}

@@ -1,0 +1,220 @@
+#include "base/clock.h"
+#include "base/log.h"
+#include "base/units.h"
+#include "metrics/catalog.h"
+#include "model/model_internal.h"
+
+#include <inttypes.h>
+#include <signal.h>
+
+static struct model_slot *find_or_null(const struct model *model, uint64_t id) {
+    LIST_EACH (link, &model->slots) {
+        struct model_slot *slot = CONTAINER_OF(link, struct model_slot, link);
+        if (slot->id == id)
+            return slot;
+    }
+    return NULL;
+}
+
+struct model_slot *model_slot_find(const struct model *model, uint64_t id) {
+    struct model_slot *slot = find_or_null(model, id);
+    CHECK(slot != NULL);
+    return slot;
+}
+
+/* The first explanation of a process's end is the real one. */
+static void explain(struct model_slot *slot, enum worker_loss loss, struct str cause,
+                    struct str full) {
+    if (slot->explained)
+        return;
+    slot->explained = true;
+    slot->loss = loss;
+    free(slot->last_cause);
+    free(slot->last_error);
+    slot->last_cause = mem_format("%.*s", STR_ARG(cause));
+    slot->last_error = mem_format("%.*s", STR_ARG(full));
+}
+
+static void on_loaded(struct model_slot *slot) {
+    struct metrics *metrics = slot->model->host->metrics;
+    uint64_t load_ms = (uv_hrtime() - slot->spawned_ns) / NS_PER_MS;
+    slot->loaded = true;
+    log_info("%s is ready, after %" PRIu64 " ms (process %d)", slot->label, load_ms,
+             worker_pid(slot->worker));
+    if (slot->load_time == NULL)
+        slot->load_time = METRIC_SERIES(metrics_find(metrics, METRIC_SERVER, "WorkerLoadTime"),
+                                        slot->label, "Host", metrics_hostname(metrics));
+    metric_update(slot->load_time, (double)load_ms);
+}
+
+static void on_load_failed(struct model_slot *slot, const struct wire_failure *failure) {
+    char *cause = mem_format("the model failed to load (%.*s)", STR_ARG(failure->cause));
+    explain(slot, WORKER_LOSS_LOAD_FAILED, str_of(cause),
+            failure->detail.len > 0 ? failure->detail : failure->message);
+    free(cause);
+    slot->out_of_memory = failure->status == error_status(ERROR_OUT_OF_MEMORY);
+    worker_kill(slot->worker); /* A thread that the handler started could keep it alive. */
+}
+
+static void on_message(void *owner, const struct inbox_message *message) {
+    struct model_slot *slot = owner;
+    struct model *model = slot->model;
+    struct sched_event event = {.worker = slot->id, .duration_ns = message->handler_ns};
+    if (message->kind == WIRE_METRICS) {
+        catalog_record(model->host->metrics, message->metrics,
+                       model->host->config->model_metrics_auto_detect);
+        return;
+    }
+    if (message->kind == WIRE_LOAD_FAILED) {
+        on_load_failed(slot, &message->failure);
+        return;
+    }
+    if (message->kind == WIRE_LOADED) {
+        on_loaded(slot);
+        event.kind = SCHED_LOADED;
+    } else if (message->kind == WIRE_RESULTS) {
+        model_stats_batch_done(model->stats, message->handler_ns, buf_str(message->request_ids));
+        event.kind = SCHED_BATCH_DONE;
+    } else {
+        event.kind = SCHED_BATCH_FAILED;
+    }
+    model_step(model, event, message);
+}
+
+static void explain_exit(struct model_slot *slot, const struct worker_exit *exit) {
+    enum worker_loss loss = WORKER_LOSS_EXIT;
+    if (exit->end == WORKER_END_SIGNAL)
+        loss = WORKER_LOSS_SIGNAL;
+    else if (exit->end == WORKER_END_PROTOCOL)
+        loss = WORKER_LOSS_PROTOCOL;
+    /* A SIGKILL that we did not send is most often the kernel's, for lack of memory. */
+    if (!slot->explained)
+        slot->out_of_memory = loss == WORKER_LOSS_SIGNAL && exit->signal == SIGKILL;
+    const char *link = exit->end == WORKER_END_PROTOCOL ? ": it sent " : "; its last words: ";
+    char *full = mem_format("%s%s%s", exit->cause, exit->explanation[0] != '\0' ? link : "",
+                            exit->explanation);
+    explain(slot, loss, str_of(exit->cause), str_of(full));
+    free(full);
+}
+
+static void on_worker_exit(void *owner, const struct worker_exit *exit) {
+    struct model_slot *slot = owner;
+    struct model *model = slot->model;
+    slot->worker = NULL;
+    explain_exit(slot, exit);
+    bool load_failed = !slot->loaded && !slot->retired;
+    if (slot->retired)
+        log_info("%s has stopped", slot->label);
+    else
+        log_error("%s %s: %s", slot->label, load_failed ? "failed to load" : "died",
+                  slot->last_error);
+    struct error error;
+    error_set(&error, slot->out_of_memory ? ERROR_OUT_OF_MEMORY : ERROR_INTERNAL, "%s",
+              slot->last_error);
+    model_step(model, (struct sched_event){.kind = SCHED_EXITED, .worker = slot->id}, NULL);
+    if (load_failed)
+        model_end_waits(model, MODEL_LOAD_FAILED, &error);
+}
+
+static int choose_gpu(struct model *model) {
+    const struct model_options *options = &model->spec.options;
+    if (options->device != MODEL_DEVICE_GPU)
+        return -1;
+    if (options->device_count > 0)
+        return (int)options->device_ids[model->device_turn++ % options->device_count];
+    /* TorchServe advances its counter first, so its first worker gets GPU 1. */
+    return (int)(++model->host->gpu_turn % model->host->config->gpu_count);
+}
+
+static struct model_slot *add_slot(struct model *model, uint64_t id) {
+    struct model_slot *slot = mem_zeroed(sizeof *slot);
+    slot->model = model;
+    slot->id = id;
+    slot->number = model->host->next_worker_number++;
+    slot->label =
+        mem_format("W-%" PRId64 "-%s_%s", slot->number, model->spec.name, model->spec.version);
+    slot->gpu = choose_gpu(model);
+    slot->created_ms = clock_epoch_ms();
+    list_append(&model->slots, &slot->link);
+    return slot;
+}
+
+static json_t *load_command(const struct model_slot *slot) {
+    const struct model_spec *spec = &slot->model->spec;
+    const struct model_host *host = slot->model->host;
+    json_t *load = json_object();
+    jsonx_set_text(load, "model_name", spec->name);
+    jsonx_set_text(load, "model_dir", spec->package.directory);
+    jsonx_set_text(load, "handler", spec->handler);
+    jsonx_set_int(load, "batch_size", spec->options.batch_size > 1 ? spec->options.batch_size : 1);
+    json_object_set_new(load, "gpu", slot->gpu >= 0 ? json_integer(slot->gpu) : json_null());
+    jsonx_set_bool(load, "limit_max_image_pixels", host->config->limit_max_image_pixels);
+    jsonx_set_int(load, "max_response_size", host->config->max_response_size);
+    json_object_set_new(load, "model_metrics", metrics_describe_handler_families(host->metrics));
+    return load;
+}
+
+void model_slot_spawn(struct model *model, uint64_t id) {
+    struct model_slot *slot = find_or_null(model, id);
+    if (slot == NULL) {
+        slot = add_slot(model, id);
+    } else {
+        slot->restarts++;
+        model_stats_restarted(model->stats, slot->loss);
+    }
+    slot->spawned_ns = uv_hrtime();
+    slot->loaded = false;
+    slot->explained = false;
+    slot->out_of_memory = false;
+    const struct model_host *host = model->host;
+    json_t *load = load_command(slot);
+    slot->worker =
+        worker_spawn(host->loop, &(struct worker_options){
+                                     .python = host->config->python,
+                                     .label = slot->label,
+                                     .directory = model->spec.package.directory,
+                                     .environment = host->environment.items,
+                                     .load = load,
+                                     .body_bytes_max = (uint64_t)host->config->max_response_size,
+                                     .on_message = on_message,
+                                     .on_exit = on_worker_exit,
+                                     .owner = slot,
+                                 });
+    json_decref(load);
+    log_debug("%s is starting (process %d)", slot->label, worker_pid(slot->worker));
+}
+
+void model_slot_kill(struct model_slot *slot, enum sched_cause cause) {
+    const struct model_options *options = &slot->model->spec.options;
+    bool starting = cause == SCHED_CAUSE_STARTUP_TIMEOUT;
+    if (starting || cause == SCHED_CAUSE_RESPONSE_TIMEOUT) {
+        char *text =
+            mem_format("the worker took longer than %s allows (%" PRId64 " s)",
+                       starting ? "startupTimeout" : "responseTimeout",
+                       starting ? options->startup_timeout_s : options->response_timeout_s);
+        explain(slot, starting ? WORKER_LOSS_STARTUP_TIMEOUT : WORKER_LOSS_RESPONSE_TIMEOUT,
+                str_of(text), str_of(text));
+        free(text);
+    } else {
+        slot->retired = true;
+    }
+    worker_kill(slot->worker);
+}
+
+void model_slot_release(struct model_slot *slot) {
+    CHECK(slot->worker == NULL);
+    list_remove(&slot->link);
+    metric_forget(slot->load_time);
+    free(slot->label);
+    free(slot->last_cause);
+    free(slot->last_error);
+    free(slot);
+}
+
+void model_list_pids(const struct model *model, struct buf *pids) {
+    LIST_EACH (link, &model->slots) {
+        const struct worker *worker = CONTAINER_OF(link, struct model_slot, link)->worker;
+        if (worker != NULL && worker_pid(worker) > 0)
+            buf_format(pids, "%s%d", pids->len > 0 ? "," : "", worker_pid(worker));
+    }
+}

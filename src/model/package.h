@@ -1,0 +1,31 @@
+/* package: a model's files, from its URL to a folder that workers can run in.
+ * Opening and removing block, so use them in a task. */
+#pragma once
+
+#include "base/scratch.h"
+#include "config/config.h"
+#include "model/manifest.h"
+
+#include <stdatomic.h>
+
+struct package_source {
+    const char *url;
+    bool signed_for_s3;
+    bool startup; /* Then an earlier download is reused, and `flambeau serve` takes any path. */
+};
+
+struct package {
+    char *directory; /* Absolute. */
+    struct scratch unpacked;
+    char *download;  /* The copy in the store, if the model came from a URL. */
+    bool downloaded; /* Whether this very opening made that copy. */
+    struct manifest manifest;
+    json_t *yaml; /* The manifest's configFile, or NULL. */
+};
+
+/* Call package_remove afterwards, whether or not it succeeds. */
+bool package_open(struct package *package, const struct config *config,
+                  const struct package_source *source, const atomic_bool *cancelled,
+                  struct error *error);
+/* Deletes what was unpacked, and frees the rest. A folder model's own files are never deleted. */
+void package_remove(struct package *package, bool with_download);

@@ -1,0 +1,237 @@
+#include "model/stats.h"
+
+#include "base/units.h"
+
+#include <math.h>
+
+enum family {
+    FAMILY_DURATION,
+    FAMILY_QUEUE_TIME,
+    FAMILY_BATCH_SIZE,
+    FAMILY_QUEUE_DEPTH,
+    FAMILY_WORKERS,
+    FAMILY_REFUSALS,
+    FAMILY_FAILURES,
+    FAMILY_RETRIES,
+    FAMILY_RESTARTS,
+    FAMILY_COUNT,
+};
+
+#define VARIANTS_MAX SCHED_CAUSE_COUNT
+_Static_assert((int)WORKER_LOSS_COUNT <= (int)VARIANTS_MAX, "a variant for each loss");
+
+static const double seconds[] = {.0001, .00025, .0005, .001, .0025, .005, .01, .025, .05, .1,
+                                 .25,   .5,     1,     2.5,  5,     10,   30,  60,   120};
+static const double sizes[] = {1, 2, 4, 8, 16, 32, 64, 128, 256};
+
+static const struct {
+    const char *name;
+    enum metric_type type;
+    const char *help;
+    const char *label; /* A third, after the model's name and version. */
+    const char *variants[VARIANTS_MAX];
+} families[FAMILY_COUNT] = {
+    [FAMILY_DURATION] = {.name = "flambeau_request_duration_seconds",
+                         .type = METRIC_HISTOGRAM,
+                         .help = "Time from queueing a request to the handler's answer."},
+    [FAMILY_QUEUE_TIME] = {.name = "flambeau_queue_duration_seconds",
+                           .type = METRIC_HISTOGRAM,
+                           .help = "Time from queueing a request to sending it to a worker."},
+    [FAMILY_BATCH_SIZE] = {.name = "flambeau_batch_size",
+                           .type = METRIC_HISTOGRAM,
+                           .help = "Requests in each batch sent to a worker."},
+    [FAMILY_QUEUE_DEPTH] = {.name = "flambeau_queue_depth",
+                            .type = METRIC_GAUGE,
+                            .help = "Requests waiting for a worker."},
+    [FAMILY_WORKERS] = {"flambeau_workers",
+                        METRIC_GAUGE,
+                        "Workers in each state.",
+                        "state",
+                        {
+                            [SCHED_WORKER_LOADING] = "loading",
+                            [SCHED_WORKER_READY] = "ready",
+                            [SCHED_WORKER_STOPPING] = "stopping",
+                            [SCHED_WORKER_WAITING] = "waiting",
+                            [SCHED_WORKER_FAILED] = "failed",
+                        }},
+    [FAMILY_REFUSALS] = {"flambeau_refusals_total",
+                         METRIC_COUNTER,
+                         "Requests turned away without running.",
+                         "cause",
+                         {
+                             [SCHED_CAUSE_QUEUE_FULL] = "queue_full",
+                             [SCHED_CAUSE_NO_WORKER] = "no_worker",
+                         }},
+    [FAMILY_FAILURES] = {"flambeau_failures_total",
+                         METRIC_COUNTER,
+                         "Accepted requests that ended without the handler's answer.",
+                         "cause",
+                         {
+                             [SCHED_CAUSE_CANCELLED] = "client_left",
+                             [SCHED_CAUSE_CLIENT_TIMEOUT] = "client_timeout",
+                             [SCHED_CAUSE_HANDLER] = "handler_error",
+                             [SCHED_CAUSE_WORKER_DIED] = "worker_died",
+                             [SCHED_CAUSE_RESPONSE_TIMEOUT] = "response_timeout",
+                             [SCHED_CAUSE_DRAIN_TIMEOUT] = "drain_timeout",
+                         }},
+    [FAMILY_RETRIES] = {"flambeau_retries_total",
+                        METRIC_COUNTER,
+                        "Requests run again, alone.",
+                        "cause",
+                        {
+                            [SCHED_CAUSE_HANDLER] = "handler_error",
+                            [SCHED_CAUSE_WORKER_DIED] = "worker_died",
+                            [SCHED_CAUSE_RESPONSE_TIMEOUT] = "response_timeout",
+                        }},
+    [FAMILY_RESTARTS] = {"flambeau_worker_restarts_total",
+                         METRIC_COUNTER,
+                         "Workers started again after their process ended.",
+                         "cause",
+                         {
+                             [WORKER_LOSS_EXIT] = "exit",
+                             [WORKER_LOSS_SIGNAL] = "signal",
+                             [WORKER_LOSS_PROTOCOL] = "protocol",
+                             [WORKER_LOSS_RESPONSE_TIMEOUT] = "response_timeout",
+                             [WORKER_LOSS_STARTUP_TIMEOUT] = "startup_timeout",
+                             [WORKER_LOSS_LOAD_FAILED] = "load_failed",
+                         }},
+};
+
+/* One of TorchServe's series. It appears at its first update, and then outlives the model. */
+struct lazy_series {
+    bool resolved;
+    struct metric_series *series;
+};
+
+struct model_stats {
+    struct metrics *metrics;
+    const char *name;
+    const char *version;
+    struct metric_series *own[FAMILY_COUNT][VARIANTS_MAX];
+    /* The pairs are for requests that did not, and did, name the version. */
+    struct lazy_series requests[2];
+    struct lazy_series latency[2];
+    struct lazy_series queue_latency[2];
+    struct lazy_series queue_time;
+    struct lazy_series overhead;
+    struct lazy_series prediction_time;
+};
+
+void model_stats_define(struct metrics *metrics) {
+    for (size_t i = 0; i < FAMILY_COUNT; i++) {
+        const char *labels[] = {"model_name", "model_version", families[i].label};
+        bool timed = i != FAMILY_BATCH_SIZE;
+        metrics_define(metrics, &(struct metric_definition){
+                                    .origin = METRIC_FLAMBEAU,
+                                    .type = families[i].type,
+                                    .name = families[i].name,
+                                    .unit = families[i].help,
+                                    .labels = labels,
+                                    .label_count = families[i].label != NULL ? 3 : 2,
+                                    .bounds = timed ? seconds : sizes,
+                                    .bound_count = timed ? COUNT_OF(seconds) : COUNT_OF(sizes),
+                                });
+    }
+}
+
+struct model_stats *model_stats_new(struct metrics *metrics, const char *name,
+                                    const char *version) {
+    struct model_stats *stats = mem_zeroed(sizeof *stats);
+    *stats = (struct model_stats){.metrics = metrics, .name = name, .version = version};
+    for (size_t i = 0; i < FAMILY_COUNT; i++) {
+        struct metric_family *family = metrics_find(metrics, METRIC_FLAMBEAU, families[i].name);
+        if (families[i].label == NULL)
+            stats->own[i][0] = METRIC_SERIES(family, name, version);
+        for (size_t j = 0; j < VARIANTS_MAX; j++) {
+            if (families[i].variants[j] != NULL)
+                stats->own[i][j] = METRIC_SERIES(family, name, version, families[i].variants[j]);
+        }
+    }
+    return stats;
+}
+
+void model_stats_free(struct model_stats *stats) {
+    for (size_t i = 0; i < FAMILY_COUNT; i++) {
+        for (size_t j = 0; j < VARIANTS_MAX; j++)
+            metric_forget(stats->own[i][j]);
+    }
+    free(stats);
+}
+
+/* The host's name follows `first`, and `second` unless that is NULL. */
+static struct metric_series *resolve(struct model_stats *stats, struct lazy_series *lazy,
+                                     enum metric_origin origin, const char *name, const char *first,
+                                     const char *second) {
+    if (!lazy->resolved) {
+        struct metric_family *family = metrics_find(stats->metrics, origin, name);
+        const char *host = metrics_hostname(stats->metrics);
+        lazy->series = second != NULL ? METRIC_SERIES(family, first, second, host)
+                                      : METRIC_SERIES(family, first, host);
+        lazy->resolved = true;
+    }
+    return lazy->series;
+}
+
+static void count(struct model_stats *stats, struct lazy_series pair[2], const char *name,
+                  const struct request *request, double value) {
+    const char *version = request->version_named ? stats->version : "default";
+    metric_update(
+        resolve(stats, &pair[request->version_named], METRIC_SERVER, name, stats->name, version),
+        value);
+}
+
+static void set_gauge(struct model_stats *stats, struct lazy_series *lazy, const char *name,
+                      uint64_t duration_ns) {
+    uint64_t whole_ms = duration_ns / NS_PER_MS;
+    metric_update(resolve(stats, lazy, METRIC_SERVER, name, "Host", NULL), (double)whole_ms);
+}
+
+void model_stats_submitted(struct model_stats *stats, const struct request *request) {
+    count(stats, stats->requests, "ts_inference_requests_total", request, 1);
+}
+
+void model_stats_dispatched(struct model_stats *stats, uint32_t batch_size) {
+    metric_update(stats->own[FAMILY_BATCH_SIZE][0], batch_size);
+}
+
+void model_stats_batch_done(struct model_stats *stats, uint64_t handler_ns,
+                            struct str request_ids) {
+    metric_update_for(resolve(stats, &stats->prediction_time, METRIC_HANDLER, "PredictionTime",
+                              stats->name, "Model"),
+                      round((double)handler_ns / NS_PER_MS * 100) / 100, request_ids);
+}
+
+void model_stats_answered(struct model_stats *stats, const struct request *request, uint64_t now_ns,
+                          uint64_t handler_ns) {
+    uint64_t total_ns = now_ns - request->queued_ns;
+    uint64_t waited_ns = request->dispatched_ns - request->queued_ns;
+    metric_update(stats->own[FAMILY_DURATION][0], (double)total_ns / NS_PER_S);
+    metric_update(stats->own[FAMILY_QUEUE_TIME][0], (double)waited_ns / NS_PER_S);
+    count(stats, stats->latency, "ts_inference_latency_microseconds", request,
+          (double)total_ns / NS_PER_US);
+    count(stats, stats->queue_latency, "ts_queue_latency_microseconds", request,
+          (double)waited_ns / NS_PER_US);
+    set_gauge(stats, &stats->queue_time, "QueueTime", waited_ns);
+    set_gauge(stats, &stats->overhead, "WorkerThreadTime",
+              max_u64(total_ns - waited_ns, handler_ns) - handler_ns);
+}
+
+void model_stats_failed(struct model_stats *stats, enum sched_cause cause) {
+    /* Each cause has a series in only one of the two. */
+    metric_update(stats->own[FAMILY_REFUSALS][cause], 1);
+    metric_update(stats->own[FAMILY_FAILURES][cause], 1);
+}
+
+void model_stats_retried(struct model_stats *stats, enum sched_cause cause) {
+    metric_update(stats->own[FAMILY_RETRIES][cause], 1);
+}
+
+void model_stats_restarted(struct model_stats *stats, enum worker_loss loss) {
+    metric_update(stats->own[FAMILY_RESTARTS][loss], 1);
+}
+
+void model_stats_refresh(struct model_stats *stats, const struct sched_status *status) {
+    metric_update(stats->own[FAMILY_QUEUE_DEPTH][0], (double)status->queued);
+    for (size_t i = 0; i < SCHED_WORKER_STATE_COUNT; i++)
+        metric_update(stats->own[FAMILY_WORKERS][i], status->workers[i]);
+}

@@ -1,0 +1,37 @@
+/* stats: one model version's metrics. */
+#pragma once
+
+#include "base/request.h"
+#include "metrics/metrics.h"
+#include "sched/sched.h"
+
+struct model_stats; /* Opaque. */
+
+/* Why a worker's process ended without being retired. */
+enum worker_loss {
+    WORKER_LOSS_EXIT,
+    WORKER_LOSS_SIGNAL,
+    WORKER_LOSS_PROTOCOL,
+    WORKER_LOSS_RESPONSE_TIMEOUT,
+    WORKER_LOSS_STARTUP_TIMEOUT,
+    WORKER_LOSS_LOAD_FAILED,
+    WORKER_LOSS_COUNT,
+};
+
+/* Defines Flambeau's own per-model families. Call it once, before any model exists. */
+void model_stats_define(struct metrics *metrics);
+
+/* Borrows both texts. */
+struct model_stats *model_stats_new(struct metrics *metrics, const char *name, const char *version);
+void model_stats_free(struct model_stats *stats);
+
+void model_stats_submitted(struct model_stats *stats, const struct request *request);
+void model_stats_dispatched(struct model_stats *stats, uint32_t batch_size);
+void model_stats_batch_done(struct model_stats *stats, uint64_t handler_ns, struct str request_ids);
+void model_stats_answered(struct model_stats *stats, const struct request *request, uint64_t now_ns,
+                          uint64_t handler_ns);
+void model_stats_failed(struct model_stats *stats, enum sched_cause cause);
+void model_stats_retried(struct model_stats *stats, enum sched_cause cause);
+void model_stats_restarted(struct model_stats *stats, enum worker_loss loss);
+/* Sets the gauges. Call it before a scrape. */
+void model_stats_refresh(struct model_stats *stats, const struct sched_status *status);

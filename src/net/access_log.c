@@ -1,0 +1,53 @@
+#include "net/access_log.h"
+
+#include "base/log.h"
+#include "base/text.h"
+
+static void count_status(struct net *net, int status) {
+    static const char *const names[] = {"Requests2XX", "Requests4XX", "Requests5XX"};
+    size_t index = 2; /* As in TorchServe, whatever is not 2xx or 4xx counts as 5xx. */
+    if (status / 100 == 2 || status / 100 == 4)
+        index = (size_t)status / 400;
+    if (net->status_counts[index] == NULL)
+        net->status_counts[index] =
+            METRIC_SERIES(metrics_find(net->metrics, METRIC_SERVER, names[index]), "Host",
+                          metrics_hostname(net->metrics));
+    metric_update(net->status_counts[index], 1);
+}
+
+static void add_json_members(struct buf *out, const struct access *access) {
+    buf_format(out, ",\"client\":\"%s\",\"method\":\"%.*s\",\"target\":", access->peer,
+               STR_ARG(access->line->method));
+    text_add_json(out, access->line->target);
+    buf_format(out, ",\"status\":%d,\"duration_ms\":%" PRIu64 ",\"request_id\":\"%s\"",
+               access->status, access->duration_ms, access->request->uuid);
+}
+
+void access_log_record(struct net *net, const struct access *access) {
+    if (access->status != ACCESS_CLIENT_LEFT)
+        count_status(net, access->status);
+    if (!log_enabled(LOG_LEVEL_INFO))
+        return;
+    struct buf *out = &net->log_line;
+    out->len = 0;
+    buf_add_char(out, '/');
+    buf_add(out, str_of(access->peer));
+    buf_add(out, STR(" \""));
+    buf_add(out, access->line->method);
+    buf_add_char(out, ' ');
+    /* A quote in the target must not close the field. */
+    struct str rest = access->line->target;
+    for (buf_add(out, str_cut(&rest, '"')); rest.ptr != NULL; buf_add(out, str_cut(&rest, '"')))
+        buf_add(out, STR("%22"));
+    buf_add(out, access->line->old_version ? STR(" HTTP/1.0\" ") : STR(" HTTP/1.1\" "));
+    buf_add_uint(out, (uint64_t)access->status);
+    buf_add_char(out, ' ');
+    buf_add_uint(out, access->duration_ms);
+    size_t message_len = out->len;
+    if (log_is_json())
+        add_json_members(out, access);
+    log_write(&(struct log_line){.channel = LOG_ACCESS,
+                                 .level = LOG_LEVEL_INFO,
+                                 .message = {out->ptr, message_len},
+                                 .json_members = str_skip(buf_str(out), message_len)});
+}

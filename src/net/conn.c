@@ -1,0 +1,267 @@
+/* An HTTP/1.1 connection. It has one request out at a time, and reads no further while an answer is
+ * unsent: so answers keep their order, and a slow reader holds one answer at most. */
+#include "base/units.h"
+#include "net/access_log.h"
+#include "net/channel.h"
+#include "net/http1_parser.h"
+#include "net/http1_reply.h"
+#include "net/tls.h"
+
+/* Reading goes on while a request is out, to notice a client that leaves, until this much waits. */
+#define BACKLOG_BYTES_MAX (64 * KIB)
+#define PROGRESS_BYTES (4 * KIB)
+#define JOINED_BODY_BYTES_MAX (4 * KIB)
+/* After the last answer, a client may go on sending for LINGER_MS, with pauses up to QUIET_MS. */
+#define LINGER_MS 30000
+#define QUIET_MS 2000
+#define CLOSING_QUIET_MS 200
+
+struct conn {
+    struct channel channel;
+    struct list link;
+    struct list resume_link;
+    unsigned tag;
+    bool surplus;
+
+    struct http1_parser parser;
+    struct buf backlog;
+    struct request *current; /* Handed on, and not answered. */
+    uint64_t started_ms;
+
+    /* For the time limits: when the client last made progress, and how far it had come. */
+    uint64_t progress_ms;
+    size_t progress_bytes;
+    bool handshaking;
+};
+
+static struct conn *conn_of(struct channel *channel) {
+    return CONTAINER_OF(channel, struct conn, channel);
+}
+
+static void note_progress(struct conn *conn, size_t bytes) {
+    conn->progress_ms = uv_now(conn->channel.net->loop);
+    conn->progress_bytes = bytes;
+}
+
+static bool is_ending(const struct conn *conn) {
+    return conn->channel.finishing || conn->channel.closing;
+}
+
+static bool takes_input(const struct conn *conn) {
+    return conn->current == NULL && conn->channel.pending_writes == 0 && !is_ending(conn);
+}
+
+static void resume_if_due(struct conn *conn) {
+    /* Not at once: whoever gave the answer may not be ready for another request. */
+    if (conn->backlog.len > 0 && takes_input(conn))
+        net_resume_soon(conn->channel.net, &conn->resume_link);
+}
+
+static void log_access(struct conn *conn, const struct request *request, int status) {
+    struct net *net = conn->channel.net;
+    access_log_record(net, &(struct access){conn->channel.peer, &conn->parser.line, request, status,
+                                            uv_now(net->loop) - conn->started_ms});
+}
+
+static void on_reply(struct request *request, const struct reply *reply) {
+    struct conn *conn = request->client;
+    struct net *net = conn->channel.net;
+    CHECK(conn->current == request);
+    conn->current = NULL;
+    bool keep_alive = conn->parser.line.keep_alive && !net->draining;
+    struct str body = http1_reply_has_body(request, reply) ? reply->body : STR_NONE;
+    net->head.len = 0;
+    http1_reply_head(&net->head, request, reply, buf_str(&net->cors_headers), keep_alive);
+    if (body.len <= JOINED_BODY_BYTES_MAX) {
+        buf_add(&net->head, body);
+        body = STR_NONE;
+    }
+    channel_write(&conn->channel, buf_str(&net->head), body,
+                  body.len > 0 ? reply->body_owner : NULL);
+    log_access(conn, request, reply->status);
+    note_progress(conn, SIZE_MAX);
+    conn->started_ms = conn->progress_ms;
+    if (keep_alive)
+        resume_if_due(conn);
+    else
+        channel_finish(&conn->channel);
+}
+
+static struct request *take_request(struct conn *conn) {
+    conn->current = http1_parser_take(&conn->parser);
+    conn->started_ms = uv_now(conn->channel.net->loop);
+    return conn->current;
+}
+
+/* Answers the request that is being read, and ends the connection. */
+static void refuse(struct conn *conn, const struct error *error) {
+    struct request *request = take_request(conn);
+    conn->parser.line.keep_alive = false;
+    request_fail(request, error);
+}
+
+static void take_event(struct conn *conn, enum http1_event event, struct error *error) {
+    struct net *net = conn->channel.net;
+    if (conn->channel.wants_tls) {
+        conn->parser.line.keep_alive = false;
+        request_reply_status(take_request(conn), 403,
+                             "This TorchServe instance only accepts HTTPS requests");
+    } else if (conn->surplus) {
+        error_set(error, ERROR_UNAVAILABLE, "The server already has max_connections, which is %zu.",
+                  net->conns_max);
+        refuse(conn, error);
+    } else if (event == HTTP1_REFUSED) {
+        refuse(conn, error);
+    } else if (event == HTTP1_CONTINUE) {
+        channel_write(&conn->channel, STR("HTTP/1.1 100 Continue\r\n\r\n"), STR_NONE, NULL);
+    } else {
+        net->on_request(net->data, conn->tag, take_request(conn));
+    }
+}
+
+/* Returns what must wait. */
+static struct str consume(struct conn *conn, struct str input) {
+    while (input.len > 0 && takes_input(conn)) {
+        bool fresh = conn->parser.request == NULL;
+        struct error error;
+        enum http1_event event = http1_parser_feed(&conn->parser, &input, &error);
+        const struct request *request = conn->parser.request;
+        if (request != NULL &&
+            (fresh || request->body.len >= conn->progress_bytes + PROGRESS_BYTES)) {
+            note_progress(conn, request->body.len);
+            conn->started_ms = conn->progress_ms;
+        }
+        if (event != HTTP1_MORE)
+            take_event(conn, event, &error);
+    }
+    return is_ending(conn) ? STR_NONE : input;
+}
+
+static void on_input(struct channel *channel, struct str bytes) {
+    struct conn *conn = conn_of(channel);
+    if (channel->finishing) {
+        if (channel->finished)
+            note_progress(conn, 0);
+        return;
+    }
+    if (channel->tls != NULL && conn->handshaking == tls_is_established(channel->tls)) {
+        conn->handshaking = !conn->handshaking;
+        note_progress(conn, 0);
+    }
+    buf_add(&conn->backlog, conn->backlog.len == 0 ? consume(conn, bytes) : bytes);
+    if (conn->backlog.len >= BACKLOG_BYTES_MAX)
+        channel_pause(channel, true);
+}
+
+void conn_resume(struct list *link) {
+    struct conn *conn = CONTAINER_OF(link, struct conn, resume_link);
+    if (conn->backlog.len == 0)
+        return;
+    buf_consume(&conn->backlog, conn->backlog.len - consume(conn, buf_str(&conn->backlog)).len);
+    if (conn->backlog.len == 0)
+        buf_free(&conn->backlog);
+    channel_pause(&conn->channel, conn->backlog.len >= BACKLOG_BYTES_MAX);
+}
+
+static char *input_space(struct channel *channel, size_t *size) {
+    struct conn *conn = conn_of(channel);
+    return conn->backlog.len == 0 && takes_input(conn)
+               ? http1_parser_body_space(&conn->parser, size)
+               : NULL;
+}
+
+static void on_drained(struct channel *channel) {
+    struct conn *conn = conn_of(channel);
+    note_progress(conn, 0);
+    conn->started_ms = conn->current == NULL ? conn->progress_ms : conn->started_ms;
+    resume_if_due(conn);
+}
+
+static void drop_requests(struct conn *conn) {
+    http1_parser_clear(&conn->parser);
+    struct request *request = conn->current;
+    conn->current = NULL;
+    if (request != NULL) {
+        log_access(conn, request, ACCESS_CLIENT_LEFT);
+        request_abandon(request);
+    }
+}
+
+/* A client that has closed only its sending side cannot be told from one that has left. */
+static void on_end(struct channel *channel) {
+    drop_requests(conn_of(channel));
+    channel_finish(channel);
+}
+
+static void on_closed(struct channel *channel) {
+    struct conn *conn = conn_of(channel);
+    drop_requests(conn);
+    channel->net->conn_count--;
+    list_remove(&conn->link);
+    list_remove(&conn->resume_link);
+    buf_free(&conn->backlog);
+    free(conn);
+}
+
+void conn_accept(struct listener *listener) {
+    static const struct channel_events events = {input_space, on_input, on_end, on_drained,
+                                                 on_closed};
+    struct net *net = listener->net;
+    struct conn *conn = mem_zeroed(sizeof *conn);
+    conn->tag = listener->tag;
+    conn->surplus = net->conn_count++ >= net->conns_max;
+    conn->parser = (struct http1_parser){.body_bytes_max = (uint64_t)net->config->max_request_size,
+                                         .budget = &net->budget,
+                                         .on_reply = on_reply,
+                                         .client = conn};
+    list_append(&net->conns, &conn->link);
+    list_init(&conn->resume_link);
+    channel_accept(&conn->channel, listener, &events);
+    note_progress(conn, 0);
+    if (net->conn_count > net->conns_max + net->spare_conns)
+        channel_close(&conn->channel);
+}
+
+static bool reader_has_stalled(struct conn *conn, uint64_t stall_ms) {
+    size_t unsent = channel_unsent_bytes(&conn->channel);
+    if (unsent + PROGRESS_BYTES <= conn->progress_bytes)
+        note_progress(conn, unsent);
+    return uv_now(conn->channel.net->loop) - conn->progress_ms >= stall_ms;
+}
+
+static void refuse_upload(struct conn *conn, bool closing) {
+    struct error error;
+    if (closing)
+        error_set(&error, ERROR_UNAVAILABLE, "The server is shutting down.");
+    else
+        error_set(&error, ERROR_TIMEOUT,
+                  "The request stalled for longer than connection_stall_timeout (%" PRId64 " s).",
+                  conn->channel.net->config->connection_stall_timeout);
+    refuse(conn, &error);
+}
+
+void conn_sweep(struct list *link) {
+    struct conn *conn = CONTAINER_OF(link, struct conn, link);
+    struct net *net = conn->channel.net;
+    uint64_t now_ms = uv_now(net->loop);
+    uint64_t quiet_ms = now_ms - conn->progress_ms;
+    uint64_t stall_ms =
+        conn->surplus ? QUIET_MS : (uint64_t)net->config->connection_stall_timeout * 1000;
+    bool closing = net->close_by_ms != UINT64_MAX;
+    if (conn->channel.closing || conn->current != NULL)
+        return;
+    bool expired = false;
+    if (conn->channel.pending_writes > 0)
+        expired = reader_has_stalled(conn, stall_ms);
+    else if (conn->channel.finishing)
+        expired = quiet_ms >= (closing ? CLOSING_QUIET_MS : QUIET_MS) ||
+                  now_ms - conn->started_ms >= LINGER_MS;
+    else if (conn->parser.request != NULL && (closing || quiet_ms >= stall_ms))
+        refuse_upload(conn, closing);
+    else if (conn->handshaking || conn->surplus)
+        expired = closing || quiet_ms >= stall_ms;
+    else if (conn->parser.request == NULL)
+        expired = closing || quiet_ms >= (uint64_t)net->config->connection_idle_timeout * 1000;
+    if (expired || now_ms >= net->close_by_ms)
+        channel_close(&conn->channel);
+}

@@ -1,0 +1,75 @@
+/* Shared by the listeners and the connections, and by nothing else. */
+#pragma once
+
+#include "base/list.h"
+#include "net/net.h"
+
+#include <openssl/ssl.h>
+
+enum {
+    NET_LISTENERS_MAX = 3,
+    NET_READ_BYTES = 64 * 1024,
+};
+
+union net_socket {
+    uv_handle_t handle;
+    uv_stream_t stream;
+    uv_tcp_t tcp;
+    uv_pipe_t pipe;
+};
+
+struct listener {
+    union net_socket socket;
+    struct net *net;
+    const struct address *address;
+    unsigned tag;
+};
+
+struct net {
+    uv_loop_t *loop;
+    const struct config *config;
+    struct metrics *metrics;
+    net_request_fn *on_request;
+    void *data;
+
+    struct listener listeners[NET_LISTENERS_MAX];
+    size_t listener_count;
+    SSL_CTX *tls_context;
+    struct buf cors_headers;
+    struct budget budget;
+
+    struct list conns;
+    size_t conn_count;
+    size_t conns_max;
+    size_t spare_conns; /* Accepted above the limit, only to be told so. */
+    uv_timer_t sweep;
+    struct list resumable; /* Connections with input that waited for an answer. */
+    uv_idle_t resume;
+    bool draining;
+    uint64_t close_by_ms; /* UINT64_MAX until net_close. */
+
+    struct metric_series *status_counts[3];
+    struct metric_series *connections_gauge;
+    struct metric_series *buffered_gauge;
+
+    /* Scratch space, of no meaning between two calls. */
+    struct buf head;
+    struct buf log_line;
+    struct buf plain;
+    char read_space[NET_READ_BYTES];
+};
+
+/* listener.c */
+bool listener_bind(struct listener *listener, struct error *error);
+bool listener_start(struct listener *listener, struct error *error);
+void listener_close(struct listener *listener);
+
+/* conn.c */
+void conn_accept(struct listener *listener);
+/* Applies the time limits, and net_close, to the connection at `link` in `conns`. */
+void conn_sweep(struct list *link);
+/* For the connection at `link` in `resumable`. */
+void conn_resume(struct list *link);
+
+/* net.c */
+void net_resume_soon(struct net *net, struct list *link);

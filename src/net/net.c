@@ -1,0 +1,146 @@
+#include "net/net.h"
+
+#include "base/headers.h"
+#include "base/log.h"
+#include "base/units.h"
+#include "net/internal.h"
+#include "net/tls_context.h"
+
+#include <sys/resource.h>
+
+#define SWEEP_MS 500
+#define CLOSING_SWEEP_MS 20
+/* Kept from clients, so that workers can still be started and logs written. */
+#define RESERVED_FILES 1024
+#define SPARE_CONNS 64
+
+/* Workers inherit the limit, and some libraries close every possible descriptor in a loop. */
+#define FILES_WANTED_MIN 65536
+
+static void limit_connections(struct net *net) {
+    uint64_t wanted = (uint64_t)net->config->max_connections;
+    struct rlimit files;
+    CHECK(getrlimit(RLIMIT_NOFILE, &files) == 0);
+    struct rlimit raised = files;
+    raised.rlim_cur = min_u64(files.rlim_max, max_u64(wanted + RESERVED_FILES, FILES_WANTED_MIN));
+    if (raised.rlim_cur > files.rlim_cur && setrlimit(RLIMIT_NOFILE, &raised) == 0)
+        files = raised;
+    uint64_t reserved = min_u64(RESERVED_FILES, files.rlim_cur / 2);
+    net->conns_max = min_u64(wanted, files.rlim_cur - reserved);
+    net->spare_conns = min_u64(SPARE_CONNS, reserved / 4);
+    if (net->conns_max < wanted)
+        log_warn("max_connections is lowered to %zu by the limit on open files (ulimit -n)",
+                 net->conns_max);
+}
+
+static void add_cors_header(struct net *net, const char *name, const char *value) {
+    if (value != NULL)
+        headers_add(&net->cors_headers, str_of(name), str_of(value));
+}
+
+static void on_sweep(uv_timer_t *timer) {
+    struct net *net = timer->data;
+    LIST_EACH (link, &net->conns)
+        conn_sweep(link);
+    if (net->close_by_ms != UINT64_MAX && net->conn_count == 0) {
+        uv_close((uv_handle_t *)&net->sweep, NULL);
+        uv_close((uv_handle_t *)&net->resume, NULL);
+    }
+}
+
+static void on_resume(uv_idle_t *idle) {
+    struct net *net = idle->data;
+    uv_idle_stop(idle);
+    for (struct list *link; (link = list_pop(&net->resumable)) != NULL;)
+        conn_resume(link);
+}
+
+void net_resume_soon(struct net *net, struct list *link) {
+    list_remove(link);
+    list_append(&net->resumable, link);
+    uv_idle_start(&net->resume, on_resume);
+}
+
+struct net *net_new(uv_loop_t *loop, const struct config *config, struct metrics *metrics,
+                    net_request_fn *on_request, void *data) {
+    struct net *net = mem_zeroed(sizeof *net);
+    net->loop = loop;
+    net->config = config;
+    net->metrics = metrics;
+    net->on_request = on_request;
+    net->data = data;
+    net->budget.limit_bytes = (uint64_t)config->max_buffered_size;
+    net->close_by_ms = UINT64_MAX;
+    list_init(&net->conns);
+    list_init(&net->resumable);
+    limit_connections(net);
+    add_cors_header(net, "access-control-allow-origin", config->cors_allowed_origin);
+    add_cors_header(net, "access-control-allow-methods", config->cors_allowed_methods);
+    add_cors_header(net, "access-control-allow-headers", config->cors_allowed_headers);
+    net->connections_gauge = metrics_define_single(metrics, METRIC_GAUGE, "flambeau_connections",
+                                                   "Open client connections.");
+    net->buffered_gauge =
+        metrics_define_single(metrics, METRIC_GAUGE, "flambeau_buffered_bytes",
+                              "Bytes of requests and unsent answers held for clients.");
+    CHECK(uv_timer_init(loop, &net->sweep) == 0 && uv_idle_init(loop, &net->resume) == 0);
+    net->sweep.data = net->resume.data = net;
+    uv_timer_start(&net->sweep, on_sweep, SWEEP_MS, SWEEP_MS);
+    return net;
+}
+
+bool net_bind(struct net *net, const struct address *address, unsigned tag, struct error *error) {
+    if (address->tls && net->tls_context == NULL) {
+        net->tls_context = tls_context_new(net->config, error);
+        if (net->tls_context == NULL)
+            return error_wrap(error, ERROR_BAD_REQUEST, "Invalid configuration");
+    }
+    CHECK(net->listener_count < NET_LISTENERS_MAX);
+    struct listener *listener = &net->listeners[net->listener_count++];
+    listener->net = net;
+    listener->address = address;
+    listener->tag = tag;
+    return listener_bind(listener, error);
+}
+
+bool net_listen(struct net *net, struct error *error) {
+    const struct config *config = net->config;
+    if (net->tls_context == NULL && (config->keystore != NULL || config->private_key_file != NULL ||
+                                     config->certificate_file != NULL))
+        log_warn("The TLS settings are ignored, since no address starts with https://");
+    for (size_t i = 0; i < net->listener_count; i++) {
+        if (!listener_start(&net->listeners[i], error))
+            return false;
+    }
+    return true;
+}
+
+void net_drain(struct net *net) {
+    net->draining = true;
+}
+
+void net_close(struct net *net, uint64_t grace_ms) {
+    net->draining = true;
+    if (net->close_by_ms == UINT64_MAX) {
+        for (size_t i = 0; i < net->listener_count; i++)
+            listener_close(&net->listeners[i]);
+        uv_timer_start(&net->sweep, on_sweep, 0, CLOSING_SWEEP_MS);
+    }
+    net->close_by_ms = min_u64(net->close_by_ms, uv_now(net->loop) + grace_ms);
+}
+
+void net_free(struct net *net) {
+    if (net == NULL)
+        return;
+    CHECK(net->conn_count == 0 && net->budget.used_bytes == 0);
+    SSL_CTX_free(net->tls_context);
+    buf_free(&net->cors_headers);
+    buf_free(&net->head);
+    buf_free(&net->log_line);
+    buf_free(&net->plain);
+    free(net);
+}
+
+void net_refresh_metrics(struct net *net) {
+    metric_update(net->connections_gauge, (double)net->conn_count);
+    metric_update(net->buffered_gauge, (double)net->budget.used_bytes);
+}

@@ -1,0 +1,31 @@
+/* net: the listeners and their clients' connections. It makes requests and sends their answers. */
+#pragma once
+
+#include "base/request.h"
+#include "config/config.h"
+#include "metrics/metrics.h"
+
+#include <uv.h>
+
+struct net; /* Opaque. */
+
+/* Takes over the duty to answer `request`. `tag` is the listener's. */
+typedef void net_request_fn(void *data, unsigned tag, struct request *request);
+
+/* Everything given must outlive the result. Raises the process's limit on open files. */
+struct net *net_new(uv_loop_t *loop, const struct config *config, struct metrics *metrics,
+                    net_request_fn *on_request, void *data);
+/* Claims an address, without accepting yet: clients are refused until net_listen. */
+bool net_bind(struct net *net, const struct address *address, unsigned tag, struct error *error);
+bool net_listen(struct net *net, struct error *error);
+
+/* From now on, each answer closes its connection. */
+void net_drain(struct net *net);
+/* For when every request has been answered. Stops listening, and gives clients until `grace_ms` to
+ * read their answers. May be called again with less. The loop ends once all is closed. */
+void net_close(struct net *net, uint64_t grace_ms);
+/* Call it after the loop has ended. Accepts NULL. */
+void net_free(struct net *net);
+
+/* Sets the gauges. Call it before a scrape. */
+void net_refresh_metrics(struct net *net);

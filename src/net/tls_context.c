@@ -1,0 +1,128 @@
+#include "net/tls_context.h"
+
+#include "base/fs.h"
+#include "base/log.h"
+#include "base/units.h"
+
+#include <openssl/err.h>
+#include <openssl/pkcs12.h>
+#include <openssl/provider.h>
+#include <openssl/rand.h>
+#include <openssl/x509v3.h>
+
+#define KEYSTORE_BYTES_MAX MIB
+#define DAY_S (24L * 60 * 60)
+
+static bool fail(struct error *error, const char *setting, const char *path, const char *advice) {
+    unsigned long code = ERR_get_error();
+    const char *reason =
+        ERR_SYSTEM_ERROR(code) ? strerror(ERR_GET_REASON(code)) : ERR_reason_error_string(code);
+    ERR_clear_error();
+    return error_set(error, ERROR_BAD_REQUEST, "%s %s: %s (%s)", setting, path, advice,
+                     reason != NULL ? reason : "no reason given");
+}
+
+static bool parse_keystore(SSL_CTX *context, struct str contents, const char *password) {
+    const unsigned char *bytes = (const unsigned char *)contents.ptr;
+    PKCS12 *store = d2i_PKCS12(NULL, &bytes, (long)contents.len);
+    EVP_PKEY *key = NULL;
+    X509 *certificate = NULL;
+    STACK_OF(X509) *chain = NULL;
+    bool ok = store != NULL && PKCS12_parse(store, password, &key, &certificate, &chain) == 1 &&
+              key != NULL && certificate != NULL &&
+              SSL_CTX_use_cert_and_key(context, certificate, key, chain, 1) == 1;
+    sk_X509_pop_free(chain, X509_free);
+    X509_free(certificate);
+    EVP_PKEY_free(key);
+    PKCS12_free(store);
+    return ok;
+}
+
+static bool use_keystore(SSL_CTX *context, const struct config *config, struct error *error) {
+    struct buf contents = {0};
+    bool ok = fs_read(config->keystore, KEYSTORE_BYTES_MAX, &contents, error);
+    if (ok && str_starts(buf_str(&contents), "\xFE\xED\xFE\xED"))
+        ok = error_set(error, ERROR_BAD_REQUEST,
+                       "keystore %s is a JKS store. Convert it with: keytool -importkeystore "
+                       "-srckeystore OLD -destkeystore NEW.p12 -deststoretype PKCS12",
+                       config->keystore);
+    if (ok) {
+        /* Older keytools encrypt with RC2, which OpenSSL keeps in this provider. */
+        OSSL_PROVIDER *legacy = OSSL_PROVIDER_try_load(NULL, "legacy", 1);
+        ERR_clear_error();
+        ok = parse_keystore(context, buf_str(&contents), config->keystore_pass) ||
+             fail(error, "keystore", config->keystore,
+                  "it must be a PKCS12 file with a key, and open with keystore_pass");
+        if (legacy != NULL)
+            OSSL_PROVIDER_unload(legacy);
+    }
+    buf_free(&contents);
+    return ok;
+}
+
+static bool use_pem(SSL_CTX *context, const struct config *config, struct error *error) {
+    const char *key = config->private_key_file;
+    const char *chain = config->certificate_file;
+    if (key == NULL || chain == NULL)
+        return error_set(error, ERROR_BAD_REQUEST,
+                         "private_key_file and certificate_file must be set together");
+    /* Without a password of some kind, OpenSSL would prompt on the terminal. */
+    SSL_CTX_set_default_passwd_cb_userdata(context, "");
+    return (SSL_CTX_use_certificate_chain_file(context, chain) == 1 ||
+            fail(error, "certificate_file", chain, "it must hold PEM certificates")) &&
+           ((SSL_CTX_use_PrivateKey_file(context, key, SSL_FILETYPE_PEM) == 1 &&
+             SSL_CTX_check_private_key(context) == 1) ||
+            fail(error, "private_key_file", key,
+                 "it must hold the certificate's key, in PEM and unencrypted"));
+}
+
+static bool use_generated(SSL_CTX *context, struct error *error) {
+    log_warn("HTTPS uses a new self-signed certificate, which clients cannot verify. Set keystore, "
+             "or private_key_file and certificate_file.");
+    EVP_PKEY *key = EVP_RSA_gen(2048); /* Clients tuned for TorchServe may offer only RSA suites. */
+    X509 *certificate = X509_new();
+    X509_NAME *name = X509_NAME_new();
+    X509_EXTENSION *names =
+        X509V3_EXT_conf_nid(NULL, NULL, NID_subject_alt_name, "DNS:localhost,IP:127.0.0.1,IP:::1");
+    uint64_t serial = 0;
+    bool ok = key != NULL && certificate != NULL && name != NULL && names != NULL &&
+              RAND_bytes((unsigned char *)&serial, sizeof serial) == 1 &&
+              X509_set_version(certificate, X509_VERSION_3) == 1 &&
+              ASN1_INTEGER_set_uint64(X509_get_serialNumber(certificate), serial) == 1 &&
+              X509_gmtime_adj(X509_getm_notBefore(certificate), -DAY_S) != NULL &&
+              X509_gmtime_adj(X509_getm_notAfter(certificate), 3650 * DAY_S) != NULL &&
+              X509_NAME_add_entry_by_txt(name, "CN", MBSTRING_ASC,
+                                         (const unsigned char *)"localhost", -1, -1, 0) == 1 &&
+              X509_set_subject_name(certificate, name) == 1 &&
+              X509_set_issuer_name(certificate, name) == 1 &&
+              X509_set_pubkey(certificate, key) == 1 && X509_add_ext(certificate, names, -1) == 1 &&
+              X509_sign(certificate, key, EVP_sha256()) > 0 &&
+              SSL_CTX_use_cert_and_key(context, certificate, key, NULL, 1) == 1;
+    X509_EXTENSION_free(names);
+    X509_NAME_free(name);
+    X509_free(certificate);
+    EVP_PKEY_free(key);
+    return ok || fail(error, "HTTPS", "certificate", "it could not be generated");
+}
+
+SSL_CTX *tls_context_new(const struct config *config, struct error *error) {
+    SSL_CTX *context = SSL_CTX_new(TLS_server_method());
+    CHECK(context != NULL && SSL_CTX_set_min_proto_version(context, TLS1_2_VERSION) == 1 &&
+          SSL_CTX_set_cipher_list(context, "ECDHE+AESGCM:ECDHE+CHACHA20") == 1);
+    SSL_CTX_set_options(context, SSL_OP_NO_RENEGOTIATION | SSL_OP_CIPHER_SERVER_PREFERENCE);
+    SSL_CTX_set_mode(context, SSL_MODE_RELEASE_BUFFERS);
+    SSL_CTX_set_session_cache_mode(context, SSL_SESS_CACHE_OFF); /* Tickets cost us no memory. */
+    bool pem = config->private_key_file != NULL || config->certificate_file != NULL;
+    bool ok = false;
+    if (config->keystore != NULL) {
+        if (pem)
+            log_warn("private_key_file and certificate_file are ignored, since keystore is set");
+        ok = use_keystore(context, config, error);
+    } else {
+        ok = pem ? use_pem(context, config, error) : use_generated(context, error);
+    }
+    if (ok)
+        return context;
+    SSL_CTX_free(context);
+    return NULL;
+}

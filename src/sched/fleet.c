@@ -1,0 +1,200 @@
+#include "base/mem.h"
+#include "sched/internal.h"
+
+#define BACKOFF_FIRST_NS (250 * NS_PER_MS)
+#define BACKOFF_MAX_NS (60 * NS_PER_S)
+/* A worker that dies unused, and sooner than this after loading, is in a crash loop. */
+#define STABLE_NS NS_PER_S
+/* After this many, requests are refused during the back-off instead of waiting through it. */
+#define FAILED_LOADS_HOPELESS 3
+
+static struct slot *slot_of(struct list *link) {
+    return CONTAINER_OF(link, struct slot, link);
+}
+
+struct slot *fleet_find(const struct sched *sched, uint64_t id) {
+    struct list *link = sched->slots.next;
+    while (link != &sched->slots && slot_of(link)->id != id)
+        link = link->next;
+    CHECK(link != &sched->slots);
+    return slot_of(link);
+}
+
+static bool has_process(const struct slot *slot) {
+    return slot->state != SCHED_WORKER_WAITING && slot->state != SCHED_WORKER_FAILED;
+}
+
+static void enter(const struct sched *sched, struct slot *slot, enum sched_worker_state state) {
+    slot->state = state;
+    slot->since_ns = sched->now_ns;
+}
+
+static void spawn(struct sched *sched, struct slot *slot) {
+    enter(sched, slot, SCHED_WORKER_LOADING);
+    slot->loaded = false;
+    slot->worked = false;
+    actions_add(sched, (struct sched_action){.kind = SCHED_SPAWN, .worker = slot->id});
+}
+
+static void kill_process(struct sched *sched, struct slot *slot, enum sched_cause cause) {
+    enter(sched, slot, SCHED_WORKER_STOPPING);
+    actions_add(sched,
+                (struct sched_action){.kind = SCHED_KILL, .worker = slot->id, .cause = cause});
+}
+
+static void release(struct sched *sched, struct slot *slot) {
+    CHECK(slot->batch_count == 0);
+    actions_add(sched, (struct sched_action){.kind = SCHED_RELEASE, .worker = slot->id});
+    list_remove(&slot->link);
+    free(slot);
+}
+
+static void add_slot(struct sched *sched) {
+    struct slot *slot = mem_zeroed(sizeof *slot);
+    slot->id = ++sched->last_slot_id;
+    slot->give_up_ns = NEVER_NS;
+    slot->retire_by_ns = NEVER_NS;
+    list_init(&slot->batches);
+    list_append(&sched->slots, &slot->link);
+    spawn(sched, slot);
+}
+
+uint32_t fleet_active_count(const struct sched *sched) {
+    uint32_t count = 0;
+    LIST_EACH (link, &sched->slots)
+        count += !slot_retiring(slot_of(link));
+    return count;
+}
+
+/* The newest go first, but one that can serve is never given up for one that cannot. */
+static void retire_surplus(struct sched *sched) {
+    /* The last workers stay until the queue is empty, and until nothing may need a retry. */
+    if (sched->target == 0 && sched->jobs.count > 0)
+        return;
+    uint32_t active = fleet_active_count(sched);
+    for (int pass = 0; pass < 2; pass++) {
+        for (struct list *link = sched->slots.prev; link != &sched->slots && active > sched->target;
+             link = link->prev) {
+            struct slot *slot = slot_of(link);
+            if (!slot_retiring(slot) && (pass == 1 || slot->state != SCHED_WORKER_READY)) {
+                slot->retire_by_ns = sched->now_ns + sched->limits.drain_timeout_ns;
+                active--;
+            }
+        }
+    }
+}
+
+void fleet_scale(struct sched *sched, uint32_t min_workers, uint32_t max_workers) {
+    CHECK(min_workers <= max_workers);
+    LIST_EACH (link, &sched->slots) {
+        if (slot_of(link)->state == SCHED_WORKER_FAILED)
+            release(sched, slot_of(link));
+    }
+    uint32_t active = fleet_active_count(sched);
+    sched->target = (uint32_t)max_u64(min_workers, min_u64(active, max_workers));
+    for (; active < sched->target; active++)
+        add_slot(sched);
+    sched->drain_by_ns =
+        sched->target > 0
+            ? NEVER_NS
+            : min_u64(sched->drain_by_ns, sched->now_ns + sched->limits.drain_timeout_ns);
+    retire_surplus(sched);
+}
+
+void fleet_loaded(struct sched *sched, struct slot *slot) {
+    if (slot->state != SCHED_WORKER_LOADING)
+        return; /* Killed just before it finished. */
+    enter(sched, slot, SCHED_WORKER_READY);
+    slot->loaded = true;
+    slot->failed_loads = 0;
+    slot->give_up_ns = NEVER_NS;
+}
+
+static uint64_t backoff_ns(uint32_t quick_deaths) {
+    if (quick_deaths == 0)
+        return 0;
+    return min_u64(BACKOFF_FIRST_NS << min_u64(quick_deaths - 1, 16), BACKOFF_MAX_NS);
+}
+
+void fleet_exited(struct sched *sched, struct slot *slot) {
+    CHECK(has_process(slot));
+    batches_recover(sched, slot);
+    if (slot_retiring(slot)) {
+        release(sched, slot);
+        return;
+    }
+    if (slot->worked || (slot->loaded && sched->now_ns - slot->since_ns >= STABLE_NS))
+        slot->quick_deaths = 0;
+    slot->failed_loads += !slot->loaded;
+    slot->give_up_ns = min_u64(slot->give_up_ns, sched->now_ns + sched->limits.restart_window_ns);
+    slot->restart_ns = min_u64(slot->give_up_ns, sched->now_ns + backoff_ns(slot->quick_deaths++));
+    enter(sched, slot,
+          sched->now_ns >= slot->give_up_ns ? SCHED_WORKER_FAILED : SCHED_WORKER_WAITING);
+}
+
+/* When the worker's own state runs out. */
+static uint64_t deadline_ns(const struct sched *sched, const struct slot *slot) {
+    if (slot->state == SCHED_WORKER_LOADING)
+        return slot->since_ns + sched->limits.startup_timeout_ns;
+    if (slot->state == SCHED_WORKER_WAITING)
+        return slot->restart_ns;
+    if (slot->state == SCHED_WORKER_READY && slot->batch_count > 0)
+        return slot->began_ns + CONTAINER_OF(slot->batches.next, struct batch, link)->timeout_ns;
+    return NEVER_NS;
+}
+
+static void pass_deadline(struct sched *sched, struct slot *slot) {
+    if (slot->state == SCHED_WORKER_LOADING) {
+        kill_process(sched, slot, SCHED_CAUSE_STARTUP_TIMEOUT);
+    } else if (slot->state == SCHED_WORKER_READY) {
+        batches_lose(sched, slot, SCHED_CAUSE_RESPONSE_TIMEOUT);
+        kill_process(sched, slot, SCHED_CAUSE_RESPONSE_TIMEOUT);
+    } else if (!slot_retiring(slot)) {
+        spawn(sched, slot);
+    }
+}
+
+static void finish_retiring(struct sched *sched, struct slot *slot) {
+    if (!has_process(slot))
+        release(sched, slot);
+    else if (slot->state != SCHED_WORKER_STOPPING && !batches_awaited(slot))
+        kill_process(sched, slot, SCHED_CAUSE_RETIRED);
+    else if (slot->state != SCHED_WORKER_STOPPING && sched->now_ns >= slot->retire_by_ns)
+        kill_process(sched, slot, SCHED_CAUSE_DRAIN_TIMEOUT);
+}
+
+void fleet_tend(struct sched *sched) {
+    retire_surplus(sched);
+    LIST_EACH (link, &sched->slots) {
+        struct slot *slot = slot_of(link);
+        if (sched->now_ns >= deadline_ns(sched, slot))
+            pass_deadline(sched, slot);
+        if (slot_retiring(slot))
+            finish_retiring(sched, slot);
+    }
+    if (sched->waiting_count > 0 && !fleet_can_serve(sched))
+        jobs_fail_waiting(sched, SCHED_CAUSE_NO_WORKER);
+}
+
+bool fleet_can_serve(const struct sched *sched) {
+    LIST_EACH (link, &sched->slots) {
+        const struct slot *slot = slot_of(link);
+        bool hopeless =
+            slot->state == SCHED_WORKER_FAILED ||
+            (slot->state == SCHED_WORKER_WAITING && slot->failed_loads >= FAILED_LOADS_HOPELESS);
+        if (!slot_retiring(slot) && !hopeless)
+            return true;
+    }
+    return false;
+}
+
+uint64_t fleet_wakeup_ns(const struct sched *sched) {
+    uint64_t wakeup_ns = NEVER_NS;
+    LIST_EACH (link, &sched->slots) {
+        const struct slot *slot = slot_of(link);
+        wakeup_ns = min_u64(wakeup_ns, deadline_ns(sched, slot));
+        if (slot->state != SCHED_WORKER_STOPPING)
+            wakeup_ns = min_u64(wakeup_ns, slot->retire_by_ns);
+    }
+    return wakeup_ns;
+}

@@ -1,0 +1,65 @@
+#include "base/mem.h"
+#include "sched/internal.h"
+
+void jobs_admit(struct sched *sched, uint64_t id, enum sched_lane lane) {
+    struct job *job = mem_resize(NULL, sizeof *job);
+    *job = (struct job){.id = id, .arrived_ns = sched->now_ns, .lane = lane};
+    idmap_put(&sched->jobs, id, job);
+    list_append(&sched->by_age, &job->age_link);
+    jobs_wait(sched, job, &sched->queue);
+}
+
+void jobs_wait(struct sched *sched, struct job *job, struct list *place) {
+    CHECK(!job->waiting && !job->settled);
+    list_insert_before(place, &job->link);
+    job->waiting = true;
+    sched->waiting_count++;
+}
+
+void jobs_stop_waiting(struct sched *sched, struct job *job) {
+    CHECK(job->waiting);
+    list_remove(&job->link);
+    job->waiting = false;
+    sched->waiting_count--;
+}
+
+void jobs_settle(struct sched *sched, struct job *job, struct sched_action outcome) {
+    CHECK(idmap_take(&sched->jobs, job->id) == job);
+    list_remove(&job->age_link);
+    job->settled = true;
+    outcome.request = job->id;
+    actions_add(sched, outcome);
+    if (job->waiting) {
+        jobs_stop_waiting(sched, job);
+        jobs_free(job);
+    }
+}
+
+void jobs_fail(struct sched *sched, struct job *job, enum sched_cause cause, uint64_t worker) {
+    jobs_settle(sched, job,
+                (struct sched_action){.kind = SCHED_FAIL, .cause = cause, .worker = worker});
+}
+
+void jobs_fail_waiting(struct sched *sched, enum sched_cause cause) {
+    LIST_EACH (link, &sched->by_age) {
+        struct job *job = CONTAINER_OF(link, struct job, age_link);
+        if (job->waiting)
+            jobs_fail(sched, job, cause, 0);
+    }
+}
+
+void jobs_fail_older(struct sched *sched, uint64_t arrived_ns, enum sched_cause cause) {
+    LIST_EACH (link, &sched->by_age) {
+        struct job *job = CONTAINER_OF(link, struct job, age_link);
+        if (job->arrived_ns > arrived_ns)
+            break;
+        jobs_fail(sched, job, cause, 0);
+    }
+}
+
+void jobs_free(struct job *job) {
+    CHECK(job->settled);
+    if (job->budget != NULL && --job->budget->members == 0)
+        free(job->budget);
+    free(job);
+}

@@ -1,0 +1,116 @@
+/* sched: decides, for one version of one model, which requests run on which worker and when, and
+ * when workers start and stop. No I/O and no clock: events and the time in, actions out.
+ *
+ * Every submitted request gets exactly one ANSWER or FAIL action. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+struct sched; /* Opaque. Used from one thread only. */
+
+struct sched_limits {
+    uint32_t batch_size;
+    uint32_t queue_size;
+    uint32_t max_attempts;
+    uint64_t batch_delay_ns; /* 0: a free worker takes whatever is queued. */
+    uint64_t response_timeout_ns;
+    uint64_t startup_timeout_ns;
+    uint64_t client_timeout_ns; /* 0: none. */
+    uint64_t restart_window_ns; /* How long a worker that cannot load is tried again. */
+    uint64_t drain_timeout_ns;  /* How long a worker that was scaled away may finish its work. */
+};
+
+/* Requests share a batch only with their own lane. */
+enum sched_lane {
+    SCHED_LANE_PREDICT,
+    SCHED_LANE_EXPLAIN,
+    SCHED_LANE_ALONE, /* Shares with nothing. */
+};
+
+enum sched_event_kind {
+    SCHED_TICK,         /* Send it after a run of other events, and at the wake-up time. */
+    SCHED_SUBMIT,       /* request, lane */
+    SCHED_CANCEL,       /* request; ignored if it already has its outcome */
+    SCHED_SCALE,        /* min_workers, max_workers */
+    SCHED_CLOSE,        /* duration_ns: refuse new work, and finish the rest within this time */
+    SCHED_LOADED,       /* worker */
+    SCHED_BATCH_DONE,   /* worker, duration_ns: it answered its oldest batch, in this time */
+    SCHED_BATCH_FAILED, /* worker: its oldest batch failed as a whole */
+    SCHED_EXITED,       /* worker; once for each SPAWN, after all that the process sent */
+};
+
+struct sched_event {
+    enum sched_event_kind kind;
+    enum sched_lane lane;
+    uint64_t request; /* Non-zero and never reused. */
+    uint64_t worker;
+    uint64_t duration_ns;
+    uint32_t min_workers;
+    uint32_t max_workers;
+};
+
+enum sched_cause {
+    SCHED_CAUSE_QUEUE_FULL,
+    SCHED_CAUSE_NO_WORKER,
+    SCHED_CAUSE_CANCELLED,
+    SCHED_CAUSE_CLIENT_TIMEOUT,
+    SCHED_CAUSE_HANDLER, /* The failure in the BATCH_FAILED event being stepped. */
+    SCHED_CAUSE_WORKER_DIED,
+    SCHED_CAUSE_RESPONSE_TIMEOUT,
+    SCHED_CAUSE_STARTUP_TIMEOUT,
+    SCHED_CAUSE_DRAIN_TIMEOUT,
+    SCHED_CAUSE_RETIRED,
+    SCHED_CAUSE_COUNT,
+};
+
+enum sched_action_kind {
+    SCHED_SPAWN,    /* worker: start its process. A restart keeps the id. */
+    SCHED_KILL,     /* worker, cause */
+    SCHED_RELEASE,  /* worker: it has no process, and its id is not used again */
+    SCHED_DISPATCH, /* worker, request, index, count: one for each member of a batch, in order */
+    SCHED_ANSWER,   /* request, index: its result is at `index` in the batch just done */
+    SCHED_FAIL,     /* request, cause, and the worker if one is to blame */
+    SCHED_RETRY,    /* request, cause: it will run again, alone. Nothing needs doing. */
+};
+
+struct sched_action {
+    enum sched_action_kind kind;
+    enum sched_cause cause;
+    uint64_t request;
+    uint64_t worker;
+    uint32_t index;
+    uint32_t count;
+};
+
+enum sched_worker_state {
+    SCHED_WORKER_LOADING,
+    SCHED_WORKER_READY,
+    SCHED_WORKER_STOPPING, /* Finishing its work, or killed and not yet gone. */
+    SCHED_WORKER_WAITING,  /* Dead, and due to restart. */
+    SCHED_WORKER_FAILED,   /* Dead for good. The next SCALE replaces it. */
+    SCHED_WORKER_STATE_COUNT,
+};
+
+struct sched_status {
+    size_t queued;  /* Waiting for a worker. */
+    size_t pending; /* Without an outcome: waiting or running. */
+    uint32_t workers[SCHED_WORKER_STATE_COUNT];
+    uint32_t surplus; /* Workers that were scaled away and are not gone yet. */
+    bool closed;      /* Closed, with no request and no worker left. */
+};
+
+/* Copies `limits`. The caller owns the result. */
+struct sched *sched_new(const struct sched_limits *limits);
+/* Accepts NULL. Frees no request: the scheduler only ever holds their ids. */
+void sched_free(struct sched *sched);
+
+/* `now_ns` never decreases. Take every action before the next step. */
+void sched_step(struct sched *sched, uint64_t now_ns, const struct sched_event *event);
+bool sched_next_action(struct sched *sched, struct sched_action *action);
+/* When the next TICK is due, as of the last TICK. UINT64_MAX when no timer is needed. */
+uint64_t sched_wakeup_ns(const struct sched *sched);
+
+struct sched_status sched_status(const struct sched *sched);
+enum sched_worker_state sched_worker_state(const struct sched *sched, uint64_t worker);

@@ -1,0 +1,7 @@
+/* launcher: starts and stops the server as its two commands promise. Each gives an exit status. */
+#pragma once
+
+#include "config/cli.h"
+
+int launcher_start(const struct cli *cli);
+int launcher_stop(void);

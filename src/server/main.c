@@ -1,0 +1,30 @@
+#include "server/launcher.h"
+
+#include <fcntl.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#define EXIT_USAGE 2
+
+/* If a caller closed a standard descriptor, the next socket would take its place. */
+static void fill_standard_descriptors(void) {
+    int fd = 0;
+    while (fd >= 0 && fd <= STDERR_FILENO)
+        fd = open("/dev/null", O_RDWR);
+    if (fd >= 0)
+        close(fd);
+}
+
+int main(int argc, char **argv) {
+    fill_standard_descriptors();
+    struct cli cli;
+    int status = EXIT_SUCCESS;
+    if (!cli_parse(&cli, argc, argv))
+        status = EXIT_USAGE;
+    else if (cli.action == CLI_START)
+        status = launcher_start(&cli);
+    else if (cli.action == CLI_STOP)
+        status = launcher_stop();
+    cli_free(&cli);
+    return status;
+}

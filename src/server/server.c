@@ -1,0 +1,222 @@
+#include "server/server.h"
+
+#include "api/api.h"
+#include "base/log.h"
+#include "base/scratch.h"
+#include "base/units.h"
+#include "metrics/catalog.h"
+#include "net/net.h"
+#include "server/summary.h"
+
+#include <signal.h>
+#include <stdio.h>
+
+/* Even when the drain used all of the grace period, its answers get this long to leave. */
+#define LAST_ANSWERS_MS 1000
+
+static const int stop_signals[] = {SIGTERM, SIGINT, SIGHUP};
+
+struct server {
+    uv_loop_t loop;
+    const struct config *config;
+    struct metrics *metrics;
+    struct metric_series *dropped_lines;
+    uint64_t dropped_lines_counted;
+    struct manager manager;
+    struct api api;
+    struct net *net;
+    struct system_monitor *monitor;
+    uv_signal_t signals[COUNT_OF(stop_signals)];
+    bool stopping;
+    bool drained;
+    uint64_t stop_by_ms;
+    bool failed;
+    struct error error;
+    void (*on_started)(void *data);
+    void *started_data;
+};
+
+static void on_drained(void *data) {
+    struct server *server = data;
+    uint64_t now_ms = uv_now(&server->loop);
+    server->drained = true;
+    net_close(server->net, max_u64(server->stop_by_ms, now_ms + LAST_ANSWERS_MS) - now_ms);
+    for (size_t i = 0; i < COUNT_OF(server->signals); i++)
+        uv_unref((uv_handle_t *)&server->signals[i]);
+}
+
+static void stop(struct server *server, uint64_t grace_ms) {
+    server->stopping = true;
+    server->stop_by_ms = uv_now(&server->loop) + grace_ms;
+    server->manager.registry.host.monitor = NULL;
+    system_monitor_stop(server->monitor);
+    net_drain(server->net);
+    manager_stop(&server->manager, grace_ms * NS_PER_MS, on_drained, server);
+}
+
+static void fail(struct server *server) {
+    server->failed = true;
+    stop(server, 0);
+}
+
+static void on_signal(uv_signal_t *handle, int number) {
+    struct server *server = handle->data;
+    if (!server->stopping) {
+        log_info("Stopping. Accepted requests have %" PRId64 " s to finish; Ctrl-C ends them now.",
+                 server->config->shutdown_timeout);
+        stop(server, (uint64_t)server->config->shutdown_timeout * 1000);
+    } else if (number == SIGINT) {
+        server->stop_by_ms = 0;
+        registry_hurry(&server->manager.registry, 0);
+        if (server->drained)
+            net_close(server->net, 0);
+    }
+}
+
+static void list_worker_pids(void *data, struct buf *pids) {
+    const struct registry *registry = data;
+    for (size_t i = 0; i < registry->count; i++)
+        model_list_pids(registry->models[i], pids);
+}
+
+static void refresh_metrics(void *data) {
+    struct server *server = data;
+    const struct registry *registry = &server->manager.registry;
+    for (size_t i = 0; i < registry->count; i++)
+        model_refresh_metrics(registry->models[i]);
+    net_refresh_metrics(server->net);
+    uint64_t dropped = log_dropped_lines();
+    metric_update(server->dropped_lines, (double)(dropped - server->dropped_lines_counted));
+    server->dropped_lines_counted = dropped;
+}
+
+/* Clients are let in only now, so that none is told that a start-up model does not exist. */
+static void on_registered(void *data, const struct outcome *outcome) {
+    struct server *server = data;
+    struct registry *registry = &server->manager.registry;
+    if (server->stopping)
+        return;
+    if (outcome->error != NULL)
+        server->error = *outcome->error;
+    if (outcome->error != NULL || !net_listen(server->net, &server->error)) {
+        fail(server);
+        return;
+    }
+    if (!server->config->disable_system_metrics)
+        registry->host.monitor = server->monitor =
+            system_monitor_start(&server->loop, server->config, server->metrics,
+                                 registry->host.environment.items, list_worker_pids, registry);
+    summary_log_listeners(server->config, registry);
+    if (server->on_started != NULL)
+        server->on_started(server->started_data);
+    else
+        log_print(SERVER_STARTED_LINE);
+}
+
+static bool bind_listeners(struct server *server) {
+    const struct config *config = server->config;
+    const struct address *addresses[] = {&config->inference_address, &config->management_address,
+                                         &config->metrics_address};
+    unsigned surfaces[] = {SURFACE_INFERENCE, SURFACE_MANAGEMENT,
+                           config->enable_metrics_api ? SURFACE_METRICS : 0};
+    if (address_same(addresses[0], addresses[1]) && config->enable_metrics_api)
+        surfaces[0] |= SURFACE_KEYED_METRICS;
+    for (size_t i = 0; i < COUNT_OF(addresses); i++) {
+        for (size_t later = i + 1; later < COUNT_OF(addresses); later++) {
+            if (address_same(addresses[i], addresses[later])) {
+                surfaces[i] |= surfaces[later];
+                surfaces[later] = 0;
+            }
+        }
+        if (surfaces[i] != 0 && !net_bind(server->net, addresses[i], surfaces[i], &server->error))
+            return false;
+    }
+    return true;
+}
+
+static void watch_signals(struct server *server) {
+    for (size_t i = 0; i < COUNT_OF(stop_signals); i++) {
+        CHECK(uv_signal_init(&server->loop, &server->signals[i]) == 0);
+        server->signals[i].data = server;
+        struct sigaction inherited;
+        sigaction(stop_signals[i], NULL, &inherited);
+        if (stop_signals[i] != SIGHUP || inherited.sa_handler != SIG_IGN) /* As under nohup. */
+            uv_signal_start(&server->signals[i], on_signal, stop_signals[i]);
+    }
+}
+
+static void start(struct server *server) {
+    const struct config *config = server->config;
+    server->metrics = metrics_new((enum metrics_mode)config->metrics_mode);
+    bool ok = catalog_load(server->metrics, config->metrics_config, &server->error) ||
+              error_wrap(&server->error, ERROR_BAD_REQUEST, "Invalid configuration");
+    manager_init(&server->manager, &server->loop, config, server->metrics);
+    server->api = (struct api){.config = config,
+                               .manager = &server->manager,
+                               .metrics = server->metrics,
+                               .refresh_metrics = refresh_metrics,
+                               .refresh_data = server};
+    server->net = net_new(&server->loop, config, server->metrics, api_handle, &server->api);
+    server->dropped_lines =
+        metrics_define_single(server->metrics, METRIC_COUNTER, "flambeau_log_lines_dropped_total",
+                              "Log lines lost to a slow or full disk.");
+    watch_signals(server);
+    /* Binding comes first, so that a second server does not replace the first one's key file. */
+    ok = ok && bind_listeners(server);
+    if (ok && !config->disable_token_authorization) {
+        server->api.keys = keys_new(&server->loop, config, &server->error);
+        ok = server->api.keys != NULL ||
+             error_wrap(&server->error, ERROR_BAD_REQUEST, "Invalid configuration");
+    }
+    if (!ok) {
+        fail(server);
+        return;
+    }
+    scratch_sweep(config->temp_directory);
+    if (config->model_store != NULL)
+        scratch_sweep(config->model_store);
+    manager_start(&server->manager, (struct caller){on_registered, server});
+}
+
+static void release(struct server *server) {
+    /* Closing the handles restores the default action, which a late signal must not meet. */
+    sigset_t late;
+    sigemptyset(&late);
+    for (size_t i = 0; i < COUNT_OF(stop_signals); i++)
+        sigaddset(&late, stop_signals[i]);
+    pthread_sigmask(SIG_BLOCK, &late, NULL);
+    for (size_t i = 0; i < COUNT_OF(stop_signals); i++)
+        uv_close((uv_handle_t *)&server->signals[i], NULL);
+    uv_run(&server->loop, UV_RUN_DEFAULT);
+    CHECK(uv_loop_close(&server->loop) == 0);
+    keys_free(server->api.keys);
+    net_free(server->net);
+    manager_free(&server->manager);
+    metrics_free(server->metrics);
+}
+
+int server_run(const struct config *config, void (*on_started)(void *data), void *data) {
+    (void)signal(SIGPIPE, SIG_IGN);
+    (void)signal(SIGXFSZ, SIG_IGN); /* A file at its size limit is a failed write, not our end. */
+    log_start(&(struct log_options){.directory = config->log_directory,
+                                    .metrics_directory = config->metrics_directory,
+                                    .level = (enum log_level)config->log_level,
+                                    .json = config->log_format != 0,
+                                    .copy_traffic = config->mode == CONFIG_TORCHSERVE,
+                                    .roll_bytes = (uint64_t)config->log_roll_size});
+    summary_log_settings(config);
+    struct server server = {.config = config, .on_started = on_started, .started_data = data};
+    CHECK(uv_loop_init(&server.loop) == 0);
+    start(&server);
+    uv_run(&server.loop, UV_RUN_DEFAULT);
+    release(&server);
+    bool logged = server.failed && log_enabled(LOG_LEVEL_ERROR);
+    if (server.failed)
+        log_error("%s%s%s", ERROR_ARG(&server.error));
+    else
+        log_info("Model server stopped.");
+    log_stop();
+    if (server.failed && !logged)
+        (void)fprintf(stderr, "%s%s%s\n", ERROR_ARG(&server.error));
+    return server.failed ? EXIT_FAILURE : EXIT_SUCCESS;
+}

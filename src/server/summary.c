@@ -1,0 +1,50 @@
+#include "server/summary.h"
+
+#include "base/log.h"
+
+#include <glob.h>
+
+/* TorchServe's distributions own the same import names as we do, so the two mix their files. */
+static void warn_of_original(const char *python) {
+    size_t prefix_len = strlen(python) - str_after_last(str_of(python), '/').len;
+    char *pattern = mem_format("%.*s../lib/python3*/*-packages/"
+                               "{torchserve,torch_model_archiver}-[0-9]*-info",
+                               (int)prefix_len, python);
+    glob_t found;
+    if (prefix_len > 0 && glob(pattern, GLOB_BRACE, NULL, &found) == 0) {
+        log_warn("TorchServe is installed beside Flambeau, and each overwrites the other's files. "
+                 "Run `%s -m pip uninstall -y torchserve torch-model-archiver`, and then install "
+                 "Flambeau again with `pip install --force-reinstall --no-deps`.",
+                 python);
+        globfree(&found);
+    }
+    free(pattern);
+}
+
+void summary_log_settings(const struct config *config) {
+    log_info("Flambeau " FLAMBEAU_VERSION ": %u cores, %u GPUs, workers on %s", config->cpu_count,
+             config->gpu_count, config->python);
+    if (config->restored != NULL)
+        log_info("Restoring the models and settings of the snapshot %s (--ncs starts afresh)",
+                 config->restored);
+    if (config->file != NULL)
+        log_info("Settings come from %s", config->file);
+    for (size_t i = 0; i < config->warnings.count; i++)
+        log_warn("%s", config->warnings.items[i]);
+    if (config->disable_token_authorization && !address_is_local(&config->management_address))
+        log_warn("Anyone who can reach %s can manage the models: token authorization is off",
+                 config->management_address.text);
+    warn_of_original(config->python);
+}
+
+void summary_log_listeners(const struct config *config, const struct registry *registry) {
+    log_info("Inference API bind to: %s", config->inference_address.text);
+    log_info("Management API bind to: %s", config->management_address.text);
+    if (config->enable_metrics_api)
+        log_info("Metrics API bind to: %s", config->metrics_address.text);
+    for (size_t i = 0; config->mode == CONFIG_SERVE && i < registry->count; i++) {
+        if (registry->models[i]->is_default && config->inference_address.path[0] == '\0')
+            log_info("Serving %s/predictions/%s", config->inference_address.text,
+                     registry->models[i]->spec.name);
+    }
+}

@@ -1,0 +1,7 @@
+/* summary: what the log says about a start. */
+#pragma once
+
+#include "model/registry.h"
+
+void summary_log_settings(const struct config *config);
+void summary_log_listeners(const struct config *config, const struct registry *registry);

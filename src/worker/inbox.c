@@ -1,0 +1,183 @@
+#include "worker/inbox.h"
+
+#include "base/list.h"
+#include "base/units.h"
+
+#define SHARED_BYTES (64 * KIB)
+
+/* A batch that was sent and is not answered. */
+struct sent_batch {
+    struct list link;
+    struct buf request_ids;
+    uint32_t count;
+    uint64_t ids[];
+};
+
+struct inbox {
+    uint64_t body_bytes_max;
+    bool loaded;
+    struct list sent;
+
+    /* Small frames are read many at a time into `shared`. A large one gets a blob of its own, which
+     * the clients' connections can keep. */
+    size_t start;
+    size_t end;
+    struct blob *large;
+    size_t large_filled;
+    struct wire_head large_head;
+
+    struct inbox_message message;
+    struct sent_batch *answered;
+    struct wire_result *results;
+    uint32_t result_capacity;
+
+    char shared[SHARED_BYTES];
+};
+
+struct inbox *inbox_new(uint64_t body_bytes_max) {
+    struct inbox *inbox = mem_zeroed(sizeof *inbox);
+    inbox->body_bytes_max = body_bytes_max;
+    list_init(&inbox->sent);
+    return inbox;
+}
+
+static void free_batch(struct sent_batch *batch) {
+    if (batch != NULL)
+        buf_free(&batch->request_ids);
+    free(batch);
+}
+
+static void release_message(struct inbox *inbox) {
+    blob_unref(inbox->message.owner);
+    json_decref(inbox->message.failure.owner);
+    json_decref(inbox->message.metrics);
+    free_batch(inbox->answered);
+    inbox->answered = NULL;
+    inbox->message = (struct inbox_message){0};
+}
+
+void inbox_free(struct inbox *inbox) {
+    release_message(inbox);
+    for (struct list *link; (link = list_pop(&inbox->sent)) != NULL;)
+        free_batch(CONTAINER_OF(link, struct sent_batch, link));
+    blob_unref(inbox->large);
+    free(inbox->results);
+    free(inbox);
+}
+
+void inbox_expect(struct inbox *inbox, const struct request *request, uint32_t index,
+                  uint32_t count) {
+    if (index == 0) {
+        struct sent_batch *fresh = mem_resize(NULL, sizeof *fresh + count * sizeof(uint64_t));
+        *fresh = (struct sent_batch){.count = count};
+        list_append(&inbox->sent, &fresh->link);
+    }
+    struct sent_batch *batch = CONTAINER_OF(inbox->sent.prev, struct sent_batch, link);
+    CHECK(index < batch->count);
+    batch->ids[index] = request->id;
+    if (index > 0)
+        buf_add_char(&batch->request_ids, ',');
+    buf_add_bytes(&batch->request_ids, request->uuid, UUID_CHARS);
+}
+
+char *inbox_space(struct inbox *inbox, size_t *size) {
+    if (inbox->large != NULL) {
+        *size = inbox->large->size - inbox->large_filled;
+        return inbox->large->bytes + inbox->large_filled;
+    }
+    memmove(inbox->shared, inbox->shared + inbox->start, inbox->end - inbox->start);
+    inbox->end -= inbox->start;
+    inbox->start = 0;
+    *size = SHARED_BYTES - inbox->end;
+    return inbox->shared + inbox->end;
+}
+
+void inbox_filled(struct inbox *inbox, size_t size) {
+    if (inbox->large != NULL)
+        inbox->large_filled += size;
+    else
+        inbox->end += size;
+}
+
+static struct wire_expectation expectation(const struct inbox *inbox) {
+    struct wire_expectation expected = {.loaded = inbox->loaded,
+                                        .body_bytes_max = inbox->body_bytes_max};
+    if (!list_empty(&inbox->sent)) {
+        const struct sent_batch *oldest = CONTAINER_OF(inbox->sent.next, struct sent_batch, link);
+        expected.count = oldest->count;
+        expected.ids = oldest->ids;
+    }
+    return expected;
+}
+
+static bool parse_results(struct inbox *inbox, struct str payload, struct error *error) {
+    struct wire_expectation expected = expectation(inbox);
+    if (inbox->result_capacity < expected.count) {
+        inbox->result_capacity = expected.count;
+        inbox->results = mem_resize(inbox->results, expected.count * sizeof *inbox->results);
+    }
+    inbox->message.results = inbox->results;
+    inbox->message.result_count = expected.count;
+    return wire_parse_results(payload, &expected, inbox->results, &inbox->message.handler_ns,
+                              error);
+}
+
+static enum inbox_status parse_frame(struct inbox *inbox, uint32_t kind, struct str payload,
+                                     struct error *error) {
+    struct inbox_message *message = &inbox->message;
+    message->kind = (enum wire_kind)kind;
+    bool ok = true;
+    if (kind == WIRE_RESULTS) {
+        ok = parse_results(inbox, payload, error);
+    } else if (kind == WIRE_LOADED) {
+        inbox->loaded = true;
+    } else if (kind == WIRE_METRICS) {
+        message->metrics = wire_parse_metrics(payload, error);
+        ok = message->metrics != NULL;
+    } else {
+        struct wire_failure failure;
+        ok = wire_parse_failure(payload, &failure, error);
+        if (ok)
+            message->failure = failure;
+    }
+    if (kind == WIRE_RESULTS || kind == WIRE_BATCH_FAILED) {
+        inbox->answered = CONTAINER_OF(list_pop(&inbox->sent), struct sent_batch, link);
+        message->request_ids = &inbox->answered->request_ids;
+    }
+    return ok ? INBOX_MESSAGE : INBOX_BROKEN;
+}
+
+enum inbox_status inbox_next(struct inbox *inbox, const struct inbox_message **message,
+                             struct error *error) {
+    release_message(inbox);
+    *message = &inbox->message;
+    if (inbox->large != NULL) {
+        if (inbox->large_filled < inbox->large->size)
+            return INBOX_EMPTY;
+        struct blob *owner = inbox->message.owner = inbox->large;
+        inbox->large = NULL;
+        return parse_frame(inbox, inbox->large_head.kind, (struct str){owner->bytes, owner->size},
+                           error);
+    }
+
+    struct str bytes = {inbox->shared + inbox->start, inbox->end - inbox->start};
+    if (bytes.len < WIRE_HEAD_BYTES)
+        return INBOX_EMPTY;
+    struct wire_expectation expected = expectation(inbox);
+    struct wire_head head;
+    if (!wire_parse_head(bytes.ptr, &expected, &head, error))
+        return INBOX_BROKEN;
+    bytes = str_skip(bytes, WIRE_HEAD_BYTES);
+    if (head.size <= bytes.len) {
+        inbox->start += WIRE_HEAD_BYTES + head.size;
+        return parse_frame(inbox, head.kind, (struct str){bytes.ptr, head.size}, error);
+    }
+    if (head.size > SHARED_BYTES - WIRE_HEAD_BYTES) {
+        inbox->large = blob_new(head.size);
+        inbox->large_head = head;
+        inbox->large_filled = bytes.len;
+        memcpy(inbox->large->bytes, bytes.ptr, bytes.len);
+        inbox->start = inbox->end;
+    }
+    return INBOX_EMPTY;
+}

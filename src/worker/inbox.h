@@ -1,0 +1,38 @@
+/* inbox: cuts what a worker sends into checked frames, and matches them to its batches. No I/O. */
+#pragma once
+
+#include "worker/wire.h"
+
+/* Views are valid until the inbox is next used. */
+struct inbox_message {
+    enum wire_kind kind;
+    struct wire_result *results; /* RESULTS: one for each request of the oldest batch. */
+    uint32_t result_count;
+    const struct buf *request_ids; /* RESULTS: the batch's request ids, joined by commas. */
+    struct blob *owner;            /* RESULTS: holds the bodies, if they are large. */
+    uint64_t handler_ns;
+    struct wire_failure failure; /* LOAD_FAILED and BATCH_FAILED */
+    json_t *metrics;
+};
+
+enum inbox_status {
+    INBOX_EMPTY,
+    INBOX_MESSAGE,
+    INBOX_BROKEN,
+};
+
+struct inbox; /* Opaque. */
+
+struct inbox *inbox_new(uint64_t body_bytes_max);
+void inbox_free(struct inbox *inbox);
+
+/* Records that `request` is member `index` of a batch of `count` that is being sent. */
+void inbox_expect(struct inbox *inbox, const struct request *request, uint32_t index,
+                  uint32_t count);
+
+/* Where the next bytes go. Then say how many came, and take every message before asking again. */
+char *inbox_space(struct inbox *inbox, size_t *size);
+void inbox_filled(struct inbox *inbox, size_t size);
+/* After INBOX_BROKEN, `error` says what the worker sent, and the inbox must not be read again. */
+enum inbox_status inbox_next(struct inbox *inbox, const struct inbox_message **message,
+                             struct error *error);

@@ -1,0 +1,24 @@
+/* outbox: gathers the frames for one worker, and writes them all at once. Zero-initialise it. */
+#pragma once
+
+#include "base/request.h"
+
+#include <uv.h>
+
+struct outbox {
+    struct buf bytes;
+    size_t frame_start;
+    uint64_t frame_size;
+    /* Large values are written from their requests, which are kept alive until then. */
+    struct outbox_splice *splices;
+    size_t splice_count;
+    size_t splice_capacity;
+};
+
+void outbox_add_load(struct outbox *outbox, const json_t *load);
+/* Adds member `index` of a batch of `count`. Flush only between batches. */
+void outbox_add_request(struct outbox *outbox, struct request *request, uint32_t index,
+                        uint32_t count);
+/* A failed write is not reported: it means that the worker is gone, which its reader notices. */
+void outbox_flush(struct outbox *outbox, uv_stream_t *stream);
+void outbox_free(struct outbox *outbox);

@@ -1,0 +1,74 @@
+#include "worker/output.h"
+
+#include "base/list.h"
+#include "base/mem.h"
+#include "base/units.h"
+
+#include <stdio.h>
+#include <unistd.h>
+
+#define LINE_BYTES_MAX (64 * KIB)
+#define READ_BYTES (16 * KIB)
+/* A process that left the worker's group could print for ever. */
+#define FINAL_READS_MAX 64
+
+void output_init(struct output *output, uv_loop_t *loop, const char *label, bool errors) {
+    CHECK(uv_pipe_init(loop, &output->pipe, 0) == 0);
+    output->level = errors ? LOG_LEVEL_WARN : LOG_LEVEL_INFO;
+    output->thread = mem_format("%s-%s", label, errors ? "stderr" : "stdout");
+}
+
+static void log_line(struct output *output, struct str line) {
+    if (str_ends(line, "\r"))
+        line.len--;
+    if (str_trim(line).len > 0)
+        (void)snprintf(output->last_line, sizeof output->last_line, "%.*s", STR_ARG(line));
+    log_write(&(struct log_line){
+        .channel = LOG_MODEL, .level = output->level, .thread = output->thread, .message = line});
+}
+
+static void take_bytes(struct output *output, size_t count) {
+    output->line.len += count;
+    struct str rest = buf_str(&output->line);
+    while (str_has(rest, '\n') || rest.len >= LINE_BYTES_MAX)
+        log_line(output, str_cut(&rest, '\n'));
+    buf_consume(&output->line, output->line.len - rest.len);
+}
+
+static void on_alloc(uv_handle_t *handle, size_t suggested, uv_buf_t *space) {
+    (void)suggested;
+    struct output *output = CONTAINER_OF(handle, struct output, pipe);
+    *space = uv_buf_init(buf_reserve(&output->line, READ_BYTES), READ_BYTES);
+}
+
+static void on_read(uv_stream_t *stream, ssize_t count, const uv_buf_t *space) {
+    (void)space;
+    if (count < 0)
+        uv_read_stop(stream);
+    else
+        take_bytes(CONTAINER_OF(stream, struct output, pipe), (size_t)count);
+}
+
+void output_start(struct output *output) {
+    uv_read_start((uv_stream_t *)&output->pipe, on_alloc, on_read);
+}
+
+void output_finish(struct output *output) {
+    uv_os_fd_t fd = -1;
+    if (uv_fileno((uv_handle_t *)&output->pipe, &fd) != 0)
+        return;
+    for (int i = 0; i < FINAL_READS_MAX; i++) {
+        ssize_t count = read(fd, buf_reserve(&output->line, READ_BYTES), READ_BYTES);
+        if (count <= 0)
+            break;
+        take_bytes(output, (size_t)count);
+    }
+    if (output->line.len > 0)
+        log_line(output, buf_str(&output->line));
+    output->line.len = 0;
+}
+
+void output_free(struct output *output) {
+    free(output->thread);
+    buf_free(&output->line);
+}

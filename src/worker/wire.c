@@ -1,0 +1,165 @@
+#include "worker/wire.h"
+
+#include "base/units.h"
+
+_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "frames are copied in host order");
+_Static_assert(sizeof(struct wire_head) == WIRE_HEAD_BYTES, "the head has no padding");
+
+#define JSON_BYTES_MAX MIB
+#define RESULT_EXTRA_BYTES_MAX (64 * KIB)
+
+struct __attribute__((packed)) item_head {
+    uint64_t id;
+    char uuid[UUID_CHARS];
+    uint32_t headers_size;
+    uint32_t param_count;
+};
+
+struct param_head {
+    uint32_t name_size;
+    uint32_t content_type_size;
+    uint32_t value_size;
+};
+
+struct result_head {
+    uint64_t id;
+    uint16_t status;
+    uint8_t outcome;
+    uint8_t format;
+    uint32_t reason_size;
+    uint32_t headers_size;
+    uint32_t body_size;
+};
+
+void wire_add_head(struct buf *out, struct wire_head head) {
+    buf_add_bytes(out, &head, sizeof head);
+}
+
+uint64_t wire_item_size(const struct request *request) {
+    uint64_t size = sizeof(struct item_head) + request->headers.len;
+    for (size_t i = 0; i < request->param_count; i++) {
+        const struct request_param *param = &request->params[i];
+        size += sizeof(struct param_head) + param->name.len + param->content_type.len +
+                param->value.len;
+    }
+    return size;
+}
+
+void wire_add_item_start(struct buf *out, const struct request *request) {
+    struct item_head head = {.id = request->id,
+                             .headers_size = (uint32_t)request->headers.len,
+                             .param_count = (uint32_t)request->param_count};
+    memcpy(head.uuid, request->uuid, UUID_CHARS);
+    buf_add_bytes(out, &head, sizeof head);
+    buf_add(out, buf_str(&request->headers));
+}
+
+void wire_add_param_start(struct buf *out, const struct request_param *param) {
+    CHECK(param->value.len <= UINT32_MAX);
+    struct param_head head = {(uint32_t)param->name.len, (uint32_t)param->content_type.len,
+                              (uint32_t)param->value.len};
+    buf_add_bytes(out, &head, sizeof head);
+    buf_add(out, param->name);
+    buf_add(out, param->content_type);
+}
+
+static bool is_due(struct wire_head head, const struct wire_expectation *expected) {
+    switch (head.kind) {
+    case WIRE_LOADED:
+    case WIRE_LOAD_FAILED:
+        return !expected->loaded;
+    case WIRE_RESULTS:
+        return expected->count > 0 && head.count == expected->count;
+    case WIRE_BATCH_FAILED:
+        return expected->count > 0;
+    default:
+        return head.kind == WIRE_METRICS;
+    }
+}
+
+bool wire_parse_head(const char *bytes, const struct wire_expectation *expected,
+                     struct wire_head *head, struct error *error) {
+    memcpy(head, bytes, sizeof *head);
+    if (!is_due(*head, expected))
+        return error_set(error, ERROR_INTERNAL, "an unexpected frame, of kind %u with %u items",
+                         head->kind, head->count);
+    uint64_t result_bytes =
+        sizeof(struct result_head) + RESULT_EXTRA_BYTES_MAX + expected->body_bytes_max;
+    uint64_t limit = head->kind == WIRE_RESULTS ? head->count * result_bytes + KIB : JSON_BYTES_MAX;
+    if (head->size > limit)
+        return error_set(error, ERROR_INTERNAL, "a frame of %llu bytes, where %llu is the limit",
+                         (unsigned long long)head->size, (unsigned long long)limit);
+    return true;
+}
+
+static bool take(struct str *rest, size_t size, struct str *taken) {
+    if (rest->len < size)
+        return false;
+    *taken = (struct str){rest->ptr, size};
+    *rest = str_skip(*rest, size);
+    return true;
+}
+
+static bool is_status(int64_t status) {
+    return status >= 200 && status <= 599;
+}
+
+static bool parse_result(struct str *rest, uint64_t id, uint64_t body_bytes_max,
+                         struct wire_result *result) {
+    static const char *const content_types[] = {"", "application/json",
+                                                "text/plain; charset=utf-8"};
+    struct result_head head;
+    struct str bytes;
+    if (!take(rest, sizeof head, &bytes))
+        return false;
+    memcpy(&head, bytes.ptr, sizeof head);
+    if (head.id != id || !is_status(head.status) || head.outcome > 1 ||
+        head.format >= COUNT_OF(content_types) ||
+        (uint64_t)head.reason_size + head.headers_size > RESULT_EXTRA_BYTES_MAX ||
+        (head.outcome == 0 && head.body_size > body_bytes_max))
+        return false;
+    result->status = head.status;
+    result->failed = head.outcome == 1;
+    result->content_type = str_of(content_types[head.format]);
+    return take(rest, head.reason_size, &result->reason) &&
+           take(rest, head.headers_size, &result->headers) &&
+           take(rest, head.body_size, &result->body);
+}
+
+bool wire_parse_results(struct str payload, const struct wire_expectation *expected,
+                        struct wire_result *results, uint64_t *handler_ns, struct error *error) {
+    struct str bytes;
+    if (!take(&payload, sizeof *handler_ns, &bytes))
+        return error_set(error, ERROR_INTERNAL, "results that are cut short");
+    memcpy(handler_ns, bytes.ptr, sizeof *handler_ns);
+    for (uint32_t i = 0; i < expected->count; i++) {
+        if (!parse_result(&payload, expected->ids[i], expected->body_bytes_max, &results[i]))
+            return error_set(error, ERROR_INTERNAL, "a malformed result at position %u", i);
+    }
+    return payload.len == 0 || error_set(error, ERROR_INTERNAL, "bytes after the last result");
+}
+
+bool wire_parse_failure(struct str payload, struct wire_failure *failure, struct error *error) {
+    json_t *root = json_loadb(payload.ptr, payload.len, JSON_ALLOW_NUL, NULL);
+    int64_t status = json_integer_value(json_object_get(root, "status"));
+    *failure = (struct wire_failure){.message = jsonx_str(json_object_get(root, "message")),
+                                     .cause = jsonx_str(json_object_get(root, "cause")),
+                                     .detail = jsonx_str(json_object_get(root, "detail")),
+                                     .owner = root};
+    if (!is_status(status) || failure->message.ptr == NULL) {
+        json_decref(root);
+        return error_set(error, ERROR_INTERNAL, "a malformed failure report");
+    }
+    failure->status = (int)status;
+    return true;
+}
+
+json_t *wire_parse_metrics(struct str payload, struct error *error) {
+    json_t *root =
+        json_loadb(payload.ptr, payload.len, JSON_ALLOW_NUL | JSON_DECODE_INT_AS_REAL, NULL);
+    if (json_is_array(root))
+        return root;
+    json_decref(root);
+    error_set(error, ERROR_INTERNAL, "malformed metrics");
+    return NULL;
+}

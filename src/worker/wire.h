@@ -1,0 +1,68 @@
+/* wire: the frames of docs/worker-protocol.md. No I/O. Nothing that a worker sends is trusted. */
+#pragma once
+
+#include "base/error.h"
+#include "base/request.h"
+
+enum wire_kind {
+    WIRE_LOAD = 1,
+    WIRE_BATCH = 2,
+    WIRE_LOADED = 3,
+    WIRE_LOAD_FAILED = 4,
+    WIRE_RESULTS = 5,
+    WIRE_BATCH_FAILED = 6,
+    WIRE_METRICS = 7,
+};
+
+enum {
+    WIRE_HEAD_BYTES = 16
+};
+
+struct wire_head {
+    uint64_t size; /* Of the payload. */
+    uint32_t kind;
+    uint32_t count;
+};
+
+/* What the server is waiting for from a worker. */
+struct wire_expectation {
+    bool loaded;
+    uint32_t count; /* The size of the oldest unanswered batch, or 0 if there is none. */
+    const uint64_t *ids;
+    uint64_t body_bytes_max;
+};
+
+struct wire_result {
+    int status;
+    bool failed; /* Then `body` is the error's message and `reason` is its detail. */
+    struct str content_type;
+    struct str reason;
+    struct str headers;
+    struct str body;
+};
+
+struct wire_failure {
+    int status;
+    struct str message;
+    struct str cause;
+    struct str detail;
+    json_t *owner; /* Holds the views. The caller releases it. */
+};
+
+void wire_add_head(struct buf *out, struct wire_head head);
+/* The size of a request's whole item. */
+uint64_t wire_item_size(const struct request *request);
+/* An item is its start, and then for each parameter its start and its value. Values are left to the
+ * caller, which need not copy them. */
+void wire_add_item_start(struct buf *out, const struct request *request);
+void wire_add_param_start(struct buf *out, const struct request_param *param);
+
+/* Reads the first WIRE_HEAD_BYTES of `bytes`, and refuses a frame that is not due or too large. */
+bool wire_parse_head(const char *bytes, const struct wire_expectation *expected,
+                     struct wire_head *head, struct error *error);
+/* Fills `expected->count` results with views into `payload`. */
+bool wire_parse_results(struct str payload, const struct wire_expectation *expected,
+                        struct wire_result *results, uint64_t *handler_ns, struct error *error);
+bool wire_parse_failure(struct str payload, struct wire_failure *failure, struct error *error);
+/* Returns a new reference to a list, or NULL. */
+json_t *wire_parse_metrics(struct str payload, struct error *error);
