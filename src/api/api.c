@@ -29,15 +29,20 @@ static bool match_path(const struct route *route, struct str path, struct call *
     return path.ptr == NULL || (route->flags & ROUTE_OPEN_TAIL) != 0;
 }
 
+static bool route_exists(const struct route *route, const struct call *call) {
+    return (route->surfaces & call->surfaces) != 0 &&
+           ((route->flags & ROUTE_NEEDS_KEYS) == 0 || call->api->keys != NULL) &&
+           ((route->flags & ROUTE_OPEN_INFERENCE) == 0 ||
+            call->api->config->ts_open_inference_protocol);
+}
+
 /* Returns the route, or else NULL with a 404 or a 405. Either way `*keys` is what the path needs.
  */
 static const struct route *find_route(struct call *call, struct str path, unsigned *keys,
                                       struct error *error) {
     const struct route *near_miss = NULL;
     for (const struct route *route = routes; route < routes + routes_count; route++) {
-        if ((route->surfaces & call->surfaces) == 0 ||
-            ((route->flags & ROUTE_NEEDS_KEYS) != 0 && call->api->keys == NULL) ||
-            !match_path(route, path, call))
+        if (!route_exists(route, call) || !match_path(route, path, call))
             continue;
         *keys = route->keys;
         if ((route->methods & call->request->method) == 0) {

@@ -89,13 +89,13 @@ bool inference_invocations(struct call *call, struct error *error) {
     struct query query;
     if (!query_parse(&query, call->request, error))
         return false;
-    call->model = query_text(&query, "model_name");
-    if (call->model.len == 0)
-        call->model = sole_startup_model(&call->api->manager->registry);
-    if (call->model.len == 0)
+    struct str named = query_text(&query, "model_name");
+    struct str sole = sole_startup_model(&call->api->manager->registry);
+    call->model = named.len == 0 && sole.ptr != NULL ? sole : named;
+    if (call->model.ptr == NULL)
         call->model = query_text(&(struct query){call->request->params, call->request->param_count},
                                  "model_name");
-    if (call->model.len == 0)
+    if (call->model.ptr == NULL)
         return error_set(error, ERROR_BAD_REQUEST, "Parameter model_name is required.");
     return submit_with_query(call, &query, error);
 }

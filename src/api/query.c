@@ -5,6 +5,23 @@
 
 #define PAIRS_MAX 1024 /* As in TorchServe, later ones are dropped. */
 
+/* In TorchServe's words, which point at the first bad escape. */
+static bool refuse_escape(const struct request *request, struct error *error) {
+    struct str digits = request->query;
+    do {
+        str_cut(&digits, '%');
+    } while (digits.len >= 2 && str_hex_digit(digits.ptr[0]) >= 0 &&
+             str_hex_digit(digits.ptr[1]) >= 0);
+    size_t index = request->path.len + request->query.len - digits.len;
+    if (digits.len < 2)
+        return error_set(error, ERROR_ILLEGAL_ARGUMENT,
+                         "unterminated escape sequence at index %zu of: %.*s?%.*s", index,
+                         STR_ARG(request->path), STR_ARG(request->query));
+    return error_set(error, ERROR_ILLEGAL_ARGUMENT,
+                     "invalid hex byte '%.2s' at index %zu of '%.*s?%.*s'", digits.ptr, index,
+                     STR_ARG(request->path), STR_ARG(request->query));
+}
+
 bool query_parse(struct query *query, struct request *request, struct error *error) {
     struct str rest = request->query;
     size_t most = min_u64(rest.len / 2 + 1, PAIRS_MAX);
@@ -13,7 +30,7 @@ bool query_parse(struct query *query, struct request *request, struct error *err
     while (query->count < most && url_next_pair(&rest, &pair.name, &pair.value)) {
         if (!url_decode(&request->arena, pair.name, URL_QUERY, &pair.name) ||
             !url_decode(&request->arena, pair.value, URL_QUERY, &pair.value))
-            return error_set(error, ERROR_ILLEGAL_ARGUMENT, "The query has a bad %% escape.");
+            return refuse_escape(request, error);
         query->pairs[query->count++] = pair;
     }
     return true;

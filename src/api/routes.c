@@ -80,6 +80,9 @@ const struct route routes[] = {
     {INFERENCE, METHOD_ANY, "/models" MODEL "/invoke", inference_invoke, KEY_INFERENCE, BODY,
      "post", "invoke", "Run a model, with the query among its inputs."},
 
+    {INFERENCE, METHOD_ANY, "/v2", status_server, KEY_INFERENCE, ROUTE_OPEN_INFERENCE},
+    {INFERENCE, METHOD_ANY, "/v2/models" MODEL "/versions", status_no_versions, KEY_INFERENCE, ROUTE_OPEN_INFERENCE | ROUTE_OPEN_TAIL},
+
     {MANAGEMENT, METHOD_GET, "/models", management_list, KEY_MANAGEMENT, 0,
      "get", "listModels", "List the models.", list_query},
     {MANAGEMENT, METHOD_POST, "/models", management_register, KEY_MANAGEMENT, ROUTE_MODEL_API,

@@ -28,6 +28,7 @@ enum route_flag {
     ROUTE_OPEN_TAIL = 4,  /* Takes further path segments, as `rest`. */
     ROUTE_WHILE_STOPPING = 8,
     ROUTE_TAKES_BODY = 16,
+    ROUTE_OPEN_INFERENCE = 32, /* Exists only with `ts_open_inference_protocol`. */
 };
 
 struct route {
@@ -52,7 +53,8 @@ extern const size_t routes_count;
 route_fn inference_predict, inference_explain, inference_kserve_predict, inference_kserve_explain,
     inference_invoke, inference_invocations;
 /* status.c */
-route_fn status_ping, status_live, status_ready, status_model_ready, status_metrics;
+route_fn status_ping, status_live, status_ready, status_model_ready, status_server,
+    status_no_versions, status_metrics;
 /* management.c */
 route_fn management_list, management_describe, management_scale, management_unregister,
     management_set_default, management_token;

@@ -41,6 +41,22 @@ bool status_model_ready(struct call *call, struct error *error) {
     return true;
 }
 
+bool status_server(struct call *call, struct error *error) {
+    (void)error;
+    /* Spelled as TorchServe spells it. */
+    request_reply_json(call->request, 200,
+                       json_pack("{ss ss s[ss]}", "name", "Torchserve", "version",
+                                 FLAMBEAU_TORCHSERVE_VERSION, "extenstion", "kserve", "kubeflow"));
+    return true;
+}
+
+bool status_no_versions(struct call *call, struct error *error) {
+    (void)error;
+    request_reply_json(call->request, 501,
+                       json_pack("{ss}", "error", "Model versioning is not yet supported."));
+    return true;
+}
+
 bool status_metrics(struct call *call, struct error *error) {
     struct query query;
     if (!query_parse(&query, call->request, error))

@@ -65,16 +65,19 @@ static bool begins(const char *name, struct str typed) {
 static const struct flag *find_flag(struct str typed, struct error *error) {
     const struct flag *found = NULL;
     size_t matches = 0;
+    char names[256] = "";
     for (size_t i = 0; i < COUNT_OF(flags); i++) {
         if (str_is(typed, flags[i].name) || (typed.len > 0 && str_is(typed, flags[i].alias)))
             return &flags[i];
         if (begins(flags[i].name, typed) || begins(flags[i].alias, typed)) {
             found = &flags[i];
-            matches++;
+            size_t len = strlen(names);
+            (void)snprintf(names + len, sizeof names - len, "%s %s",
+                           matches++ > 0 ? "," : " could match", found->name);
         }
     }
-    error_set(error, ERROR_BAD_REQUEST, "%s: %.*s",
-              matches > 1 ? "ambiguous option" : "unrecognized arguments", STR_ARG(typed));
+    error_set(error, ERROR_BAD_REQUEST, "%s: %.*s%s",
+              matches > 1 ? "ambiguous option" : "unrecognized arguments", STR_ARG(typed), names);
     return matches == 1 ? found : NULL;
 }
 

@@ -135,6 +135,9 @@ bool config_load(struct config *config, const struct config_sources *sources, st
                                                      2 * (uint64_t)config->max_request_size);
         config->keyless_inference =
             config->mode == CONFIG_SERVE && address_is_local(&config->inference_address);
+        const char *protocol = getenv("TS_OPEN_INFERENCE_PROTOCOL");
+        if (protocol != NULL)
+            config->ts_open_inference_protocol = strcmp(protocol, "oip") == 0;
         config->python = machine_python();
         config->cpu_count = machine_cpu_count();
         if (config->number_of_gpu > 0)

@@ -26,6 +26,7 @@ struct config {
     struct address inference_address;
     struct address management_address;
     struct address metrics_address;
+    bool ts_open_inference_protocol;
     char *cors_allowed_origin;
     char *cors_allowed_methods;
     char *cors_allowed_headers;

@@ -24,7 +24,8 @@ const char *settings_nearest(struct str name) {
 }
 
 char *settings_variable(const struct setting *setting) {
-    if (setting->name == NULL || (setting->flags & SETTING_NO_VARIABLE) != 0)
+    if (setting->name == NULL ||
+        (setting->flags & (SETTING_NO_VARIABLE | SETTING_OWN_VARIABLE)) != 0)
         return NULL;
     if (setting->variable != NULL)
         return mem_strdup(setting->variable);

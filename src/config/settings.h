@@ -21,6 +21,7 @@ enum setting_flag {
     SETTING_NO_VARIABLE = 1, /* The environment cannot override it. */
     SETTING_WEAKENS = 2,     /* Lowers security, so it is never inherited from a snapshot. */
     SETTING_SECRET = 4,
+    SETTING_OWN_VARIABLE = 8, /* Its variable follows a rule of its own, which `help` gives. */
 };
 
 struct setting {

@@ -58,14 +58,15 @@ static const char *parse_urlencoded(struct request *request) {
         if (!url_decode(&request->arena, name, URL_QUERY, &name) ||
             !url_decode(&request->arena, value, URL_QUERY, &value))
             return "it has a bad % escape; if the body is not a form, send its own Content-Type";
-        request_add_param(request, (struct request_param){.name = as_utf8(request, name),
-                                                          .value = as_utf8(request, value)});
+        request_add_param(request,
+                          (struct request_param){.name = as_utf8(request, name), .value = value});
     }
     return NULL;
 }
 
 /* Takes a part's headers, and the empty line after them, off `*part`. */
 static const char *parse_part_head(struct str *part, struct request_param *param) {
+    bool encoded = false;
     struct str disposition = STR_NONE;
     struct str content_type = STR("application/octet-stream");
     for (size_t size = 0; part->len > 0;) {
@@ -83,15 +84,17 @@ static const char *parse_part_head(struct str *part, struct request_param *param
             disposition = value;
         else if (str_is_nocase(name, "content-type"))
             content_type = media_type(value);
-        else if (str_is_nocase(name, "content-transfer-encoding") &&
-                 !str_is_nocase(value, "binary") && !str_is_nocase(value, "8bit") &&
-                 !str_is_nocase(value, "7bit"))
-            return "a part has a Content-Transfer-Encoding; send its bytes as they are";
+        else if (str_is_nocase(name, "content-transfer-encoding"))
+            encoded = !str_is_nocase(value, "binary") && !str_is_nocase(value, "8bit") &&
+                      !str_is_nocase(value, "7bit");
     }
     param->name = attribute(disposition, "name");
     if (attribute(disposition, "filename").ptr != NULL ||
-        attribute(disposition, "filename*").ptr != NULL)
+        attribute(disposition, "filename*").ptr != NULL) {
         param->content_type = content_type;
+        if (encoded)
+            return "a file has a Content-Transfer-Encoding; send its bytes as they are";
+    }
     return param->name.ptr != NULL ? NULL : "a part has no name";
 }
 

@@ -106,7 +106,7 @@ static int on_header_value_complete(llhttp_t *llhttp) {
             return -1;
         }
     } else {
-        forward = !str_is_nocase(name, "content-length") && !headers_is_reserved(name);
+        forward = !headers_is_reserved(name);
     }
     buf_add_char(headers, '\0');
     if (forward)
@@ -140,6 +140,7 @@ static int on_headers_complete(llhttp_t *llhttp) {
     struct http1_parser *parser = llhttp->data;
     llhttp->upgrade = 0; /* We stay with HTTP/1.1, so what follows is still ours to parse. */
     parser->head_done = true;
+    parser->has_length = (llhttp->flags & F_CONTENT_LENGTH) != 0;
     parser->line.old_version = llhttp->http_minor == 0;
     parser->line.keep_alive = llhttp_should_keep_alive(llhttp) != 0;
     if (llhttp->http_major != 1)
@@ -169,9 +170,11 @@ static int on_message_complete(llhttp_t *llhttp) {
     struct request *request = parser->request;
     parser->body_done = true;
     form_fill_params(request, headers_get(buf_str(&request->headers), "content-type"));
-    buf_add(&request->headers, STR("content-length\0"));
-    buf_add_uint(&request->headers, request->body.len);
-    buf_add_char(&request->headers, '\0');
+    if (!parser->has_length) {
+        buf_add(&request->headers, STR("content-length\0"));
+        buf_add_uint(&request->headers, request->body.len);
+        buf_add_char(&request->headers, '\0');
+    }
     request_charge(request, request->headers.capacity +
                                 2 * request->param_capacity * sizeof(struct request_param));
     return HPE_PAUSED;

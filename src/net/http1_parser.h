@@ -41,6 +41,7 @@ struct http1_parser {
     bool refused;
     bool expects_continue;
     bool chunked;
+    bool has_length;
 };
 
 enum http1_event {
