@@ -18,7 +18,7 @@ static bool refuse_escape(const struct request *request, struct error *error) {
                          "unterminated escape sequence at index %zu of: %.*s?%.*s", index,
                          STR_ARG(request->path), STR_ARG(request->query));
     return error_set(error, ERROR_ILLEGAL_ARGUMENT,
-                     "invalid hex byte '%.2s' at index %zu of '%.*s?%.*s'", digits.ptr, index,
+                     "invalid hex byte '%.2s' at index %zu of '%.*s?%.*s'", digits.ptr, index + 1,
                      STR_ARG(request->path), STR_ARG(request->query));
 }
 
