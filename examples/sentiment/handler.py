@@ -2,6 +2,7 @@
 
 import torch
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
+from transformers.utils.logging import disable_progress_bar
 
 from ts.torch_handler.base_handler import BaseHandler
 
@@ -13,6 +14,7 @@ class SentimentHandler(BaseHandler):
         has_gpu = gpu_id is not None and torch.cuda.is_available()
         self.device = torch.device(f"cuda:{gpu_id}" if has_gpu else "cpu")
         self.max_tokens = context.model_yaml_config["handler"]["max_tokens"]
+        disable_progress_bar()  # It would be drawn in the log.
         self.tokenizer = AutoTokenizer.from_pretrained(model_dir)
         self.model = AutoModelForSequenceClassification.from_pretrained(model_dir)
         self.model.to(self.device).eval()

@@ -1,7 +1,9 @@
 """The example models answer over HTTP with what PyTorch gives directly."""
 
 import os
+import runpy
 import shlex
+import shutil
 import socket
 import subprocess
 import sys
@@ -48,7 +50,7 @@ def classify_at_once(server, texts):
 
 @pytest.fixture(scope="module")
 def server(module_site):
-    return module_site.serve(*real_archives())
+    return module_site.serve(*real_archives(), "--disable-token-auth")
 
 
 @pytest.fixture(scope="module")
@@ -96,36 +98,50 @@ def test_sentiments_alone_and_in_batches(server, direct_sentiments):
     assert server.describe("sentiment")["batchSize"] == 8
 
 
-def test_without_the_hub_echo_is_still_built(tmp_path):
+def curl(*arguments):
+    return subprocess.check_output(["curl", "-s", "--noproxy", HOST, *arguments], text=True)
+
+
+def test_the_advertised_curl_options_work(server, monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "examples")
+    options = runpy.run_path(str(ROOT / "examples/run.py"))["CURL_OPTIONS"]
+    for model, expected in (("resnet18", "tabby"), ("sentiment", "POSITIVE")):
+        assert expected in curl(f"{server.inference.url}/predictions/{model}", *options[model])
+
+
+@pytest.fixture
+def no_hub(tmp_path):
+    """The environment of a machine with an empty cache, whose hub refuses connections."""
     with socket.socket() as refusing:
         refusing.bind((HOST, 0))
         endpoint = f"http://{HOST}:{refusing.getsockname()[1]}"
-        env = {"HF_ENDPOINT": endpoint, "HF_HUB_CACHE": str(tmp_path / "cache"), "no_proxy": HOST}
-        first, second = (prepare(tmp_path / "store", **env) for _ in range(2))
+        yield {"HF_ENDPOINT": endpoint, "HF_HUB_CACHE": str(tmp_path / "cache"), "no_proxy": HOST}
+
+
+def test_without_the_hub_echo_is_built_once(tmp_path, no_hub):
+    first, second = (prepare(tmp_path / "store", **no_hub) for _ in range(2))
     (line,) = first.stderr.splitlines()
     assert line.startswith("Skipping resnet18 and sentiment")
     assert os.listdir(tmp_path / "store") == ["echo.mar"]
     assert ("echo.mar" in first.stdout, second.stdout) == (True, "")
 
 
-def test_run_prints_commands_that_work_and_stops_its_server(site):
+def test_without_the_hub_run_serves_echo_until_it_is_stopped(site, no_hub):
+    examples = shutil.copytree(ROOT / "examples", site.folder / "examples")  # With its own build/
     output = site.folder / "run.txt"
-    command = [sys.executable, ROOT / "examples/run.py", "--port", str(site.ports.inference)]
-    env = os.environ | {"PATH": f"{BIN_DIR}{os.pathsep}{os.environ['PATH']}"}
+    command = [sys.executable, examples / "run.py", "--port", str(site.ports.inference)]
+    env = os.environ | no_hub | {"PATH": f"{BIN_DIR}{os.pathsep}{os.environ['PATH']}"}
     with output.open("wb") as file:
-        run = subprocess.Popen(command, cwd=ROOT, env=env, stdout=file, stderr=subprocess.STDOUT)
+        run = subprocess.Popen(command, env=env, stdout=file, stderr=subprocess.STDOUT)
     try:
         wait_until(lambda: "  curl " in output.read_text() or run.poll(), "the curl lines")
         lines = [line for line in output.read_text().splitlines() if line.startswith("  curl ")]
-        assert lines, output.read_text()
-        expected = {"echo": "Hello, Flambeau", "resnet18": "tabby", "sentiment": "POSITIVE"}
-        for arguments in map(shlex.split, lines):
-            answer = subprocess.check_output([*arguments, "--noproxy", HOST], cwd=ROOT, text=True)
-            assert expected[arguments[1].rpartition("/")[2]] in answer
+        assert len(lines) == 1, output.read_text()
+        assert curl(*shlex.split(lines[0])[1:]) == "Hello, Flambeau"
         started = Process.of(run.pid).descendants()
     finally:
         run.terminate()
         status = run.wait(PATIENCE_S)
-    assert status == 0
+    assert status == 0, output.read_text()
     assert not is_listening(site.ports.inference)
     wait_until(lambda: not any(process.is_running() for process in started), "the workers to exit")
