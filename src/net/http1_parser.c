@@ -93,6 +93,8 @@ static int on_header_value_complete(llhttp_t *llhttp) {
     struct str name = {headers->ptr + parser->header_start,
                        parser->value_start - 1 - parser->header_start};
     struct str value = str_skip(buf_str(headers), parser->value_start);
+    if (name.len == 0) /* llhttp 8 lets it through. */
+        return malformed(parser, "a header has no name");
     bool forward = false;
     if (str_is_nocase(name, "transfer-encoding")) {
         if (parser->chunked || !str_is_nocase(value, "chunked"))
@@ -238,9 +240,11 @@ static bool execute(struct http1_parser *parser, struct str *input) {
         malformed(parser, "the headers are above the limit of 64 KiB");
     else if (in_head && has_folded_line(parser, used))
         malformed(parser, "a header is folded over two lines");
-    else if (parser->framing_bytes >
-             3 * (uint64_t)HTTP1_HEAD_BYTES_MAX + body_bytes * FRAMING_BYTES_PER_BODY_BYTE)
+    else if (!in_head && parser->framing_bytes >
+                             HTTP1_HEAD_BYTES_MAX + body_bytes * FRAMING_BYTES_PER_BODY_BYTE)
         malformed(parser, "the chunk extensions and trailers are above the limit of 64 KiB");
+    if (in_head && parser->head_done)
+        parser->framing_bytes = 0;
     return !parser->refused;
 }
 

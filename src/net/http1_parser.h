@@ -34,7 +34,7 @@ struct http1_parser {
     struct error *error;
     size_t header_start;
     size_t value_start;
-    uint64_t framing_bytes; /* All but the body's own. */
+    uint64_t framing_bytes; /* Of the head, and after it all but the body's own. */
     char last_byte;
     bool head_done;
     bool body_done;
