@@ -126,8 +126,9 @@ json_t *properties_parse(struct str contents, struct error *error) {
 
 static void add_escaped(struct buf *out, struct str text, bool is_key) {
     for (size_t i = 0; i < text.len;) {
-        uint32_t point = 0xFFFD;
+        uint32_t point = 0;
         size_t len = text_decode(str_skip(text, i), &point);
+        point = len > 0 ? point : 0xFFFD;
         const char *control = point > 0 && point < ' ' ? strchr(escape_bytes, (int)point) : NULL;
         bool loose_blank = point == ' ' && (is_key || i == 0 || i + 1 == text.len);
         if (control != NULL)

@@ -2,6 +2,7 @@
 
 #include "base/fs.h"
 #include "base/text.h"
+#include "base/units.h"
 
 #include <errno.h>
 #include <yaml.h>
@@ -12,13 +13,14 @@ struct level {
     json_t *key; /* Read, and waiting for its value. */
     json_t *anchor;
     size_t nodes_before;
+    size_t height; /* The most levels in any of its values. */
 };
 
 struct reader {
     struct level levels[JSONX_DEPTH_MAX];
     size_t depth;
     size_t nodes;
-    json_t *anchors; /* Name to [value, node count]. An alias shares the value. */
+    json_t *anchors; /* Name to [value, node count, levels]. An alias shares the value. */
     json_t *root;
 };
 
@@ -70,12 +72,13 @@ static void merge(json_t *mapping, json_t *source) {
 }
 
 /* Puts a finished value, whose reference it takes, into its parent. */
-static void place(struct reader *reader, json_t *value) {
+static void place(struct reader *reader, json_t *value, size_t height) {
     if (reader->depth == 0) {
         reader->root = value;
         return;
     }
     struct level *level = &reader->levels[reader->depth - 1];
+    level->height = max_u64(level->height, height);
     if (json_is_array(level->container)) {
         json_array_append_new(level->container, value);
     } else if (level->key == NULL) {
@@ -93,16 +96,22 @@ static void place(struct reader *reader, json_t *value) {
     }
 }
 
-static void finish(struct reader *reader, json_t *value, const char *anchor, size_t nodes) {
+static void finish(struct reader *reader, json_t *value, const char *anchor, size_t nodes,
+                   size_t height) {
     if (anchor != NULL)
-        json_object_set_new(reader->anchors, anchor, json_pack("[OI]", value, (json_int_t)nodes));
-    place(reader, value);
+        json_object_set_new(reader->anchors, anchor,
+                            json_pack("[OII]", value, (json_int_t)nodes, (json_int_t)height));
+    place(reader, value, height);
+}
+
+static bool too_deep(struct error *error) {
+    return error_set(error, ERROR_BAD_REQUEST, "it is nested deeper than the limit of %d levels",
+                     JSONX_DEPTH_MAX);
 }
 
 static bool open_level(struct reader *reader, const yaml_event_t *event, struct error *error) {
     if (reader->depth == JSONX_DEPTH_MAX)
-        return error_set(error, ERROR_BAD_REQUEST,
-                         "it is nested deeper than the limit of %d levels", JSONX_DEPTH_MAX);
+        return too_deep(error);
     bool mapping = event->type == YAML_MAPPING_START_EVENT;
     const yaml_char_t *anchor =
         mapping ? event->data.mapping_start.anchor : event->data.sequence_start.anchor;
@@ -116,7 +125,7 @@ static bool open_level(struct reader *reader, const yaml_event_t *event, struct 
 static void close_level(struct reader *reader) {
     struct level level = reader->levels[--reader->depth];
     finish(reader, level.container, json_string_value(level.anchor),
-           reader->nodes - level.nodes_before);
+           reader->nodes - level.nodes_before, level.height + 1);
     json_decref(level.anchor);
     json_decref(level.key);
 }
@@ -125,8 +134,11 @@ static bool follow_alias(struct reader *reader, const char *name, struct error *
     json_t *entry = json_object_get(reader->anchors, name);
     if (entry == NULL)
         return error_set(error, ERROR_BAD_REQUEST, "the alias *%s has no anchor before it", name);
+    size_t height = (size_t)json_integer_value(json_array_get(entry, 2));
+    if (reader->depth + height > JSONX_DEPTH_MAX)
+        return too_deep(error);
     reader->nodes += (size_t)json_integer_value(json_array_get(entry, 1));
-    place(reader, json_incref(json_array_get(entry, 0)));
+    place(reader, json_incref(json_array_get(entry, 0)), height);
     return true;
 }
 
@@ -144,7 +156,7 @@ static bool take_event(struct reader *reader, const yaml_event_t *event, struct 
         return true;
     case YAML_SCALAR_EVENT:
         reader->nodes++;
-        finish(reader, parse_scalar(event), (const char *)event->data.scalar.anchor, 1);
+        finish(reader, parse_scalar(event), (const char *)event->data.scalar.anchor, 1, 0);
         return true;
     case YAML_ALIAS_EVENT:
         return follow_alias(reader, (const char *)event->data.alias.anchor, error);
