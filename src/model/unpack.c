@@ -14,6 +14,7 @@
 #define BLOCK_BYTES (256 * KIB)
 #define NAME_BYTES_MAX 2048
 #define NAME_DEPTH_MAX 64
+#define LINKS_BYTES_MAX (16 * MIB)
 
 struct unpacker {
     struct archive *archive;
@@ -24,6 +25,7 @@ struct unpacker {
     /* Symbolic links are made last, so that no entry can be written through one. */
     struct strlist link_names;
     struct strlist link_targets;
+    uint64_t link_bytes;
 };
 
 bool unpack_name_is_confined(const char *name) {
@@ -90,6 +92,18 @@ static bool make_hard_link(const struct unpacker *unpacker, const char *path, co
     return ok;
 }
 
+/* Links wait in memory, so a small archive must not be able to hold gigabytes of them. */
+static bool keep_symbolic_link(struct unpacker *unpacker, const char *name, const char *target,
+                               struct error *error) {
+    unpacker->link_bytes += strlen(name) + strlen(target);
+    if (unpacker->link_bytes > LINKS_BYTES_MAX)
+        return error_set(error, ERROR_INVALID_MODEL,
+                         "its links' names and targets are above the limit of 16 MiB");
+    strlist_add(&unpacker->link_names, "%s", name);
+    strlist_add(&unpacker->link_targets, "%s", target);
+    return true;
+}
+
 static bool make_parent(char *path, struct error *error) {
     char *slash = strrchr(path, '/');
     *slash = '\0';
@@ -108,11 +122,8 @@ static bool place_entry(struct unpacker *unpacker, struct archive_entry *entry, 
         return false;
     if (archive_entry_hardlink(entry) != NULL)
         return make_hard_link(unpacker, path, archive_entry_hardlink(entry), error);
-    if (type == AE_IFLNK && archive_entry_symlink(entry) != NULL) {
-        strlist_add(&unpacker->link_names, "%s", name);
-        strlist_add(&unpacker->link_targets, "%s", archive_entry_symlink(entry));
-        return true;
-    }
+    if (type == AE_IFLNK && archive_entry_symlink(entry) != NULL)
+        return keep_symbolic_link(unpacker, name, archive_entry_symlink(entry), error);
     if (type != AE_IFREG)
         return error_set(error, ERROR_INVALID_MODEL, "%s is not a file, folder or link", name);
     return check_size(unpacker, (uint64_t)archive_entry_size(entry), error) &&
