@@ -4,11 +4,15 @@ PYTHON ?= python3
 JOBS ?= $(shell nproc)
 # Extra arguments for the program that `run`, `bench` or a test target starts.
 ARGS ?=
+# How long `fuzz` runs each target, and which ones: by default, all.
+FUZZ_SECONDS ?= 300
+FUZZ_TARGETS ?=
 
 VENV := .venv
 BIN := $(VENV)/bin
 RELEASE := build/release
 SANITIZE := build/sanitize
+FUZZ := build/fuzz
 ORACLE := build/oracle
 
 UV_INSTALL := $(BIN)/uv pip install --constraint constraints.txt
@@ -20,6 +24,7 @@ C_FILES = $(shell find src tests -name '*.[ch]' | sort)
 
 .DEFAULT_GOAL := help
 .PHONY: help run build test test-sanitize test-oracle bench lint format oracle-env clean packages
+.PHONY: fuzz
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-14s %s\n", $$1, $$2 }' Makefile
@@ -42,6 +47,10 @@ test-sanitize: $(VENV)/.installed $(SANITIZE)/build.ninja ## Run the C and end-t
 
 test-oracle: build oracle-env ## Compare with the real TorchServe (ARGS=--record saves its answers)
 	$(BIN)/pytest tests/oracle $(ARGS)
+
+fuzz: $(FUZZ)/build.ninja ## Fuzz each parser for FUZZ_SECONDS (ARGS go to libFuzzer)
+	@cmake --build $(FUZZ)
+	tests/fuzz/run $(FUZZ) $(FUZZ_SECONDS) "$(FUZZ_TARGETS)" $(ARGS)
 
 bench: build oracle-env ## Measure Flambeau and TorchServe side by side (ARGS=--help for options)
 	@scripts/system-packages bench
@@ -95,3 +104,8 @@ $(RELEASE)/build.ninja: | packages
 # Warnings are errors here only, so that a newer compiler cannot stop `make run`.
 $(SANITIZE)/build.ninja: | packages
 	$(CMAKE) -B $(SANITIZE) -DCMAKE_BUILD_TYPE=Debug -DFLAMBEAU_SANITIZE=ON -DFLAMBEAU_WERROR=ON
+
+$(FUZZ)/build.ninja: | packages
+	@scripts/system-packages fuzz
+	$(CMAKE) -B $(FUZZ) -DCMAKE_BUILD_TYPE=Debug -DCMAKE_C_COMPILER=clang -DFLAMBEAU_TESTS=OFF \
+		-DFLAMBEAU_SANITIZE=ON -DFLAMBEAU_FUZZ=ON

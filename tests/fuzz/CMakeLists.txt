@@ -1,0 +1,13 @@
+file(GLOB targets CONFIGURE_DEPENDS fuzz_*.c)
+if(FLAMBEAU_FUZZ)
+  foreach(source ${targets})
+    get_filename_component(name ${source} NAME_WE)
+    add_executable(${name} ${source})
+    target_link_libraries(${name} PRIVATE core)
+    target_link_options(${name} PRIVATE -fsanitize=fuzzer)
+  endforeach()
+else()
+  # Compiled and not linked, so that every build keeps them current and clang-tidy sees them.
+  add_library(fuzz_targets OBJECT ${targets})
+  target_link_libraries(fuzz_targets PRIVATE core)
+endif()
