@@ -7,3 +7,6 @@ foreach(source ${tests})
   target_link_libraries(${name} PRIVATE core PkgConfig::CMOCKA)
   add_test(NAME ${name} COMMAND ${name})
 endforeach()
+
+file(GLOB simulator CONFIGURE_DEPENDS ../sim/*.c)
+target_sources(test_sim PRIVATE ${simulator})

@@ -1,0 +1,135 @@
+/* sim: a second driver for the real scheduler. Limits, traffic, faults and time all follow from a
+ * seed, and every action is checked against what the simulated workers really did. */
+#pragma once
+
+#include "base/units.h"
+#include "sched/sched.h"
+
+enum {
+    SIM_REQUESTS_MAX = 500,
+    SIM_BATCH_MAX = 8,
+    SIM_WRITTEN_MAX = 32,
+    SIM_WORKERS_MAX = 64,
+    SIM_VERSIONS_MAX = 3,
+};
+
+enum sim_poison {
+    POISON_NONE,
+    POISON_RAISES,
+    POISON_CRASHES,
+    POISON_HANGS,
+};
+
+struct sim_request {
+    struct sim_version *version;
+    enum sched_lane lane;
+    enum sim_poison poison;
+    uint64_t arrived_ns;
+    uint32_t runs;   /* Times that a handler began it. */
+    uint32_t losses; /* Times that its batch was the oldest of a worker that failed. */
+    bool in_flight;
+    bool cancelled;
+    bool finished;
+};
+
+struct sim_batch {
+    uint64_t ids[SIM_BATCH_MAX];
+    uint32_t size;
+    bool lost; /* The scheduler has given up on it. */
+};
+
+enum sim_step {
+    STEP_NONE,
+    STEP_LOADED,
+    STEP_DONE,
+    STEP_RAISED,
+    STEP_EXITED,
+};
+
+struct sim_worker {
+    bool exists;
+    bool alive; /* As far as the scheduler has been told. */
+    bool loaded;
+    bool doomed; /* Killed or crashed: it takes no new step but its exit. */
+    bool killed; /* By the scheduler. */
+    struct sim_batch batches[SIM_WRITTEN_MAX];
+    uint32_t first_batch;
+    uint32_t batch_count;
+    enum sim_step next;
+    uint64_t next_ns;
+    uint64_t duration_ns;
+};
+
+struct sim_version {
+    struct sched *sched;
+    struct sim_worker workers[SIM_WORKERS_MAX]; /* By id. */
+    uint64_t worker_count;
+    uint32_t max_workers;
+    uint64_t drain_by_ns; /* NEVER_NS unless it is closing or scaled to zero. */
+    uint64_t wakeup_ns;
+    uint32_t fast_streak;
+    uint32_t failed_retries;
+    bool disturbed; /* A worker was lost, or was scaled away with work. */
+    bool closing;
+    bool dirty;
+};
+
+/* What happened over many seeds, so that a test can tell that the faults were really met. */
+struct sim_totals {
+    uint64_t answered;
+    uint64_t failed[SCHED_CAUSE_COUNT];
+    uint64_t retried;
+    uint64_t written_ahead;
+    uint64_t full_batches;
+    uint64_t late_replies;
+    uint64_t swaps;
+};
+
+struct sim {
+    uint64_t seed;
+    uint64_t random;
+    uint64_t now_ns;
+    struct sim_totals *totals;
+
+    struct sched_limits limits;
+    uint64_t handler_ns;
+    uint64_t arrival_gap_ns;
+    uint32_t poison_per_1000;
+    uint32_t fault_per_1000;
+    uint32_t change_per_1000;
+    uint32_t load_failure_per_1000;
+    uint32_t planned;
+
+    struct sim_request requests[SIM_REQUESTS_MAX + 1]; /* By id, from 1. */
+    uint32_t submitted;
+    uint32_t finished;
+    struct sim_version versions[SIM_VERSIONS_MAX];
+    uint32_t version_count;
+};
+
+#define SIM_CHECK(sim, condition)                                                                  \
+    ((condition) ? (void)0 : sim_fail((sim), #condition, __FILE__, __LINE__))
+
+/* Runs one seed to its end. A broken rule prints the seed and aborts. */
+void sim_run(uint64_t seed, struct sim_totals *totals);
+
+/* sim.c */
+_Noreturn void sim_fail(const struct sim *sim, const char *condition, const char *file, int line);
+uint64_t sim_below(struct sim *sim, uint64_t bound);
+bool sim_chance(struct sim *sim, uint32_t per_1000);
+/* Steps the scheduler and applies its actions. `batch` is the one that the event ends, or NULL. */
+void sim_send(struct sim *sim, struct sim_version *version, struct sched_event event,
+              const struct sim_batch *batch);
+
+/* sim_workers.c: what the processes do. */
+void sim_worker_spawn(struct sim *sim, struct sim_worker *worker);
+/* `index` counts from the oldest batch. */
+struct sim_batch *sim_worker_batch(struct sim_worker *worker, uint32_t index);
+void sim_worker_begin(struct sim *sim, struct sim_worker *worker);
+void sim_worker_doom(struct sim *sim, struct sim_worker *worker);
+void sim_worker_step(struct sim *sim, struct sim_version *version, uint64_t id);
+
+/* sim_rules.c: what the scheduler may do. */
+void sim_apply(struct sim *sim, struct sim_version *version, const struct sched_action *action,
+               const struct sim_batch *ended);
+void sim_check_after_tick(struct sim *sim, struct sim_version *version);

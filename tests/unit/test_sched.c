@@ -1,0 +1,263 @@
+/* The scheduler's policies, each as the trace of actions that some events must give. */
+#include "unit.h"
+
+#include "base/buf.h"
+#include "base/units.h"
+#include "sched/sched.h"
+
+#include <inttypes.h>
+
+static struct sched *sched;
+static uint64_t now_ns;
+static struct buf trace;
+
+static struct sched_limits usual_limits(uint32_t batch_size) {
+    return (struct sched_limits){.batch_size = batch_size,
+                                 .queue_size = 100,
+                                 .max_attempts = 2,
+                                 .response_timeout_ns = 8 * NS_PER_S,
+                                 .startup_timeout_ns = 60 * NS_PER_S,
+                                 .restart_window_ns = 300 * NS_PER_S,
+                                 .drain_timeout_ns = 5 * NS_PER_S};
+}
+
+static void record(const struct sched_action *action) {
+    static const char *const causes[] = {"full", "no-worker", "cancelled", "client", "handler",
+                                         "died", "timeout",   "startup",   "drain",  "retired"};
+    uint64_t request = action->request;
+    if (action->kind == SCHED_SPAWN)
+        buf_format(&trace, "spawn:w%" PRIu64 " ", action->worker);
+    else if (action->kind == SCHED_KILL)
+        buf_format(&trace, "kill:w%" PRIu64 ":%s ", action->worker, causes[action->cause]);
+    else if (action->kind == SCHED_ANSWER)
+        buf_format(&trace, "answer:%" PRIu64 " ", request);
+    else if (action->kind == SCHED_FAIL)
+        buf_format(&trace, "fail:%" PRIu64 ":%s ", request, causes[action->cause]);
+    if (action->kind != SCHED_DISPATCH)
+        return;
+    if (action->index == 0)
+        buf_format(&trace, "w%" PRIu64 "<", action->worker);
+    buf_format(&trace, "%" PRIu64 "%s", request, action->index + 1 == action->count ? " " : ",");
+}
+
+static void step(struct sched_event event) {
+    sched_step(sched, now_ns, &event);
+    for (struct sched_action action; sched_next_action(sched, &action);)
+        record(&action);
+}
+
+static void tell(enum sched_event_kind kind, uint64_t worker) {
+    step((struct sched_event){.kind = kind, .worker = worker});
+}
+
+static void submit(uint64_t first, uint64_t last) {
+    for (uint64_t id = first; id <= last; id++)
+        step((struct sched_event){.kind = SCHED_SUBMIT, .request = id});
+}
+
+static void scale(uint32_t workers) {
+    step((struct sched_event){.kind = SCHED_SCALE, .min_workers = workers, .max_workers = workers});
+}
+
+/* Ticks, and gives all that has happened since the last call. */
+static struct str tick(void) {
+    tell(SCHED_TICK, 0);
+    struct str text = str_trim(buf_str(&trace));
+    trace.len = 0;
+    return text;
+}
+
+static void start(struct sched_limits limits, uint32_t workers) {
+    sched = sched_new(&limits);
+    now_ns = NS_PER_S;
+    scale(workers);
+    for (uint64_t id = 1; id <= workers; id++)
+        tell(SCHED_LOADED, id);
+    tick();
+}
+
+static int finish(__attribute__((unused)) void **state) {
+    sched_free(sched);
+    buf_free(&trace);
+    return 0;
+}
+
+TEST(without_a_delay_a_free_worker_takes_what_is_queued) {
+    start(usual_limits(4), 2);
+    submit(1, 7);
+    assert_str(tick(), "w1<1,2,3,4 w2<5,6,7");
+}
+
+TEST(the_delay_counts_from_the_oldest_arrival) {
+    struct sched_limits limits = usual_limits(4);
+    limits.batch_delay_ns = 10 * NS_PER_MS;
+    start(limits, 1);
+    submit(1, 1);
+    uint64_t due_ns = now_ns + 10 * NS_PER_MS;
+    now_ns += 9 * NS_PER_MS;
+    submit(2, 2);
+    assert_str(tick(), "");
+    assert_int_equal(sched_wakeup_ns(sched), due_ns);
+    now_ns = due_ns;
+    assert_str(tick(), "w1<1,2");
+}
+
+TEST(a_batch_larger_than_the_queue_still_fills) {
+    struct sched_limits limits = usual_limits(4);
+    limits.batch_delay_ns = NS_PER_S;
+    limits.queue_size = 2;
+    start(limits, 1);
+    submit(1, 7);
+    assert_str(tick(), "w1<1,2,3,4 fail:7:full");
+}
+
+TEST(only_the_culprit_of_a_failed_batch_fails) {
+    start(usual_limits(2), 1);
+    submit(1, 3);
+    assert_str(tick(), "w1<1,2");
+    tell(SCHED_BATCH_FAILED, 1);
+    assert_str(tick(), "w1<1");
+    tell(SCHED_BATCH_FAILED, 1);
+    assert_str(tick(), "fail:1:handler w1<2");
+    tell(SCHED_BATCH_DONE, 1);
+    assert_str(tick(), "answer:2 w1<3");
+    tell(SCHED_BATCH_FAILED, 1);
+    assert_str(tick(), "fail:3:handler");
+}
+
+TEST(a_hanging_retry_leaves_half_of_the_timeout_to_its_mates) {
+    start(usual_limits(2), 1);
+    submit(1, 2);
+    tick();
+    tell(SCHED_BATCH_FAILED, 1);
+    assert_str(tick(), "w1<1");
+    now_ns += 4 * NS_PER_S;
+    assert_str(tick(), "fail:1:timeout kill:w1:timeout");
+    tell(SCHED_EXITED, 1);
+    assert_str(tick(), "spawn:w1");
+    now_ns += 30 * NS_PER_S; /* Loading is not charged to the retries. */
+    tell(SCHED_LOADED, 1);
+    assert_str(tick(), "w1<2");
+    assert_int_equal(sched_wakeup_ns(sched), now_ns + 4 * NS_PER_S);
+}
+
+/* Fails a batch of two and then any retries, and returns how many there were. */
+static int fail_a_pair(uint64_t first) {
+    submit(first, first + 1);
+    tick();
+    int failures = 0;
+    for (; sched_status(sched).pending > 0; failures++) {
+        tell(SCHED_BATCH_FAILED, 1);
+        tick();
+    }
+    return failures - 1;
+}
+
+TEST(retrying_pauses_while_retries_keep_failing) {
+    start(usual_limits(2), 1);
+    uint64_t id = 1;
+    for (; id <= 12; id += 2)
+        assert_int_equal(fail_a_pair(id), 2);
+    assert_int_equal(fail_a_pair(id), 0);
+    now_ns += 5 * NS_PER_S;
+    assert_int_equal(fail_a_pair(id + 2), 2);
+}
+
+static void prove_fast(void) {
+    for (uint64_t id = 1000; id < 1100; id++) {
+        submit(id, id);
+        tick();
+        tell(SCHED_BATCH_DONE, 1);
+    }
+    tick();
+}
+
+TEST(only_a_handler_that_is_fast_gets_work_ahead) {
+    start(usual_limits(1), 1);
+    submit(1, 2);
+    assert_str(tick(), "w1<1");
+    tell(SCHED_BATCH_DONE, 1);
+    tick();
+    tell(SCHED_BATCH_DONE, 1);
+    prove_fast();
+    submit(3, 5);
+    assert_str(tick(), "w1<3 w1<4 w1<5");
+    step((struct sched_event){.kind = SCHED_BATCH_DONE, .worker = 1, .duration_ns = NS_PER_MS});
+    submit(6, 6);
+    assert_str(tick(), "answer:3");
+}
+
+TEST(work_written_ahead_loses_no_attempt_in_a_crash) {
+    struct sched_limits limits = usual_limits(1);
+    limits.max_attempts = 1;
+    start(limits, 1);
+    prove_fast();
+    submit(1, 3);
+    tick();
+    tell(SCHED_EXITED, 1);
+    assert_str(tick(), "fail:1:died spawn:w1");
+    tell(SCHED_LOADED, 1);
+    assert_str(tick(), "w1<2");
+}
+
+TEST(a_worker_restarts_at_once_and_then_backs_off) {
+    start(usual_limits(1), 1);
+    tell(SCHED_EXITED, 1);
+    assert_str(tick(), "spawn:w1");
+    submit(1, 1);
+    for (uint64_t wait_ms = 250; wait_ms <= 2000; wait_ms *= 2) {
+        tell(SCHED_EXITED, 1);
+        assert_str(tick(), wait_ms == 1000 ? "fail:1:no-worker" : "");
+        assert_int_equal(sched_wakeup_ns(sched), now_ns + wait_ms * NS_PER_MS);
+        now_ns += wait_ms * NS_PER_MS;
+        assert_str(tick(), "spawn:w1");
+    }
+    now_ns += 300 * NS_PER_S;
+    tell(SCHED_EXITED, 1);
+    assert_str(tick(), "");
+    assert_int_equal(sched_worker_state(sched, 1), SCHED_WORKER_FAILED);
+    scale(1);
+    assert_str(tick(), "spawn:w2");
+}
+
+TEST(scaling_down_waits_for_the_running_batch) {
+    start(usual_limits(1), 2);
+    submit(1, 3);
+    assert_str(tick(), "w1<1 w2<2");
+    scale(1);
+    assert_str(tick(), "");
+    tell(SCHED_BATCH_DONE, 2);
+    assert_str(tick(), "answer:2 kill:w2:retired");
+}
+
+TEST(closing_serves_the_queue_until_the_deadline) {
+    start(usual_limits(1), 1);
+    submit(1, 3);
+    tick();
+    step((struct sched_event){.kind = SCHED_CLOSE, .duration_ns = NS_PER_S});
+    submit(4, 4);
+    tell(SCHED_BATCH_DONE, 1);
+    assert_str(tick(), "fail:4:no-worker answer:1 w1<2");
+    now_ns += NS_PER_S;
+    assert_str(tick(), "fail:2:drain fail:3:drain kill:w1:retired");
+    tell(SCHED_EXITED, 1);
+    assert_true(sched_status(sched).closed);
+}
+
+int main(void) {
+#define CASE(name) cmocka_unit_test_teardown(name, finish)
+    const struct CMUnitTest tests[] = {
+        CASE(without_a_delay_a_free_worker_takes_what_is_queued),
+        CASE(the_delay_counts_from_the_oldest_arrival),
+        CASE(a_batch_larger_than_the_queue_still_fills),
+        CASE(only_the_culprit_of_a_failed_batch_fails),
+        CASE(a_hanging_retry_leaves_half_of_the_timeout_to_its_mates),
+        CASE(retrying_pauses_while_retries_keep_failing),
+        CASE(only_a_handler_that_is_fast_gets_work_ahead),
+        CASE(work_written_ahead_loses_no_attempt_in_a_crash),
+        CASE(a_worker_restarts_at_once_and_then_backs_off),
+        CASE(scaling_down_waits_for_the_running_batch),
+        CASE(closing_serves_the_queue_until_the_deadline),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
