@@ -15,7 +15,7 @@ SANITIZE := build/sanitize
 FUZZ := build/fuzz
 ORACLE := build/oracle
 
-UV_INSTALL := $(BIN)/uv pip install --constraint constraints.txt
+UV_INSTALL := $(BIN)/uv pip install --compile-bytecode --constraint constraints.txt
 CMAKE := cmake -S . -G Ninja --log-level=WARNING -DFLAMBEAU_TESTS=ON
 CTEST := ctest --output-on-failure --no-tests=error --parallel $(JOBS)
 # A module's tests share servers, so each module stays in one process.

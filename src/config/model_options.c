@@ -158,13 +158,15 @@ bool model_options_read(struct model_options *options, enum model_source source,
     return true;
 }
 
-#define FIRST_SET(...) first_set((const int64_t[]){__VA_ARGS__})
+#define FIRST_SET(...)                                                                             \
+    first_set((const int64_t[]){__VA_ARGS__}, COUNT_OF(((const int64_t[]){__VA_ARGS__})))
 
-/* The last of `values` is always set. */
-static int64_t first_set(const int64_t *values) {
-    while (*values == OPTION_UNSET)
-        values++;
-    return *values;
+static int64_t first_set(const int64_t *values, size_t count) {
+    for (size_t i = 0; i < count; i++) {
+        if (values[i] != OPTION_UNSET)
+            return values[i];
+    }
+    return OPTION_UNSET;
 }
 
 static int64_t above_zero(int64_t value) {
@@ -222,10 +224,9 @@ struct model_options model_options_resolve(const struct config *config,
 
     options.batch_size = FIRST_SET(saved->batch_size, request->batch_size, yaml->batch_size,
                                    property->batch_size, 1);
-    int64_t delay_ms =
+    options.batch_delay_ms =
         FIRST_SET(saved->batch_delay_ms, request->batch_delay_ms, above_zero(yaml->batch_delay_ms),
-                  above_zero(property->batch_delay_ms), INT64_MAX);
-    options.batch_delay_ms = delay_ms == INT64_MAX ? OPTION_UNSET : delay_ms;
+                  above_zero(property->batch_delay_ms));
     options.response_timeout_s =
         FIRST_SET(saved->response_timeout_s, yaml->response_timeout_s, property->response_timeout_s,
                   request->response_timeout_s, config->default_response_timeout);

@@ -42,7 +42,7 @@ static bool bind_tcp(struct listener *listener, struct error *error) {
     struct addrinfo *found = NULL;
     int status = getaddrinfo(listener->address->host, port,
                              &(struct addrinfo){.ai_socktype = SOCK_STREAM}, &found);
-    if (status != 0)
+    if (status != 0 || found == NULL)
         return fail(listener, gai_strerror(status), error);
     const struct addrinfo *chosen = found;
     for (const struct addrinfo *other = found; other != NULL; other = other->ai_next) {

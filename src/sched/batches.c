@@ -86,10 +86,10 @@ void batches_lose(struct sched *sched, struct slot *slot, enum sched_cause cause
 }
 
 void batches_pop(struct sched *sched, struct slot *slot) {
-    struct batch *batch = oldest_batch(slot);
+    CHECK(slot->batch_count > 0);
+    struct batch *batch = CONTAINER_OF(list_pop(&slot->batches), struct batch, link);
     for (struct job *job; (job = pop_job(batch)) != NULL;)
         jobs_free(job);
-    list_pop(&slot->batches);
     free(batch);
     slot->batch_count--;
     slot->began_ns = sched->now_ns;

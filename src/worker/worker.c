@@ -12,9 +12,8 @@
 #include <unistd.h>
 
 /* The model's folder must not shadow the worker's own imports, so it comes off the path first. */
-#define BOOTSTRAP                                                                                  \
-    "import sys; sys.path[:] = filter(None, sys.path); "                                           \
-    "from flambeau.worker.main import main; main()"
+static const char bootstrap[] = "import sys; sys.path[:] = filter(None, sys.path); "
+                                "from flambeau.worker.main import main; main()";
 /* A worker whose socket has closed is usually exiting. It gets this long to give its own status. */
 #define EXIT_GRACE_MS 200
 #define SOCKET_BUFFER_BYTES (4 * MIB)
@@ -218,7 +217,7 @@ static int start_process(struct worker *worker, uv_loop_t *loop,
     uv_stdio_container_t stdio[FD_COUNT] = {{.flags = UV_IGNORE}};
     for (int fd = FD_STDOUT; fd < FD_COUNT; fd++)
         stdio[fd] = (uv_stdio_container_t){.flags = UV_INHERIT_FD, .data.fd = theirs[fd]};
-    const char *argv[] = {options->python, "-u", "-c", BOOTSTRAP, options->label, NULL};
+    const char *argv[] = {options->python, "-u", "-c", bootstrap, options->label, NULL};
     if (status == 0)
         status = uv_spawn(loop, &worker->process,
                           &(uv_process_options_t){.exit_cb = on_process_exit,
