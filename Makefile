@@ -7,6 +7,7 @@ ARGS ?=
 # How long `fuzz` runs each target, and which ones: by default, all.
 FUZZ_SECONDS ?= 300
 FUZZ_TARGETS ?=
+SOAK_SECONDS ?= 1200
 
 VENV := .venv
 BIN := $(VENV)/bin
@@ -24,7 +25,7 @@ C_FILES = $(shell find src tests -name '*.[ch]' | sort)
 
 .DEFAULT_GOAL := help
 .PHONY: help run build test test-sanitize test-oracle bench lint format oracle-env clean packages
-.PHONY: fuzz
+.PHONY: fuzz soak
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-14s %s\n", $$1, $$2 }' Makefile
@@ -47,6 +48,10 @@ test-sanitize: $(VENV)/.installed $(SANITIZE)/build.ninja ## Run the C and end-t
 
 test-oracle: build oracle-env ## Compare with the real TorchServe (ARGS=--record saves its answers)
 	$(BIN)/pytest tests/oracle $(ARGS)
+
+soak: $(VENV)/.installed $(SANITIZE)/build.ninja ## Serve through random faults for SOAK_SECONDS (ARGS=--seed=N)
+	@cmake --build $(SANITIZE)
+	FLAMBEAU_BIN_DIR=$(SANITIZE) PYTHONPATH=tests $(BIN)/python -m soak --seconds $(SOAK_SECONDS) $(ARGS)
 
 fuzz: $(FUZZ)/build.ninja ## Fuzz each parser for FUZZ_SECONDS (ARGS go to libFuzzer)
 	@cmake --build $(FUZZ)

@@ -44,6 +44,17 @@ class Process:
         lines = Path(f"/proc/{self.pid}/smaps_rollup").read_text().splitlines()
         return next(int(line.split()[1]) * 1024 for line in lines if line.startswith("Pss:"))
 
+    def memory_bytes(self, field: str) -> int:
+        """A figure of /proc/PID/status, such as RssAnon, or VmHWM for the peak."""
+        lines = Path(f"/proc/{self.pid}/status").read_text().splitlines()
+        return next(int(line.split()[1]) * 1024 for line in lines if line.startswith(f"{field}:"))
+
+    def descriptor_count(self) -> int:
+        return len(os.listdir(f"/proc/{self.pid}/fd"))
+
+    def is_sanitized(self) -> bool:
+        return b"__asan_init" in Path(f"/proc/{self.pid}/exe").read_bytes()
+
 
 @dataclass(frozen=True)
 class _Stat:

@@ -58,6 +58,17 @@ class Server:
         (description,) = self.management.get(f"/models/{model}").ok()
         return description
 
+    def metric(self, name: str, **labels: str) -> float:
+        """The sum of the series called `name` that have these labels. There must be one."""
+        values = [
+            float(line.rpartition(" ")[2])
+            for line in self.metrics.get("/metrics").text.splitlines()
+            if line.startswith((f"{name} ", f"{name}{{"))
+            and all(f'{label}="{value}"' in line for label, value in labels.items())
+        ]
+        assert values, f"no series {name} with {labels}"
+        return sum(values)
+
     def wait_for_workers(self, model: str, count: int) -> list[int]:
         """Wait until the model has exactly `count` workers, all ready, and return their pids."""
 

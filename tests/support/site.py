@@ -14,6 +14,7 @@ from typing import Any
 
 from support.archives import write_archive
 from support.gate import Gate
+from support.journal import Journal
 from support.ports import HOST, Ports
 from support.processes import Process
 from support.server import Server
@@ -67,6 +68,9 @@ class Site:
     def gate(self) -> Gate:
         self._gates.append(Gate(self.folder / f"gate-{len(self._gates)}"))
         return self._gates[-1]
+
+    def journal(self) -> Journal:
+        return Journal(self.folder / "journal")
 
     def write_config(self, properties: Properties | None = None) -> Path:
         """Write config.properties: this site's ports, no keys, the model API on, then these.

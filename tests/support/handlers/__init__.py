@@ -8,6 +8,7 @@ def _source(name: str) -> str:
 
 
 ECHO = _source("echo")
+FAULTY = _source("faulty")
 GATED = _source("gated")
 MIRROR = _source("mirror")
 SCRIPTED = _source("scripted")

@@ -1,0 +1,38 @@
+"""A short `make soak`, and proof that its audit can tell a lost request from an allowed failure."""
+
+import pytest
+
+from soak.ledger import Failure, Kill, Ledger
+from soak.run import soak
+from support.journal import Attempt
+
+
+def test_thirty_seconds_of_faults_lose_nothing(site):
+    assert soak(site, seconds=30, seed=1) == []
+
+
+POISONED = Attempt(1, ["a", "b"], [None, "exit"])
+HEALTHY = Attempt(1, ["a", "b"], [None, None])
+RETRY = Attempt(2, ["a"], [None])
+
+
+@pytest.mark.parametrize(
+    ("journal", "killed", "allowed"),
+    [
+        ([POISONED, RETRY], [2], True),
+        ([HEALTHY, RETRY], [1, 2], True),
+        ([POISONED], [2], True),
+        ([], [], False),
+        ([POISONED], [], False),
+        ([HEALTHY], [1], False),
+        ([HEALTHY, RETRY], [2], False),
+        ([POISONED, RETRY, Attempt(2, ["c"], [None])], [2], False),
+        ([POISONED, Attempt(2, ["a", "c"], [None, None])], [2], False),
+    ],
+)
+def test_the_audit_allows_a_failure_only_after_two_lost_attempts(journal, killed, allowed):
+    ledger = Ledger()
+    ledger.kills = [Kill("model", pid, at_s=10.5) for pid in killed]
+    ledger.failures = [Failure("model", "a", sent_s=10, answered_s=11, reply="SIGKILL")]
+    ledger.audit(journal)
+    assert (ledger.problems == []) == allowed

@@ -1,0 +1,1 @@
+"""Serve tagged requests through random faults, and account for every one of them."""

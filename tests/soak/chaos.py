@@ -1,0 +1,69 @@
+"""What the soak does to the server while its clients wait for answers."""
+
+import random
+import signal
+import threading
+import time
+
+from soak.ledger import Kill, Ledger
+from support import Server, Site, handlers
+
+WORKERS = 2
+MODELS = {
+    "batched": {"batchSize": 4, "pause_s": 0.01, "responseTimeout": 6},
+    "fast": {"batchSize": 1},
+}
+
+
+class Chaos:
+    def __init__(self, site: Site, ledger: Ledger) -> None:
+        self.journal = site.journal()
+        self.versions = dict.fromkeys(MODELS, 1)
+        self._site = site
+        self._ledger = ledger
+
+    def add_archive(self, model: str, version: int) -> str:
+        workers = {"minWorkers": WORKERS, "maxWorkers": WORKERS}
+        config = {**MODELS[model], **workers, **self.journal.config}
+        return self._site.add_model(
+            f"{model}-{version}", handlers.FAULTY, name=model, version=str(version), config=config
+        ).name
+
+    def kill_workers(self, server: Server, chance: random.Random, stop: threading.Event) -> None:
+        while not stop.wait(chance.uniform(0, 3)):
+            model = chance.choice(list(MODELS))
+            # A load that is killed fails the call that waits for it, so those are spared.
+            ready = [
+                worker["pid"]
+                for version in server.management.get(f"/models/{model}/all").ok()
+                for worker in version["workers"]
+                if worker["status"] == "READY"
+            ]
+            victims = [child for child in server.process.descendants() if child.pid in ready]
+            chance.shuffle(victims)
+            # Two in quick succession can take both of a request's attempts.
+            for victim in victims[: chance.choice([1, 1, 2])]:
+                self._ledger.kills.append(Kill(model, victim.pid, time.monotonic()))
+                victim.send(signal.SIGKILL)
+                self._ledger.count("kills")
+                time.sleep(chance.uniform(0, 0.02))
+
+    def change_models(self, server: Server, chance: random.Random, stop: threading.Event) -> None:
+        while not stop.wait(chance.uniform(0, 3)):
+            self.scale(server, chance.choice(list(MODELS)), chance.randint(1, 3))
+            self._ledger.count("scalings")
+            stop.wait(chance.uniform(0, 3))
+            self._swap(server, chance.choice(list(MODELS)))
+            self._ledger.count("version swaps")
+
+    def scale(self, server: Server, model: str, count: int) -> None:
+        reply = server.management.put(f"/models/{model}?min_worker={count}&max_worker={count}")
+        assert reply.status == 202, reply
+
+    def _swap(self, server: Server, model: str) -> None:
+        old = self.versions[model]
+        archive = self.add_archive(model, old + 1)
+        server.management.post(f"/models?url={archive}&initial_workers={WORKERS}").ok()
+        server.management.put(f"/models/{model}/{old + 1}/set-default").ok()
+        self.versions[model] = old + 1
+        server.management.delete(f"/models/{model}/{old}").ok()

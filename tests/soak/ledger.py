@@ -1,0 +1,87 @@
+"""What happened during a soak, and whether the promise allows it."""
+
+import threading
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from support.journal import Attempt
+
+ATTEMPTS_MAX = 2
+# A killed worker can still be given a batch, until the server has noticed its death.
+NOTICE_S = 1.0
+# These spoil one result. Every other fault costs the whole batch an attempt.
+LONE_FAULTS = ("unserialisable", "oversized")
+
+
+@dataclass(frozen=True)
+class Kill:
+    model: str
+    pid: int
+    at_s: float
+
+
+@dataclass(frozen=True)
+class Failure:
+    """An error in answer to a request that had no fault of its own."""
+
+    model: str
+    tag: str
+    sent_s: float
+    answered_s: float
+    reply: str
+
+
+class Ledger:
+    def __init__(self) -> None:
+        self.counts: Counter[str] = Counter()
+        self.kills: list[Kill] = []
+        self.failures: list[Failure] = []
+        self.problems: list[str] = []
+        self._lock = threading.Lock()
+
+    def count(self, what: str) -> None:
+        with self._lock:
+            self.counts[what] += 1
+
+    def audit(self, journal: Iterable[Attempt]) -> None:
+        """Hold each failure against the handlers' own record of what they began."""
+        attempts: dict[str, list[Attempt]] = defaultdict(list)
+        last_of_process: dict[int, Attempt] = {}
+        for attempt in journal:
+            last_of_process[attempt.pid] = attempt
+            for tag in attempt.tags:
+                attempts[tag].append(attempt)
+        for tag, runs in attempts.items():
+            self.counts["run twice"] += len(runs) > 1
+            if len(runs) > ATTEMPTS_MAX or any(len(run.tags) > 1 for run in runs[1:]):
+                self.problems.append(f"{tag} ran too often, or again in company: {runs}")
+        for failure in self.failures:
+            runs = attempts.get(failure.tag, [])
+            if self._lost_both_attempts(failure, runs, last_of_process):
+                self.count("lost both attempts")
+            else:
+                self.problems.append(f"{failure} had no reason to fail; its attempts: {runs}")
+
+    def _lost_both_attempts(
+        self, failure: Failure, runs: list[Attempt], last_of_process: dict[int, Attempt]
+    ) -> bool:
+        killed = {
+            kill.pid
+            for kill in self.kills
+            if kill.model == failure.model
+            and failure.sent_s - NOTICE_S <= kill.at_s <= failure.answered_s
+        }
+        each_run_was_lost = all(
+            any(fault not in (None, *LONE_FAULTS) for fault in run.faults)
+            or (run.pid in killed and last_of_process[run.pid] is run)
+            for run in runs
+        )
+        # A worker that is killed before it reads a batch leaves no record of that attempt.
+        unrecorded = len(killed - {run.pid for run in runs})
+        # A second attempt has no batch mates, so only a kill can have ended it.
+        return (
+            each_run_was_lost
+            and len(runs) + unrecorded >= ATTEMPTS_MAX
+            and "SIGKILL" in failure.reply
+        )
