@@ -102,6 +102,13 @@ static void warn_about_choices(struct config *config, const json_t *values) {
     if (config->enable_model_api && json_object_get(values, "allowed_urls") == NULL)
         strlist_add(&config->warnings, "allowed_urls is not set, so the management API can load "
                                        "and run code from any URL");
+    if (config->token_key_file != NULL && config->disable_token_authorization)
+        strlist_add(&config->warnings, "token_key_file is ignored: token authorization is off");
+    bool has_certificate = config->keystore != NULL || config->private_key_file != NULL ||
+                           config->certificate_file != NULL;
+    if (has_certificate && !config->inference_address.tls && !config->management_address.tls &&
+        !config->metrics_address.tls)
+        strlist_add(&config->warnings, "The key and certificate are ignored: no address is https");
     if (config->workflow_store != NULL &&
         !str_equal(str_of(config->workflow_store), str_of(config->model_store)))
         strlist_add(&config->warnings,
@@ -157,6 +164,7 @@ void config_free(struct config *config) {
     json_decref(config->stored);
     json_decref(config->model_settings);
     strlist_free(&config->startup_models);
+    strlist_free(&config->inherited);
     strlist_free(&config->warnings);
     free(config->file);
     free(config->restored);

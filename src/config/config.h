@@ -97,6 +97,7 @@ struct config {
     bool keyless_inference;        /* `flambeau serve`, with predictions on loopback only. */
     char *file;                    /* The properties file that was named or found, or NULL. */
     char *restored;                /* The snapshot that was chosen automatically, or NULL. */
+    struct strlist inherited;      /* The settings that only `restored` supplied. */
     json_t *stored;                /* What a snapshot keeps of the settings: key to text. */
     json_t *model_settings;        /* `models`, parsed, or NULL. */
     struct pattern **url_patterns; /* Ends in NULL. */

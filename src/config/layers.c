@@ -2,14 +2,17 @@
 
 #include "base/fs.h"
 #include "base/mem.h"
+#include "base/text.h"
 #include "base/units.h"
 #include "config/properties.h"
 #include "config/settings.h"
 
 #include <ctype.h>
+#include <unistd.h>
 
 #define FILE_BYTES_MAX (16 * MIB)
 #define SNAPSHOT_STAMP_DIGITS 17
+#define TYPO_EDITS_MAX 2
 
 static json_t *read_file(const char *path, struct error *error) {
     struct buf contents = {0};
@@ -67,22 +70,57 @@ static bool has_flag(const char *key, enum setting_flag flag) {
 }
 
 /* A snapshot that nobody named must not carry weakened security into this start. */
-static void drop_weakening(struct config *config, json_t *values, const json_t *file,
+static void drop_weakening(struct config *config, json_t *snapshot, const json_t *file,
                            const json_t *flags) {
     for (size_t i = 0; i < settings_count; i++) {
         const char *name = settings[i].name;
-        if ((settings[i].flags & SETTING_WEAKENS) == 0 || !is_true(values, name))
+        if ((settings[i].flags & SETTING_WEAKENS) == 0)
             continue;
-        json_object_del(values, name);
-        if (json_object_get(file, name) == NULL && json_object_get(flags, name) == NULL)
+        struct str value = jsonx_str(json_object_get(snapshot, name)); /* Perhaps $$NAME$$. */
+        if (value.len > 0 && !str_is_nocase(value, "false") &&
+            json_object_get(file, name) == NULL && json_object_get(flags, name) == NULL)
             strlist_add(&config->warnings,
-                        "%s=true is not inherited from the snapshot; set it again if you want it",
-                        name);
+                        "%s is not inherited from the snapshot; set it again if you want it", name);
+        json_object_del(snapshot, name);
     }
 }
 
+/* Leaves in a snapshot only what this start takes from it, and notes the names. One that was made
+ * from today's file gives only the models, so that deleting a line of the file has its effect. */
+static void choose_inherited(struct config *config, json_t *snapshot, const json_t *file,
+                             const json_t *flags) {
+    const char *origin = json_string_value(json_object_get(snapshot, "tsConfigFile"));
+    bool same_file = fs_is_same_file(origin, config->file);
+    const char *key = NULL;
+    json_t *value = NULL;
+    void *next = NULL;
+    json_object_foreach_safe (snapshot, next, key, value) {
+        const struct setting *setting = settings_find(str_of(key));
+        if (strcmp(key, "model_snapshot") == 0 || strcmp(key, "load_models") == 0 ||
+            (setting != NULL && setting->kind == SETTING_RECORD))
+            continue;
+        if (same_file && strcmp(key, "model_store") != 0)
+            json_object_del(snapshot, key);
+        else if (json_object_get(file, key) == NULL && json_object_get(flags, key) == NULL)
+            strlist_add(&config->inherited, "%s", key);
+    }
+}
+
+/* A snapshot already holds what its `load_models` loaded, less what was unregistered since. */
+static bool has_new_models(const json_t *file, const json_t *snapshot) {
+    const json_t *list = json_object_get(file, "load_models");
+    return list != NULL && !json_equal(list, json_object_get(snapshot, "load_models"));
+}
+
+static void warn_of_unused_list(struct config *config, const json_t *file) {
+    bool hand_written = json_object_get(file, "version") == NULL;
+    if (hand_written && jsonx_str(json_object_get(file, "load_models")).len > 0)
+        strlist_add(&config->warnings, "load_models is ignored, because model_snapshot is set");
+}
+
+/* `*list_applies` tells whether the `load_models` in the result is still to be loaded. */
 static json_t *read_files(struct config *config, const struct config_sources *sources,
-                          struct error *error) {
+                          bool *list_applies, struct error *error) {
     const char *named = getenv("TS_CONFIG_FILE");
     if (named == NULL || named[0] == '\0')
         named = sources->file;
@@ -94,10 +132,16 @@ static json_t *read_files(struct config *config, const struct config_sources *so
     json_t *file = config->file != NULL ? read_file(config->file, error) : json_object();
     json_t *snapshot =
         file != NULL && named == NULL && sources->snapshots ? read_newest_snapshot(config) : NULL;
-    if (snapshot == NULL)
+    if (snapshot == NULL) {
+        *list_applies = json_object_get(file, "model_snapshot") == NULL;
+        if (!*list_applies)
+            warn_of_unused_list(config, file);
         return file;
+    }
     /* The snapshot decides which models run. For the rest, today's file wins. */
+    *list_applies = has_new_models(file, snapshot);
     drop_weakening(config, snapshot, file, sources->flags);
+    choose_inherited(config, snapshot, file, sources->flags);
     json_object_del(file, "model_snapshot");
     json_object_update(snapshot, file);
     json_decref(file);
@@ -159,6 +203,25 @@ static void override(struct config *config, json_t *values, const char *key, con
         jsonx_set_text(config->stored, key, text);
 }
 
+/* Handlers and platforms have TS_ variables of their own, so only a near miss is reported. */
+static void warn_of_stray_variable(struct config *config, struct str variable) {
+    if (!str_starts(variable, "TS_"))
+        return;
+    struct text_nearest nearest = {.typed = str_skip(variable, strlen("TS_"))};
+    for (size_t i = 0; i < settings_count; i++) {
+        if (settings[i].name != NULL)
+            text_nearest_offer(&nearest, settings[i].name);
+    }
+    char *known = settings_variable(settings_find(str_of(nearest.name)));
+    if (nearest.distance <= TYPO_EDITS_MAX && known == NULL)
+        strlist_add(&config->warnings, "%.*s is ignored: no variable overrides %s",
+                    STR_ARG(variable), nearest.name);
+    else if (nearest.distance <= TYPO_EDITS_MAX && !str_is(variable, known))
+        strlist_add(&config->warnings, "%.*s is ignored; did you mean %s?", STR_ARG(variable),
+                    known);
+    free(known);
+}
+
 static void apply_variables(struct config *config, json_t *values) {
     bool enabled = is_true(values, "enable_envvars_config");
     for (size_t i = 0; i < settings_count; i++) {
@@ -175,11 +238,14 @@ static void apply_variables(struct config *config, json_t *values) {
             override(config, values, settings[i].name, text);
         free(variable);
     }
+    for (char **entry = environ; enabled && *entry != NULL; entry++)
+        warn_of_stray_variable(config, str_before(str_of(*entry), '='));
 }
 
 json_t *layers_gather(struct config *config, const struct config_sources *sources,
                       struct error *error) {
-    json_t *values = read_files(config, sources, error);
+    bool list_applies = true;
+    json_t *values = read_files(config, sources, &list_applies, error);
     if (values == NULL)
         return NULL;
     config->stored = json_deep_copy(values); /* With $$NAME$$ unexpanded: it may be a secret. */
@@ -187,8 +253,7 @@ json_t *layers_gather(struct config *config, const struct config_sources *source
         json_decref(values);
         return NULL;
     }
-    /* A snapshot already holds what its `load_models` loaded, less what was unregistered since. */
-    if (json_object_get(values, "model_snapshot") != NULL)
+    if (!list_applies)
         json_object_del(values, "load_models");
     const char *key = NULL;
     json_t *value = NULL;

@@ -73,7 +73,9 @@ void snapshot_format(const struct registry *registry, const char *file_name, int
         json_object_set(values, "workflow_store", json_object_get(values, "model_store"));
     jsonx_set_text(values, "python", config->python);
     jsonx_set_text(values, "version", FLAMBEAU_TORCHSERVE_VERSION);
-    jsonx_set_text(values, "tsConfigFile", config->file);
+    /* After a restore, the older snapshot's record still says where the settings began. */
+    if (config->restored == NULL || json_object_get(values, "tsConfigFile") == NULL)
+        jsonx_set_text(values, "tsConfigFile", config->file);
 
     time_t created = created_ms / 1000;
     struct tm local;

@@ -21,12 +21,21 @@ static void warn_of_original(const char *python) {
     free(pattern);
 }
 
+static void log_restored(const struct config *config) {
+    log_info("Restoring the models of the snapshot %s (--ncs starts afresh)", config->restored);
+    struct buf names = {0};
+    for (size_t i = 0; i < config->inherited.count; i++)
+        buf_format(&names, "%s%s", i > 0 ? ", " : "", config->inherited.items[i]);
+    if (names.len > 0)
+        log_info("These settings come from the snapshot: %s", buf_cstr(&names));
+    buf_free(&names);
+}
+
 void summary_log_settings(const struct config *config) {
     log_info("Flambeau " FLAMBEAU_VERSION ": %u cores, %u GPUs, workers on %s", config->cpu_count,
              config->gpu_count, config->python);
     if (config->restored != NULL)
-        log_info("Restoring the models and settings of the snapshot %s (--ncs starts afresh)",
-                 config->restored);
+        log_restored(config);
     if (config->file != NULL)
         log_info("Settings come from %s", config->file);
     for (size_t i = 0; i < config->warnings.count; i++)
