@@ -17,3 +17,6 @@ bool url_is_http(struct str url);
 bool url_is_file(struct str url);
 /* The last path component, without a query. Also takes a plain path. */
 struct str url_file_name(struct str url);
+/* An http URL as AWS signs it: each byte escaped unless it is unreserved, and the query sorted. The
+ * caller frees it. */
+char *url_canonical(struct str url);

@@ -31,6 +31,22 @@ bool download_refuse_url(const char *url, struct error *error) {
     return error_detail(error, "see the allowed_urls setting");
 }
 
+bool download_refuse_relative(const char *url, struct error *error) {
+    return error_set(error, ERROR_NO_MODEL, "Relative path is not allowed in url: %s", url);
+}
+
+/* A web server would read "%2e%2e/" as "../", and leave the folder that `allowed_urls` names. */
+static bool climbs(const char *url) {
+    static const char *const steps[] = {"%2e%2e", "%2e.", ".%2e", ".."};
+    for (struct str rest = str_before(str_of(url), '?'); rest.len > 0; rest = str_skip(rest, 1)) {
+        for (size_t i = 0; i < COUNT_OF(steps); i++) {
+            if (str_starts_nocase(rest, steps[i]))
+                return true;
+        }
+    }
+    return false;
+}
+
 char *download_file_path(const char *url) {
     struct str rest = str_before(str_skip(str_of(url), strlen("file://")), '?');
     if (str_starts_nocase(rest, "localhost/"))
@@ -81,7 +97,8 @@ static int on_progress(void *data, curl_off_t total, curl_off_t done, curl_off_t
     return !check_progress(transfer, (uint64_t)total);
 }
 
-static bool sign_for_s3(CURL *curl, struct curl_slist **headers, struct error *error) {
+static bool sign_for_s3(CURL *curl, const char *url, struct curl_slist **headers,
+                        struct error *error) {
     const char *key = getenv("AWS_ACCESS_KEY_ID");
     const char *secret = getenv("AWS_SECRET_ACCESS_KEY");
     const char *region = getenv("AWS_DEFAULT_REGION");
@@ -89,6 +106,10 @@ static bool sign_for_s3(CURL *curl, struct curl_slist **headers, struct error *e
         return error_set(error, ERROR_DOWNLOAD,
                          "s3_sse_kms needs AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and "
                          "AWS_DEFAULT_REGION in the server's environment");
+    /* Older versions of libcurl sign the URL as it is spelled. */
+    char *canonical = url_canonical(str_of(url));
+    curl_easy_setopt(curl, CURLOPT_URL, canonical);
+    free(canonical);
     char *provider = mem_format("aws:amz:%s:s3", region);
     curl_easy_setopt(curl, CURLOPT_AWS_SIGV4, provider);
     free(provider);
@@ -132,7 +153,7 @@ static bool fetch_hop(struct transfer *transfer, char **url, bool sign) {
     CURL *curl = curl_easy_init();
     CHECK(curl != NULL);
     configure(curl, transfer, *url, reason);
-    bool ok = !sign || sign_for_s3(curl, &headers, transfer->error);
+    bool ok = !sign || sign_for_s3(curl, *url, &headers, transfer->error);
     CURLcode result = ok ? curl_easy_perform(curl) : CURLE_OK;
     long status = 0;
     const char *next = NULL;
@@ -169,6 +190,8 @@ static bool fetch_http(struct transfer *transfer) {
                            REDIRECTS_MAX);
         else if (!url_is_http(str_of(url)) || !config_allows_url(download->config, str_of(url)))
             ok = download_refuse_url(url, transfer->error);
+        else if (climbs(url))
+            ok = download_refuse_relative(url, transfer->error);
         else if (ftruncate(transfer->fd, 0) != 0)
             ok = fs_error(transfer->error, "write", "the download");
         else /* Credentials go only to the URL that was registered. */

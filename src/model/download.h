@@ -18,3 +18,5 @@ bool download_to(const struct download *download, const char *path, struct error
 char *download_file_path(const char *url);
 /* Sets TorchServe's error for a URL that is not allowed, and returns false. */
 bool download_refuse_url(const char *url, struct error *error);
+/* The same, for a URL with ".." in it. */
+bool download_refuse_relative(const char *url, struct error *error);

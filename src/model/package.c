@@ -1,6 +1,7 @@
 #include "model/package.h"
 
 #include "base/fs.h"
+#include "base/log.h"
 #include "base/mem.h"
 #include "base/units.h"
 #include "base/url.h"
@@ -128,15 +129,10 @@ static bool download_and_use(const struct opening *opening) {
     return ok;
 }
 
-static bool refuse_relative(const struct opening *opening) {
-    return error_set(opening->error, ERROR_NO_MODEL, "Relative path is not allowed in url: %s",
-                     opening->source->url);
-}
-
 static bool open_url(const struct opening *opening, const char *local_path) {
     const char *url = opening->source->url;
     if (local_path != NULL && strstr(local_path, "..") != NULL)
-        return refuse_relative(opening);
+        return download_refuse_relative(url, opening->error);
     if (!config_allows_url(opening->config, str_of(url)))
         return download_refuse_url(url, opening->error);
     if (fs_is_dir(local_path))
@@ -145,6 +141,8 @@ static bool open_url(const struct opening *opening, const char *local_path) {
         return download_and_use(opening);
     if (!opening->source->startup)
         return already_in_store(opening);
+    log_info("Using %s, which is already in the store; delete it to download it again",
+             opening->in_store);
     /* Unregistering deletes a download, which the operator's own file is not. */
     if (!fs_is_same_file(local_path, opening->in_store))
         opening->package->download = mem_strdup(opening->in_store);
@@ -177,7 +175,7 @@ static bool open_files(const struct opening *opening) {
         return error_set(opening->error, ERROR_NO_MODEL, "empty url");
     bool remote = url_is_http(str_of(url)) || url_is_file(str_of(url));
     if (strstr(url, "..") != NULL && (remote || !any_path))
-        return refuse_relative(opening);
+        return download_refuse_relative(url, opening->error);
     if (!remote)
         return open_name(opening, any_path);
     char *local_path = url_is_file(str_of(url)) ? download_file_path(url) : NULL;
