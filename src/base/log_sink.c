@@ -39,9 +39,13 @@ struct log_sink {
 };
 
 static void complain(struct log_sink *sink, const char *action) {
-    if (sink->stem != NULL && !sink->complained)
-        (void)fprintf(stderr, "flambeau: cannot %s %s.log: %s; serving goes on\n", action,
-                      sink->stem, strerror(errno));
+    if (sink->stem != NULL && !sink->complained) {
+        /* Not through stdio: if this blocked while holding its lock, exit could wait for ever. */
+        char *line = mem_format("flambeau: cannot %s %s.log: %s; serving goes on\n", action,
+                                sink->stem, strerror(errno));
+        fs_write_all(STDERR_FILENO, str_of(line));
+        free(line);
+    }
     sink->complained = true;
 }
 
