@@ -39,7 +39,8 @@ def get_yaml_config(yaml_file_path: str | os.PathLike[str]) -> dict[str, Any]:
     import yaml  # Only models that have such a file should wait for it.
 
     with open(yaml_file_path, "rb") as file:  # Given bytes, the parser handles the mark itself.
-        config = yaml.safe_load(file)
+        # libyaml, which the core uses too, accepts a tab at the end of a line.
+        config = yaml.load(file, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
     if config is None:
         return {}
     if not isinstance(config, dict):
