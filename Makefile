@@ -25,7 +25,7 @@ C_FILES = $(shell find src tests -name '*.[ch]' | sort)
 
 .DEFAULT_GOAL := help
 .PHONY: help run build test test-sanitize test-oracle bench lint format oracle-env clean packages
-.PHONY: fuzz soak
+.PHONY: fuzz soak seaweedfs
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-14s %s\n", $$1, $$2 }' Makefile
@@ -37,11 +37,11 @@ build: $(VENV)/.installed $(RELEASE)/build.ninja ## Put the commands, and a Pyth
 	@cmake --build $(RELEASE)
 	@install --compare $(RELEASE)/flambeau $(RELEASE)/torchserve $(BIN)
 
-test: build ## Run the C, Python and end-to-end tests
+test: build seaweedfs ## Run the C, Python and end-to-end tests
 	$(CTEST) --test-dir $(RELEASE)
 	$(PYTEST) $(ARGS)
 
-test-sanitize: $(VENV)/.installed $(SANITIZE)/build.ninja ## Run the C and end-to-end tests under ASan and UBSan
+test-sanitize: $(VENV)/.installed $(SANITIZE)/build.ninja seaweedfs ## Run the C and end-to-end tests under ASan and UBSan
 	@cmake --build $(SANITIZE)
 	$(CTEST) --test-dir $(SANITIZE)
 	FLAMBEAU_BIN_DIR=$(SANITIZE) $(PYTEST) tests/e2e $(ARGS)
@@ -80,6 +80,9 @@ format: $(VENV)/.installed ## Format the C and Python sources
 
 oracle-env: $(ORACLE)/.installed ## Install the real TorchServe in build/oracle
 	@scripts/system-packages oracle
+
+seaweedfs: ## Install the S3 server for the download tests in build/seaweedfs
+	@scripts/seaweedfs
 
 clean: ## Remove build/, but keep .venv
 	rm -rf build

@@ -1,11 +1,16 @@
-"""The access log and the model log."""
+"""The log files: their lines, levels and rotation, and destinations that fail."""
 
+import gzip
+import json
+import os
 import re
 from concurrent.futures import ThreadPoolExecutor
+from datetime import datetime
 
 import pytest
 
 from support import handlers, wait_until
+from support.prometheus import Page
 
 TIME = r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d,\d{3}"
 
@@ -63,3 +68,102 @@ def test_log_location_moves_the_logs(site):
     server.stop()
     assert '"GET /ping HTTP/1.1" 200' in (site.folder / "elsewhere/access_log.log").read_text()
     assert server.log("access_log.log") == ""
+
+
+def test_the_server_log_and_the_output_hold_each_line_of_the_others_once(site):
+    server = site.torchserve("--models", "all", env={"METRICS_LOCATION": "logs/metrics"})
+    server.predict("scripted", b'{"print": "said once"}')
+    server.stop()
+    for name, logger, message in [
+        ("access_log.log", "main ACCESS_LOG", r'\S+ "POST /predictions/scripted .*'),
+        ("model_log.log", r"\S+ MODEL_LOG", "said once"),
+        ("metrics/ts_metrics.log", "main TS_METRICS", r"QueueTime\.Milliseconds:.*"),
+        ("metrics/model_metrics.log", "main MODEL_METRICS", r"PredictionTime\.ms:.*"),
+        ("ts_log.log", "main flambeau", "Inference API bind to: .*"),
+    ]:
+        assert len(re.findall(rf" - {message}$", server.log(name), re.M)) == 1, name
+        for text in (server.log("ts_log.log"), server.output()):
+            assert len(re.findall(rf"^{TIME} \[INFO \] {logger} - {message}$", text, re.M)) == 1
+
+
+LOG4J = '<Loggers><!-- <Root level="debug"> --><Root level="WARN"/></Loggers>'
+
+
+@pytest.mark.parametrize(
+    ("arguments", "properties", "expected"),
+    [
+        ([], {"log_level": "debug"}, {"DEBUG", "INFO", "WARN"}),
+        ([], {"log_level": "off"}, set()),
+        (["--log-config", "log4j2.xml"], {}, {"WARN"}),
+        ([], {"vmargs": "-Xmx1g -Dlog4j.configurationFile=file:log4j2.xml"}, {"WARN"}),
+        (["--log-config", "log4j2.xml"], {"log_level": "info"}, {"INFO", "WARN"}),
+    ],
+)
+def test_the_level_comes_from_the_setting_or_else_from_log4j(site, arguments, properties, expected):
+    (site.folder / "log4j2.xml").write_text(LOG4J)
+    server = site.torchserve("--models", "all", *arguments, properties=properties)
+    server.stop()
+    assert set(re.findall(rf"^{TIME} \[(\w+)", server.output(), re.M)) == expected
+    assert bool(server.log("access_log.log")) == ("INFO" in expected)
+
+
+def test_every_json_line_is_an_object(site):
+    server = site.torchserve("--models", "all", properties={"log_format": "json"})
+    words = 'é "quoted" \\ \t\x1b'
+    reply = server.predict('scripted?a="b', json.dumps({"print": words}).encode())
+    server.stop()
+    lines = [json.loads(line) for line in server.output().splitlines()]
+    assert all(datetime.fromisoformat(line["time"]).tzinfo for line in lines)
+    assert [line["message"] for line in lines if line["logger"] == "MODEL_LOG"] == [words]
+    access = json.loads(server.log("access_log.log").splitlines()[-1])
+    assert (access["target"], access["status"]) == ('/predictions/scripted?a="b', 200)
+    assert access["request_id"] == reply.headers["x-request-id"]
+
+
+def test_files_roll_by_day_and_by_size_and_lose_no_line(site):
+    logs = site.folder / "logs"
+    logs.mkdir()
+    (logs / "access_log.log").write_text("from another day\n")
+    day = datetime.now().replace(year=2020, month=datetime.now().month % 12 + 1, day=15)
+    os.utime(logs / "access_log.log", (day.timestamp(),) * 2)
+    server = site.torchserve(properties={"log_roll_size": 1000}, ready=False)
+    for number in range(4):
+        server.inference.get(f"/ping?n={number}&{'x' * 1000}")
+        wait_for_line(server, "access_log.log", f".*n={number}.*")
+    server.stop()
+    rolled = {
+        p.name: gzip.decompress(p.read_bytes()).decode() for p in logs.glob("access_log.*.gz")
+    }
+    assert rolled.pop(f"access_log.{day:%d-%b}.log.gz") == "from another day\n"
+    texts = [*rolled.values(), server.log("access_log.log")]
+    assert sorted(re.findall(r"n=(\d)", text) for text in texts) == [["0"], ["1"], ["2"], ["3"]]
+
+
+def test_a_file_that_another_program_moves_away_is_begun_again(site):
+    server = site.torchserve()
+    wait_for_line(server, "access_log.log", ".*health.*")
+    (site.folder / "logs/access_log.log").rename(site.folder / "moved")
+    server.inference.get("/ping")
+    wait_for_line(server, "access_log.log", ".*/ping.*")
+
+
+@pytest.mark.parametrize("fault", ["full disk", "blocked file", "unread output"])
+def test_a_failing_destination_stalls_neither_serving_nor_stopping(site, fault):
+    path = site.folder / "logs/access_log.log"
+    path.parent.mkdir()
+    reader, writer = os.pipe()
+    with open(reader), open(writer, "w"):
+        if fault == "unread output":
+            (path.parent / "ts_metrics.log").symlink_to("/dev/full")  # Its complaint blocks too.
+            flags = ("--foreground", "--ncs", "--ts-config", site.write_config(), "--models", "all")
+            server = site.start_printing_to(writer, "torchserve", *flags)
+        else:
+            path.symlink_to("/dev/full") if fault == "full disk" else os.mkfifo(path)
+            server = site.torchserve("--models", "all")
+        with server.connect() as connection:
+            # More than the 16 MiB that may wait for one destination.
+            for _ in range(1 if fault == "full disk" else 2400):
+                assert connection.request("GET", f"/ping?{'x' * 16000}").status == 200
+        assert server.predict("scripted", b"{}").text == "ok"
+        wait_until(lambda: Page(server).value("flambeau_log_lines_dropped_total"), "dropped lines")
+        server.stop()

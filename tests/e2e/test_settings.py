@@ -1,10 +1,12 @@
 """config.properties: which file is read, its syntax, and what overrides what."""
 
 import json
+import socket
 
 import pytest
 
-from support import handlers, wait_until
+from support import ROOT, Client, handlers, wait_until
+from support.ports import is_listening
 
 REPORTS_ENVIRONMENT = """
 import os
@@ -123,3 +125,70 @@ def test_a_bad_value_is_fatal_and_named(site, key, value, expected):
     assert result.returncode == 1
     assert "Invalid configuration: " in result.stdout
     assert expected in result.stdout
+
+
+def test_variables_beat_flags_and_some_have_their_own_rules(site):
+    site.write_config({"enable_envvars_config": "true"})
+    env = {
+        "TS_LOAD_MODELS": "variable=echo.mar",
+        "TS_ALLOWED_URLS": "nothing",
+        "TS_OPEN_INFERENCE_PROTOCOL": "oip",
+    }
+    server = start(site, env=env)
+    assert server.model_names() == ["variable"]
+    assert server.inference.get("/v2").status == 200
+    server.wait_for_output("TS_ALLOWED_URLS is ignored without use_env_allowed_urls=true")
+
+
+def test_nothing_is_ignored_silently(site):
+    properties = {
+        "enable_envvars_config": "true",
+        "enable_metrics_api": "yes",
+        "metrics_mode": "both",
+        "number_of_netty_threads": 4,
+        "vmargs": "-Xmx1g",
+        "certificate_file": "unused.pem",
+        "token_key_file": "unused.json",
+    }
+    env = {"TS_JOB_QUEUE_SIZ": "1", "TS_METRIC_TIME_INTERVAL": "1", "TS_THE_HANDLERS_OWN": "1"}
+    server = site.torchserve(properties=properties, env=env)
+    assert not is_listening(site.ports.metrics)
+    server.stop()
+    warnings = [line for line in server.output().splitlines() if "[WARN ]" in line]
+    for words in (
+        'enable_metrics_api is "yes"',
+        'metrics_mode is "both"',
+        "number_of_netty_threads is ignored",
+        "vmargs is ignored",
+        "no address is https",
+        "token_key_file is ignored",
+        "TS_JOB_QUEUE_SIZ is ignored; did you mean TS_JOB_QUEUE_SIZE?",
+        "TS_METRIC_TIME_INTERVAL is ignored",
+    ):
+        assert sum(words in line for line in warnings) == 1, words
+    assert "TS_THE_HANDLERS_OWN" not in server.output()
+
+
+def test_java_plugins_are_refused(site):
+    (site.folder / "endpoints.jar").touch()
+    output = site.refusal("--plugins-path", site.folder, properties={})
+    assert "endpoints.jar, but Flambeau cannot run Java plugins" in output
+
+
+def test_a_unix_address_replaces_a_dead_socket_and_can_be_shared(site):
+    path = site.folder / "api.sock"
+    with socket.socket(socket.AF_UNIX) as dead:
+        dead.bind(str(path))
+    properties = dict.fromkeys(["inference_address", "management_address"], f"unix:{path}")
+    server = site.torchserve("--models", "all", properties=properties, ready=False)
+    client = Client(0, unix_path=path)
+    assert client.post("/predictions/echo", b"local").body == b"local"
+    assert client.get("/models/echo").ok()[0]["modelName"] == "echo"
+    server.stop()
+    assert not path.exists()
+
+
+def test_the_settings_page_holds_the_current_table(site):
+    table = site.run("flambeau", "settings").stdout
+    page = (ROOT / "docs/settings.md").read_text()
+    assert page[page.index("## Listeners") :] == table, "paste in what `flambeau settings` prints"

@@ -2,10 +2,13 @@
 
 import http.client
 import json
+import socket
+import ssl
 from collections.abc import Mapping
 from concurrent.futures import Future
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 from threading import Thread
 from typing import Any
 
@@ -52,19 +55,33 @@ class Client:
 
     port: int
     key: str | None = None
+    tls: ssl.SSLContext | None = None
+    unix_path: Path | None = None  # Connect here instead of to the port.
 
     @property
     def url(self) -> str:
         return f"http://{HOST}:{self.port}"
 
     def with_key(self, key: str) -> "Client":
-        return Client(self.port, key)
+        return replace(self, key=key)
+
+    def _connect(self) -> http.client.HTTPConnection:
+        if self.tls:
+            return http.client.HTTPSConnection(
+                HOST, self.port, timeout=PATIENCE_S, context=self.tls
+            )
+        connection = http.client.HTTPConnection(HOST, self.port, timeout=PATIENCE_S)
+        if self.unix_path:
+            connection.sock = socket.socket(socket.AF_UNIX)
+            connection.sock.settimeout(PATIENCE_S)
+            connection.sock.connect(str(self.unix_path))
+        return connection
 
     def request(
         self, method: str, target: str, body: bytes | None = None, headers: Headers | None = None
     ) -> Reply:
         authorization = {"Authorization": f"Bearer {self.key}"} if self.key else {}
-        with closing(http.client.HTTPConnection(HOST, self.port, timeout=PATIENCE_S)) as connection:
+        with closing(self._connect()) as connection:
             connection.request(method, target, body, {**authorization, **(headers or {})})
             response = connection.getresponse()
             return Reply(response.status, response.reason, response.headers, response.read())

@@ -38,6 +38,11 @@ class Server:
         path = self._folder / "logs" / name
         return path.read_text(errors="replace") if path.exists() else ""
 
+    def wait_for_output(self, text: str) -> str:
+        """The first printed line that holds `text`. Lines are written in the background."""
+        wait_until(lambda: text in self.output(), f"{text!r} in the output")
+        return next(line for line in self.output().splitlines() if text in line)
+
     def key(self, kind: str) -> str:
         """The current "inference", "management" or "API" key."""
         return json.loads((self._folder / "key_file.json").read_text())[kind]["key"]

@@ -15,7 +15,7 @@ from typing import Any
 from support.archives import write_archive
 from support.gate import Gate
 from support.journal import Journal
-from support.ports import HOST, Ports
+from support.ports import HOST, Ports, is_listening
 from support.processes import Process
 from support.server import Server
 from support.waiting import PATIENCE_S, wait_until
@@ -30,7 +30,9 @@ Environment = Mapping[str, str]
 
 _SANITIZER_REPORT = re.compile(r"(ERROR|SUMMARY): \w+Sanitizer|: runtime error: ")
 # What would let the developer's shell configure the server.
-_FOREIGN_VARIABLE = re.compile(r"TS_.*|LOG_LOCATION|METRICS_LOCATION|PYTHONPATH")
+_FOREIGN_VARIABLE = re.compile(
+    r"TS_.*|LOG_LOCATION|METRICS_LOCATION|PYTHONPATH|FLAMBEAU_.*_KEY|AWS_.*"
+)
 
 
 class Site:
@@ -105,6 +107,15 @@ class Site:
         flags = ("--start", "--foreground", "--ncs", "--ts-config", config)
         return self.start("torchserve", *flags, *arguments, env=env, ready=ready)
 
+    def refusal(
+        self, *arguments: Argument, properties: Properties, env: Environment | None = None
+    ) -> str:
+        """What `torchserve` prints when it refuses to start with these settings."""
+        flags = ("--start", "--foreground", "--ncs", "--ts-config", self.write_config(properties))
+        result = self.run("torchserve", *flags, *arguments, env=env)
+        assert result.returncode == 1, result
+        return result.stdout
+
     def serve(
         self, *arguments: Argument, env: Environment | None = None, ready: bool = True
     ) -> Server:
@@ -135,6 +146,14 @@ class Site:
                 server.process = Process.of(int(self.pid_file.read_text() or command.pid))
         if ready:
             self._wait_until_ready(server)
+        return server
+
+    def start_printing_to(self, descriptor: int, program: str, *arguments: Argument) -> Server:
+        """Start a server in the foreground whose output the test holds, and wait until ready."""
+        command, output = self._spawn(program, arguments, None, descriptor)
+        self._servers.append(server := Server(command, self.folder, output, self.ports))
+        wait_until(lambda: is_listening(self.ports.metrics), "the server to listen")
+        self._wait_until_ready(server)
         return server
 
     def run(
@@ -171,7 +190,11 @@ class Site:
             shutil.rmtree(self.folder, ignore_errors=True)
 
     def _spawn(
-        self, program: str, arguments: tuple[Argument, ...], env: Environment | None
+        self,
+        program: str,
+        arguments: tuple[Argument, ...],
+        env: Environment | None,
+        stdout: int | None = None,
     ) -> tuple[subprocess.Popen[bytes], Path]:
         bin_dir = ORACLE_BIN_DIR if self.original else BIN_DIR
         # A build folder has no Python beside its programs, so they take the one on PATH.
@@ -194,7 +217,7 @@ class Site:
                 cwd=self.folder,
                 env=environment,
                 stdin=subprocess.DEVNULL,
-                stdout=file,
+                stdout=file if stdout is None else stdout,
                 stderr=subprocess.STDOUT,
             )
         return command, output

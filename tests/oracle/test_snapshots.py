@@ -1,0 +1,23 @@
+"""Each server opens the other's snapshots, so an operator can move and can go back."""
+
+import pytest
+
+from support import Site
+from support.snapshots import CHANGED_STATE, add_archives, change_state, read_state, restart
+
+
+@pytest.mark.parametrize("original_first", [True, False], ids=["to Flambeau", "to TorchServe"])
+def test_the_other_server_restores_the_state(original_first):
+    with Site(original=original_first) as site:
+        add_archives(site)
+        site.write_config()
+        server = restart(site, "--model-store", "store")
+        change_state(server)
+        assert read_state(server) == CHANGED_STATE
+        server.stop()
+
+        site.original = not original_first
+        server = restart(site, "--model-store", "store")
+        assert read_state(server) == CHANGED_STATE
+        assert server.predict("echo", b"restored").body == b"restored"
+        assert server.predict("mirror").ok()["version"] == "2.0"
