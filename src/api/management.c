@@ -49,6 +49,8 @@ struct customizing {
 
 static void on_customized(struct request *inner, const struct reply *reply) {
     struct customizing *customizing = inner->client;
+    if (reply->more)
+        return;
     if (inner->failed) {
         request_reply(customizing->outer, reply);
         json_decref(customizing->description);

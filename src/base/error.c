@@ -13,6 +13,8 @@ static const struct {
     [ERROR_INVALID_KEY] = {400, "InvalidKeyException"},
     [ERROR_INVALID_MODEL] = {400, "InvalidModelException"},
     [ERROR_DOWNLOAD] = {400, "DownloadArchiveException"},
+    [ERROR_DEPENDENCIES] = {400, "ModelException"},
+    [ERROR_NO_DEVICE] = {500, "WorkerInitializationException"},
     [ERROR_ILLEGAL_ARGUMENT] = {403, "IllegalArgumentException"},
     [ERROR_DEFAULT_VERSION] = {403, "InvalidModelVersionException"},
     [ERROR_NO_ROUTE] = {404, "ResourceNotFoundException"},

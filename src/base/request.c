@@ -49,11 +49,15 @@ void request_abandon(struct request *request) {
 
 void request_reply(struct request *request, const struct reply *reply) {
     CHECK(!request->answered);
-    request->answered = true;
-    request->on_abandon = NULL;
+    request->answered = !reply->more;
+    if (request->answered)
+        request->on_abandon = request->on_drained = NULL;
     if (request->on_reply != NULL)
         request->on_reply(request, reply);
-    request_unref(request);
+    if (reply->more)
+        request->streaming = true;
+    else
+        request_unref(request);
 }
 
 void request_reply_json_with(struct request *request, int status, json_t *value,

@@ -39,6 +39,8 @@ struct reply {
     struct str headers;      /* A header block, not trusted: the transport drops what is unsafe. */
     struct str body;
     struct blob *body_owner; /* If set, it holds `body`, and a reference saves a copy. */
+    bool streamed; /* It is a chunk. Of later chunks than the first, only the body counts. */
+    bool more;     /* It is not the last. */
 };
 
 struct request;
@@ -59,15 +61,18 @@ struct request {
     /* The way back to the client. NULL once it has left. */
     request_reply_fn *on_reply;
     void *client;
+    bool congested; /* As of the last chunk, the client is far behind. `on_drained` follows. */
 
-    /* Set by whoever holds the request, to learn that the client has left. */
+    /* Set by whoever holds the request, to learn that the client has left or has caught up. */
     void (*on_abandon)(struct request *request);
+    void (*on_drained)(struct request *request);
     void *holder;
 
     /* Set by the model that queues it. */
     uint64_t id;
     uint64_t queued_ns;
     uint64_t dispatched_ns;
+    struct model_slot *holds_up; /* The worker that waits for its client to catch up. */
     bool version_named;
     bool describes;
 
@@ -76,6 +81,7 @@ struct request {
     uint64_t charged_bytes;
     size_t param_capacity;
     unsigned refs;
+    bool streaming; /* Part of its answer has gone to the transport. */
     bool answered;
     bool failed; /* Its answer is an error of the server's making. */
 };
@@ -92,6 +98,8 @@ void request_add_param(struct request *request, struct request_param param);
 /* Called by the transport when the client leaves. May answer the request at once. */
 void request_abandon(struct request *request);
 
+/* A reply with `more` does not count as the answer. If the answer that follows is a failure, the
+ * transport breaks the stream off, so that the client can tell. */
 void request_reply(struct request *request, const struct reply *reply);
 /* Both take over the reference to `value`. */
 void request_reply_json_with(struct request *request, int status, json_t *value,

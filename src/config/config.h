@@ -60,6 +60,8 @@ struct config {
     bool decode_input_request;
     bool limit_max_image_pixels;
     int64_t initial_worker_port;
+    int64_t initial_distribution_port;
+    bool install_py_dep_per_model;
     bool ipex_enable;
     bool ipex_gpu_enable;
     char *ts_header_key_sequence_id;

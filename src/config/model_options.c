@@ -14,8 +14,10 @@ enum key_kind {
     KEY_NUMBER,
     KEY_DEVICE_TYPE,
     KEY_DEVICE_IDS,
-    KEY_MODE,  /* Asks for a way of running that the server does not have. */
-    KEY_KNOWN, /* Read elsewhere, or meaningful only with a mode. */
+    KEY_FLAG,
+    KEY_PARALLEL_TYPE,
+    KEY_TORCHRUN,
+    KEY_KNOWN, /* Read elsewhere. */
 };
 
 static const struct key {
@@ -24,9 +26,13 @@ static const struct key {
     size_t offset;
     int64_t min;
     int64_t max;
+    bool yaml_only;
 } keys[] = {
-#define NUMBER(name, field, min, max)                                                              \
-    { name, KEY_NUMBER, offsetof(struct model_options, field), min, max }
+#define FIELD(field) offsetof(struct model_options, field)
+#define NUMBER(name, field, ...)                                                                   \
+    { name, KEY_NUMBER, FIELD(field), __VA_ARGS__ }
+#define FLAG(name, field)                                                                          \
+    { name, KEY_FLAG, FIELD(field), .yaml_only = true }
     NUMBER("minWorkers", min_workers, 0, MODEL_WORKERS_MAX),
     NUMBER("maxWorkers", max_workers, 0, INT32_MAX),
     NUMBER("batchSize", batch_size, 1, INT32_MAX),
@@ -37,20 +43,20 @@ static const struct key {
     NUMBER("clientTimeoutInMills", client_timeout_ms, 0, INT32_MAX),
     NUMBER("jobQueueSize", queue_size, 0, INT32_MAX),
     NUMBER("maxAttempts", max_attempts, 1, 10),
+    NUMBER("sequenceMaxIdleMSec", sequence_idle_ms, 0, INT32_MAX, true),
+    NUMBER("sequenceTimeoutMSec", sequence_lifetime_ms, 0, INT32_MAX, true),
+    NUMBER("maxNumSequence", sequences_max, 1, INT32_MAX, true),
+    NUMBER("maxSequenceJobQueueSize", sequence_queue_size, 1, INT32_MAX, true),
+    NUMBER("parallelLevel", parallel_level, 0, MODEL_DEVICES_MAX, true),
     {.name = "deviceType", .kind = KEY_DEVICE_TYPE},
     {.name = "deviceIds", .kind = KEY_DEVICE_IDS},
-    {.name = "continuousBatching", .kind = KEY_MODE},
-    {.name = "sequenceBatching", .kind = KEY_MODE},
-    {.name = "asyncCommunication", .kind = KEY_MODE},
-    {.name = "useJobTicket", .kind = KEY_MODE},
-    {.name = "useVenv", .kind = KEY_MODE},
-    {.name = "parallelType", .kind = KEY_MODE},
-    {.name = "parallelLevel", .kind = KEY_KNOWN},
-    {.name = "torchrun", .kind = KEY_KNOWN},
-    {.name = "sequenceMaxIdleMSec", .kind = KEY_KNOWN},
-    {.name = "sequenceTimeoutMSec", .kind = KEY_KNOWN},
-    {.name = "maxNumSequence", .kind = KEY_KNOWN},
-    {.name = "maxSequenceJobQueueSize", .kind = KEY_KNOWN},
+    FLAG("continuousBatching", continuous_batching),
+    FLAG("sequenceBatching", sequence_batching),
+    FLAG("asyncCommunication", async_communication),
+    FLAG("useJobTicket", job_tickets),
+    FLAG("useVenv", use_venv),
+    {.name = "parallelType", .kind = KEY_PARALLEL_TYPE, .yaml_only = true},
+    {.name = "torchrun", .kind = KEY_TORCHRUN, .yaml_only = true},
     {.name = "defaultVersion", .kind = KEY_KNOWN},
     {.name = "marName", .kind = KEY_KNOWN},
     {.name = "runtimeType", .kind = KEY_KNOWN},
@@ -135,6 +141,58 @@ static const struct key *find_key(const char *name, enum model_source source,
     return NULL;
 }
 
+static void read_flag(struct model_options *options, const struct key *key, const json_t *value,
+                      struct strlist *warnings) {
+    *((bool *)options + key->offset) = json_is_true(value);
+    if (!json_is_boolean(value))
+        strlist_add(warnings, "%s is ignored: it must be true or false, without quotes", key->name);
+}
+
+static void read_parallel_type(struct model_options *options, const json_t *value,
+                               struct strlist *warnings) {
+    static const char *const types[] = {"pp", "tp", "pptp", "custom"};
+    for (size_t i = 0; i < COUNT_OF(types); i++) {
+        if (str_is_nocase(jsonx_str(value), types[i]))
+            options->parallel_type = types[i];
+    }
+    if (options->parallel_type == NULL &&
+        !(json_is_string(value) && json_string_length(value) == 0))
+        strlist_add(warnings, "parallelType is ignored: it must be pp, tp, pptp or custom");
+}
+
+static void read_key(struct model_options *options, enum model_source source, const struct key *key,
+                     const json_t *value, struct strlist *warnings) {
+    static const struct key ranks = NUMBER("nproc-per-node", parallel_level, 1, MODEL_DEVICES_MAX);
+    if (key->yaml_only && source != MODEL_SOURCE_YAML) {
+        if (source == MODEL_SOURCE_PROPERTY)
+            strlist_add(warnings, "%s is ignored: only a model's YAML can set it", key->name);
+    } else if (key->kind == KEY_NUMBER) {
+        read_number(options, source, key, value, warnings);
+    } else if (key->kind == KEY_DEVICE_TYPE) {
+        read_device_type(options, value, warnings);
+    } else if (key->kind == KEY_DEVICE_IDS) {
+        read_device_ids(options, value, warnings);
+    } else if (key->kind == KEY_FLAG) {
+        read_flag(options, key, value, warnings);
+    } else if (key->kind == KEY_PARALLEL_TYPE) {
+        read_parallel_type(options, value, warnings);
+    } else if (key->kind == KEY_TORCHRUN && json_object_get(value, ranks.name) != NULL) {
+        read_number(options, source, &ranks, json_object_get(value, ranks.name), warnings);
+    }
+}
+
+static bool check_modes(const struct model_options *options, struct error *error) {
+    if (options->async_communication &&
+        (options->continuous_batching || options->sequence_batching))
+        return error_set(
+            error, ERROR_INVALID_MODEL,
+            "asyncCommunication cannot be used with continuousBatching or sequenceBatching.");
+    if (options->sequence_batching && options->sequence_idle_ms <= 0)
+        return error_set(error, ERROR_INVALID_MODEL,
+                         "sequenceBatching needs a sequenceMaxIdleMSec above 0.");
+    return true;
+}
+
 bool model_options_read(struct model_options *options, enum model_source source, json_t *mapping,
                         struct strlist *warnings, struct error *error) {
     *options = model_options_unset();
@@ -142,20 +200,10 @@ bool model_options_read(struct model_options *options, enum model_source source,
     json_t *value = NULL;
     json_object_foreach (mapping, name, value) {
         const struct key *key = find_key(name, source, warnings);
-        if (key == NULL || json_is_null(value))
-            continue;
-        if (key->kind == KEY_NUMBER)
-            read_number(options, source, key, value, warnings);
-        else if (key->kind == KEY_DEVICE_TYPE)
-            read_device_type(options, value, warnings);
-        else if (key->kind == KEY_DEVICE_IDS)
-            read_device_ids(options, value, warnings);
-        else if (key->kind == KEY_MODE && (json_is_true(value) || jsonx_str(value).len > 0))
-            return error_set(error, ERROR_INVALID_MODEL,
-                             "%s sets %s, which Flambeau does not support", source_names[source],
-                             name);
+        if (key != NULL && !json_is_null(value))
+            read_key(options, source, key, value, warnings);
     }
-    return true;
+    return check_modes(options, error);
 }
 
 #define FIRST_SET(...)                                                                             \
@@ -210,6 +258,21 @@ static void resolve_workers(const struct config *config, const struct model_choi
     }
 }
 
+static void resolve_ranks(const struct config *config, struct model_options *options,
+                          struct strlist *warnings) {
+    if (options->parallel_type == NULL && options->parallel_level > 0)
+        strlist_add(warnings, "parallelLevel and torchrun are ignored without parallelType");
+    options->parallel_level =
+        options->parallel_type != NULL ? FIRST_SET(above_zero(options->parallel_level), 1) : 0;
+    options->workers_max = INT32_MAX;
+    if (options->parallel_level == 0 || options->device != MODEL_DEVICE_GPU)
+        return;
+    uint32_t devices = options->device_count > 0 ? options->device_count : config->gpu_count;
+    options->workers_max = devices / (uint32_t)options->parallel_level;
+    options->min_workers = (int64_t)min_u64((uint64_t)options->min_workers, options->workers_max);
+    options->max_workers = (int64_t)min_u64((uint64_t)options->max_workers, options->workers_max);
+}
+
 struct model_options model_options_resolve(const struct config *config,
                                            const struct model_choices *choices,
                                            struct strlist *warnings) {
@@ -217,10 +280,19 @@ struct model_options model_options_resolve(const struct config *config,
     const struct model_options *request = &choices->request;
     const struct model_options *yaml = &choices->yaml;
     const struct model_options *property = &choices->property;
-    bool yaml_devices = yaml->device != MODEL_DEVICE_ANY || yaml->device_count > 0;
-    struct model_options options = yaml_devices ? *yaml : *property;
+    struct model_options options = *yaml;
+    if (yaml->device == MODEL_DEVICE_ANY && yaml->device_count == 0) {
+        options.device = property->device;
+        options.device_count = property->device_count;
+        memcpy(options.device_ids, property->device_ids, sizeof options.device_ids);
+    }
     resolve_devices(config, &options, warnings);
     resolve_workers(config, choices, &options, warnings);
+    resolve_ranks(config, &options, warnings);
+    options.sequence_idle_ms = FIRST_SET(yaml->sequence_idle_ms, 0);
+    options.sequence_lifetime_ms = FIRST_SET(yaml->sequence_lifetime_ms, 0);
+    options.sequences_max = FIRST_SET(yaml->sequences_max, 1);
+    options.sequence_queue_size = FIRST_SET(yaml->sequence_queue_size, 1);
 
     options.batch_size = FIRST_SET(saved->batch_size, request->batch_size, yaml->batch_size,
                                    property->batch_size, 1);

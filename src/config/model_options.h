@@ -31,6 +31,21 @@ struct model_options {
     enum model_device device;
     uint32_t device_ids[MODEL_DEVICES_MAX];
     uint32_t device_count;
+
+    /* Only a model's YAML sets these. */
+    bool continuous_batching;
+    bool sequence_batching;
+    bool async_communication;
+    bool job_tickets;
+    bool use_venv;
+    int64_t sequence_idle_ms;
+    int64_t sequence_lifetime_ms;
+    int64_t sequences_max;
+    int64_t sequence_queue_size;
+    const char *parallel_type; /* Static, or NULL. */
+    int64_t parallel_level;
+
+    uint32_t workers_max; /* Once resolved: how many the GPUs have room for. */
 };
 
 enum model_source {
@@ -40,8 +55,8 @@ enum model_source {
 };
 
 struct model_options model_options_unset(void);
-/* Reads a source's mapping, which may be NULL. A value that cannot be used gets a warning. Fails
- * if the model asks for a mode of running that the server does not have. */
+/* Reads a source's mapping, which may be NULL. A value that cannot be used gets a warning. Fails if
+ * the modes that it asks for cannot work together. */
 bool model_options_read(struct model_options *options, enum model_source source, json_t *mapping,
                         struct strlist *warnings, struct error *error);
 

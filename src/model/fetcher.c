@@ -1,11 +1,13 @@
 #include "model/fetcher.h"
 
 #include "base/task.h"
+#include "model/dependencies.h"
 
 #define RUNNING_MAX 8
 
-void fetcher_init(struct fetcher *fetcher, uv_loop_t *loop, const struct config *config) {
-    *fetcher = (struct fetcher){.loop = loop, .config = config};
+void fetcher_init(struct fetcher *fetcher, const struct model_host *host) {
+    *fetcher = (struct fetcher){
+        .loop = host->loop, .config = host->config, .environment = host->environment.items};
     list_init(&fetcher->waiting);
 }
 
@@ -15,6 +17,12 @@ static void open_package(void *data) {
                                     fetch->order.startup};
     fetch->ok = package_open(&fetch->spec.package, fetch->fetcher->config, &source,
                              &fetch->fetcher->cancelled, &fetch->error);
+    const char *name =
+        fetch->order.name != NULL ? fetch->order.name : fetch->spec.package.manifest.name;
+    fetch->ok = fetch->ok && dependencies_install(&fetch->spec.package, fetch->fetcher->config,
+                                                  fetch->fetcher->environment,
+                                                  name != NULL ? name : fetch->order.url,
+                                                  &fetch->fetcher->cancelled, &fetch->error);
 }
 
 static void on_opened(void *data);

@@ -7,6 +7,7 @@
 struct fetcher {
     uv_loop_t *loop;
     const struct config *config;
+    char *const *environment; /* For installers. */
     struct list waiting;
     size_t pending; /* Waiting or running. */
     size_t running;
@@ -27,7 +28,7 @@ struct fetch {
     struct fetcher *fetcher;
 };
 
-void fetcher_init(struct fetcher *fetcher, uv_loop_t *loop, const struct config *config);
+void fetcher_init(struct fetcher *fetcher, const struct model_host *host);
 void fetcher_start(struct fetcher *fetcher, struct fetch *fetch);
 /* For a fetch that did not become a model: deletes what it made, then calls `done`. */
 void fetcher_undo(struct fetch *fetch, void (*done)(struct fetch *fetch));

@@ -39,7 +39,8 @@ void model_host_init(struct model_host *host, uv_loop_t *loop, const struct conf
     *host = (struct model_host){.loop = loop,
                                 .config = config,
                                 .metrics = metrics,
-                                .next_worker_number = config->initial_worker_port};
+                                .next_worker_number = config->initial_worker_port,
+                                .next_rank_number = config->initial_distribution_port};
     build_environment(&host->environment, config);
 }
 

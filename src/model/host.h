@@ -15,6 +15,7 @@ struct model_host {
     struct strlist environment;           /* The workers'. */
     uint64_t last_request_id;
     int64_t next_worker_number;
+    int64_t next_rank_number;
     uint32_t gpu_turn;
     bool stopping;
 };

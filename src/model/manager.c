@@ -11,7 +11,7 @@ void manager_init(struct manager *manager, uv_loop_t *loop, const struct config 
                   struct metrics *metrics) {
     *manager = (struct manager){0};
     registry_init(&manager->registry, loop, config, metrics);
-    fetcher_init(&manager->fetcher, loop, config);
+    fetcher_init(&manager->fetcher, &manager->registry.host);
     manager->saver = saver_new(&manager->registry);
 }
 
@@ -142,7 +142,7 @@ void manager_scale(struct manager *manager, struct str name, struct str version,
         model_scale(model, (uint32_t)scaling.min_workers, (uint32_t)scaling.max_workers);
         operation_succeed(operation, 202, "Processing worker updates...");
         scale->model = model;
-        scale->min_workers = scaling.min_workers;
+        scale->min_workers = model->spec.options.min_workers;
         scale->version_named = version.ptr != NULL;
         if (scaling.synchronous)
             model_wait(model, on_scaled, operation_hold(operation));

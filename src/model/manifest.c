@@ -37,7 +37,7 @@ static bool read_fields(struct manifest *manifest, const json_t *root, struct er
     manifest->handler = text_member(model, "handler");
     manifest->config_file = text_member(model, "configFile");
     manifest->runtime = text_member(root, "runtime");
-    manifest->has_requirements = jsonx_str(json_object_get(model, "requirementsFile")).len > 0;
+    manifest->requirements_file = text_member(model, "requirementsFile");
     if (manifest->runtime != NULL && !manifest_is_runtime(manifest->runtime))
         return error_set(error, ERROR_INVALID_MODEL, "Runtime is not defined or invalid.");
     return check_file_names(model, error);
@@ -64,5 +64,6 @@ void manifest_free(struct manifest *manifest) {
     free(manifest->handler);
     free(manifest->runtime);
     free(manifest->config_file);
+    free(manifest->requirements_file);
     *manifest = (struct manifest){0};
 }

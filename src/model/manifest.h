@@ -11,7 +11,7 @@ struct manifest {
     char *handler;
     char *runtime;
     char *config_file;
-    bool has_requirements;
+    char *requirements_file;
 };
 
 /* Call manifest_free afterwards, whether or not it succeeds. */

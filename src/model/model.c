@@ -12,12 +12,14 @@ struct waiter {
 static struct request *take_request(struct model *model, uint64_t id) {
     struct request *request = idmap_take(&model->requests, id);
     CHECK(request != NULL);
+    model_stream_release(request);
     return request;
 }
 
 static void dispatch(struct model *model, const struct sched_action *action, uint64_t now_ns) {
     struct request *request = idmap_get(&model->requests, action->request);
-    request->dispatched_ns = now_ns;
+    if (!request->streaming)
+        request->dispatched_ns = now_ns;
     worker_send(model_slot_find(model, action->worker)->worker, request, action->index,
                 action->count);
     if (action->index == 0 && !request->describes)
@@ -52,6 +54,13 @@ static void carry_out(struct model *model, const struct sched_action *action,
         break;
     case SCHED_ANSWER:
         answer(model, action, message, now_ns);
+        break;
+    case SCHED_CHUNK:
+        model_stream_chunk(model_slot_find(model, action->worker),
+                           idmap_get(&model->requests, action->request), message, action->index);
+        break;
+    case SCHED_ABORT:
+        worker_cancel(model_slot_find(model, action->worker)->worker, action->request);
         break;
     case SCHED_FAIL:
         model_stats_failed(model->stats, action->cause);
@@ -173,6 +182,13 @@ static struct sched_limits limits_of(const struct model_options *options,
         .client_timeout_ns = to_ns(options->client_timeout_ms, NS_PER_MS),
         .restart_window_ns = to_ns(options->restart_window_s, NS_PER_S),
         .drain_timeout_ns = to_ns(config->unregister_model_timeout, NS_PER_S),
+        .continuous = options->continuous_batching,
+        .async = options->async_communication,
+        .tickets = options->job_tickets,
+        .sequences_max = options->sequence_batching ? (uint32_t)options->sequences_max : 0,
+        .sequence_queue_size = (uint32_t)options->sequence_queue_size,
+        .sequence_idle_ns = to_ns(options->sequence_idle_ms, NS_PER_MS),
+        .sequence_lifetime_ns = to_ns(options->sequence_lifetime_ms, NS_PER_MS),
     };
 }
 
@@ -241,11 +257,16 @@ void model_submit(struct model *model, struct request *request, enum sched_lane 
     if (!request->describes)
         model_stats_submitted(model->stats, request);
     model_step(model,
-               (struct sched_event){.kind = SCHED_SUBMIT, .request = request->id, .lane = lane},
+               (struct sched_event){.kind = SCHED_SUBMIT,
+                                    .request = request->id,
+                                    .lane = lane,
+                                    .sequence = model_sequence_join(model, request)},
                NULL);
 }
 
 void model_scale(struct model *model, uint32_t min_workers, uint32_t max_workers) {
+    min_workers = (uint32_t)min_u64(min_workers, model->spec.options.workers_max);
+    max_workers = (uint32_t)min_u64(max_workers, model->spec.options.workers_max);
     model->spec.options.min_workers = min_workers;
     model->spec.options.max_workers = max_workers;
     model_step(model,

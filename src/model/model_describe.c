@@ -32,10 +32,6 @@ static json_t *describe_slot(const struct model_slot *slot) {
 }
 
 static void describe_options(json_t *entry, const struct model_options *options) {
-    static const char *const modes[] = {"continuousBatching", "useJobTicket", "useVenv",
-                                        "stateful"};
-    static const char *const sequence_limits[] = {"sequenceMaxIdleMSec", "sequenceTimeoutMSec",
-                                                  "maxNumSequence", "maxSequenceJobQueueSize"};
     jsonx_set_int(entry, "minWorkers", options->min_workers);
     jsonx_set_int(entry, "maxWorkers", options->max_workers);
     jsonx_set_int(entry, "batchSize", options->batch_size);
@@ -44,8 +40,9 @@ static void describe_options(json_t *entry, const struct model_options *options)
     jsonx_set_int(entry, "startupTimeout", options->startup_timeout_s);
     jsonx_set_int(entry, "maxRetryTimeoutInSec", options->restart_window_s);
     jsonx_set_int(entry, "clientTimeoutInMills", options->client_timeout_ms);
-    jsonx_set_text(entry, "parallelType", "");
-    jsonx_set_int(entry, "parallelLevel", 0);
+    jsonx_set_text(entry, "parallelType",
+                   options->parallel_type != NULL ? options->parallel_type : "");
+    jsonx_set_int(entry, "parallelLevel", options->parallel_level);
     jsonx_set_text(entry, "deviceType", options->device == MODEL_DEVICE_GPU ? "gpu" : "cpu");
     if (options->device_count > 0) {
         json_t *ids = json_array();
@@ -53,11 +50,15 @@ static void describe_options(json_t *entry, const struct model_options *options)
             json_array_append_new(ids, json_integer(options->device_ids[i]));
         json_object_set_new(entry, "deviceIds", ids);
     }
-    /* A model that asks for any of these is refused when it is registered. */
-    for (size_t i = 0; i < COUNT_OF(modes); i++)
-        jsonx_set_bool(entry, modes[i], false);
-    for (size_t i = 0; i < COUNT_OF(sequence_limits); i++)
-        jsonx_set_int(entry, sequence_limits[i], 0);
+    jsonx_set_bool(entry, "continuousBatching", options->continuous_batching);
+    jsonx_set_bool(entry, "useJobTicket", options->job_tickets);
+    jsonx_set_bool(entry, "useVenv", options->use_venv);
+    jsonx_set_bool(entry, "stateful", options->sequence_batching);
+    bool shown = options->sequence_idle_ms > 0;
+    jsonx_set_int(entry, "sequenceMaxIdleMSec", options->sequence_idle_ms);
+    jsonx_set_int(entry, "sequenceTimeoutMSec", shown ? options->sequence_lifetime_ms : 0);
+    jsonx_set_int(entry, "maxNumSequence", shown ? options->sequences_max : 0);
+    jsonx_set_int(entry, "maxSequenceJobQueueSize", shown ? options->sequence_queue_size : 0);
 }
 
 json_t *model_describe(const struct model *model) {

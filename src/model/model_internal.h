@@ -12,7 +12,9 @@ struct model_slot {
     uint64_t id; /* The scheduler's. */
     int64_t number;
     char *label;
-    int gpu;            /* -1 for none. */
+    int gpu;        /* -1 for none. With several ranks, the first of its block. */
+    uint32_t block; /* Which run of `parallel_level` devices it has. */
+    uint32_t congested_streams;
     int64_t created_ms; /* Since the epoch. */
     struct metric_series *load_time;
 
@@ -40,6 +42,21 @@ struct model_slot *model_slot_find(const struct model *model, uint64_t id);
 void model_slot_spawn(struct model *model, uint64_t id);
 void model_slot_kill(struct model_slot *slot, enum sched_cause cause);
 void model_slot_release(struct model_slot *slot);
+
+/* model_streams.c: streams and sequences. */
+void model_stream_chunk(struct model_slot *slot, struct request *request,
+                        const struct inbox_message *message, uint32_t index);
+/* Lets the worker go on, if this request's client was holding it up. */
+void model_stream_release(struct request *request);
+/* The scheduler's key for the request's sequence, or 0. Makes up an id if the request lacks one. */
+uint64_t model_sequence_join(const struct model *model, struct request *request);
+/* Ends the sequences that the handler's results ask to. */
+void model_sequences_end(struct model *model, const struct inbox_message *message);
+
+/* model_devices.c: which GPUs a worker gets. */
+void model_devices_assign(struct model_slot *slot);
+/* The `parallel` member of its load command. Returns a new reference. */
+json_t *model_devices_describe_ranks(const struct model_slot *slot);
 
 /* model_replies.c: outcomes, worded for clients. */
 void model_reply_result(struct request *request, const struct inbox_message *message,

@@ -16,7 +16,9 @@ void model_reply_result(struct request *request, const struct inbox_message *mes
                                            .content_type = result->content_type,
                                            .headers = result->headers,
                                            .body = result->body,
-                                           .body_owner = share ? message->owner : NULL});
+                                           .body_owner = share ? message->owner : NULL,
+                                           .streamed = result->streamed,
+                                           .more = result->more});
 }
 
 static void set_unavailable(const struct model *model, const struct request *request,
@@ -55,7 +57,8 @@ static void describe_failure(const struct model *model, const struct request *re
         const struct model_slot *slot = model_slot_find(model, action->worker);
         error_set(error, slot->out_of_memory ? ERROR_OUT_OF_MEMORY : ERROR_INTERNAL,
                   "Worker died.");
-        error_detail(error, "%s", slot->last_cause);
+        error_detail(error, "%s",
+                     slot->last_cause != NULL ? slot->last_cause : "the server stopped the worker");
     } else if (action->cause == SCHED_CAUSE_RESPONSE_TIMEOUT) {
         error_set(error, ERROR_INTERNAL, "Worker died.");
         error_detail(error, "the worker took longer than responseTimeout allows (%" PRId64 " s)",
@@ -66,7 +69,16 @@ static void describe_failure(const struct model *model, const struct request *re
                      options->client_timeout_ms);
     } else {
         set_unavailable(model, request, error);
-        if (action->cause == SCHED_CAUSE_QUEUE_FULL)
+        if (action->cause == SCHED_CAUSE_NO_TICKET)
+            error_detail(error, "useJobTicket is on, and no worker is free");
+        else if (action->cause == SCHED_CAUSE_SEQUENCE_LIMIT)
+            error_detail(error, "too many sequences are open; maxNumSequence is %" PRId64,
+                         options->sequences_max);
+        else if (action->cause == SCHED_CAUSE_QUEUE_FULL && options->sequence_batching &&
+                 !request->describes)
+            error_detail(error, "the sequence's queue is full; maxSequenceJobQueueSize is %" PRId64,
+                         options->sequence_queue_size);
+        else if (action->cause == SCHED_CAUSE_QUEUE_FULL)
             error_detail(error, "the queue is full; job_queue_size is %" PRId64,
                          options->queue_size);
         else if (action->cause == SCHED_CAUSE_DRAIN_TIMEOUT)

@@ -56,10 +56,31 @@ static void on_load_failed(struct model_slot *slot, const struct wire_failure *f
     worker_kill(slot->worker); /* A thread that the handler started could keep it alive. */
 }
 
+static void on_chunks(struct model_slot *slot, const struct inbox_message *message) {
+    for (uint32_t i = 0; i < message->result_count; i++)
+        model_step(slot->model,
+                   (struct sched_event){.kind = SCHED_STREAMED,
+                                        .worker = slot->id,
+                                        .position = message->position,
+                                        .request = message->results[i].id,
+                                        .index = i,
+                                        .last = !message->results[i].more},
+                   message);
+}
+
 static void on_message(void *owner, const struct inbox_message *message) {
     struct model_slot *slot = owner;
     struct model *model = slot->model;
-    struct sched_event event = {.worker = slot->id, .duration_ns = message->handler_ns};
+    struct sched_event event = {.worker = slot->id,
+                                .duration_ns = message->handler_ns,
+                                .position = message->position,
+                                .continues = message->continues};
+    if (message->kind == WIRE_SELECT)
+        return;
+    if (message->kind == WIRE_CHUNKS) {
+        on_chunks(slot, message);
+        return;
+    }
     if (message->kind == WIRE_METRICS) {
         catalog_record(model->host->metrics, message->metrics,
                        model->host->config->model_metrics_auto_detect);
@@ -79,6 +100,7 @@ static void on_message(void *owner, const struct inbox_message *message) {
         event.kind = SCHED_BATCH_FAILED;
     }
     model_step(model, event, message);
+    model_sequences_end(model, message);
 }
 
 static void explain_exit(struct model_slot *slot, const struct worker_exit *exit) {
@@ -116,30 +138,31 @@ static void on_worker_exit(void *owner, const struct worker_exit *exit) {
         model_end_waits(model, MODEL_LOAD_FAILED, &error);
 }
 
-static int choose_gpu(struct model *model) {
-    const struct model_options *options = &model->spec.options;
-    if (options->device != MODEL_DEVICE_GPU)
-        return -1;
-    if (options->device_count > 0)
-        return (int)options->device_ids[model->device_turn++ % options->device_count];
-    /* TorchServe advances its counter first, so its first worker gets GPU 1. */
-    return (int)(++model->host->gpu_turn % model->host->config->gpu_count);
-}
-
 static struct model_slot *add_slot(struct model *model, uint64_t id) {
     struct model_slot *slot = mem_zeroed(sizeof *slot);
     slot->model = model;
     slot->id = id;
-    slot->number = model->host->next_worker_number++;
+    int64_t ranks = model->spec.options.parallel_level;
+    int64_t *counter =
+        ranks > 0 ? &model->host->next_rank_number : &model->host->next_worker_number;
+    slot->number = *counter;
+    *counter += ranks > 0 ? ranks : 1;
     slot->label =
         mem_format("W-%" PRId64 "-%s_%s", slot->number, model->spec.name, model->spec.version);
-    slot->gpu = choose_gpu(model);
+    model_devices_assign(slot);
     slot->created_ms = clock_epoch_ms();
     list_append(&model->slots, &slot->link);
     return slot;
 }
 
+static enum wire_mode mode_of(const struct model_options *options) {
+    if (options->async_communication)
+        return WIRE_MODE_ASYNC;
+    return options->continuous_batching ? WIRE_MODE_CONTINUOUS : WIRE_MODE_DEFAULT;
+}
+
 static json_t *load_command(const struct model_slot *slot) {
+    static const char *const mode_names[] = {"default", "continuous", "async"};
     const struct model_spec *spec = &slot->model->spec;
     const struct model_host *host = slot->model->host;
     json_t *load = json_object();
@@ -147,7 +170,16 @@ static json_t *load_command(const struct model_slot *slot) {
     jsonx_set_text(load, "model_dir", spec->package.directory);
     jsonx_set_text(load, "handler", spec->handler);
     jsonx_set_int(load, "batch_size", spec->options.batch_size > 1 ? spec->options.batch_size : 1);
-    json_object_set_new(load, "gpu", slot->gpu >= 0 ? json_integer(slot->gpu) : json_null());
+    /* A worker with several ranks sees only its own devices. */
+    json_object_set_new(load, "gpu",
+                        slot->gpu >= 0
+                            ? json_integer(spec->options.parallel_level > 0 ? 0 : slot->gpu)
+                            : json_null());
+    json_object_set_new(load, "parallel", model_devices_describe_ranks(slot));
+    jsonx_set_text(load, "mode", mode_names[mode_of(&spec->options)]);
+    const char *python_path = spec->package.python_path;
+    json_object_set_new(load, "python_path",
+                        python_path != NULL ? jsonx_string(str_of(python_path)) : json_null());
     jsonx_set_bool(load, "limit_max_image_pixels", host->config->limit_max_image_pixels);
     jsonx_set_int(load, "max_response_size", host->config->max_response_size);
     json_object_set_new(load, "model_metrics", metrics_describe_handler_families(host->metrics));
@@ -167,19 +199,21 @@ void model_slot_spawn(struct model *model, uint64_t id) {
     slot->explained = false;
     slot->out_of_memory = false;
     const struct model_host *host = model->host;
+    const char *own_python = model->spec.package.python;
     json_t *load = load_command(slot);
-    slot->worker =
-        worker_spawn(host->loop, &(struct worker_options){
-                                     .python = host->config->python,
-                                     .label = slot->label,
-                                     .directory = model->spec.package.directory,
-                                     .environment = host->environment.items,
-                                     .load = load,
-                                     .body_bytes_max = (uint64_t)host->config->max_response_size,
-                                     .on_message = on_message,
-                                     .on_exit = on_worker_exit,
-                                     .owner = slot,
-                                 });
+    slot->worker = worker_spawn(
+        host->loop, &(struct worker_options){
+                        .python = own_python != NULL ? own_python : host->config->python,
+                        .mode = mode_of(&model->spec.options),
+                        .label = slot->label,
+                        .directory = model->spec.package.directory,
+                        .environment = host->environment.items,
+                        .load = load,
+                        .body_bytes_max = (uint64_t)host->config->max_response_size,
+                        .on_message = on_message,
+                        .on_exit = on_worker_exit,
+                        .owner = slot,
+                    });
     json_decref(load);
     log_debug("%s is starting (process %d)", slot->label, worker_pid(slot->worker));
 }

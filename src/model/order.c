@@ -107,9 +107,9 @@ bool order_resolve(const struct order *order, const struct config *config, struc
     struct strlist warnings = {0};
     if (order->version != NULL && strcmp(order->version, spec->version) != 0)
         strlist_add(&warnings, "the snapshot lists it as version %s", order->version);
-    if (manifest->has_requirements)
+    if (manifest->requirements_file != NULL && !config->install_py_dep_per_model)
         strlist_add(&warnings,
-                    "its requirements file is not installed; install it beside Flambeau");
+                    "its requirements file is not installed without install_py_dep_per_model=true");
     struct model_choices choices = {
         .snapshot = order->saved, .request = order->options, .startup = order->startup};
     bool ok = model_options_read(&choices.yaml, MODEL_SOURCE_YAML, spec->package.yaml, &warnings,
@@ -118,6 +118,10 @@ bool order_resolve(const struct order *order, const struct config *config, struc
                                  find_property(config, spec, &warnings), &warnings, error);
     if (ok)
         spec->options = model_options_resolve(config, &choices, &warnings);
+    if (ok && spec->options.workers_max == 0)
+        ok =
+            error_set(error, ERROR_NO_DEVICE, "No enough gpu devices for model:%s parallelLevel:%d",
+                      spec->name, (int)spec->options.parallel_level);
     for (size_t i = 0; i < warnings.count; i++)
         log_warn("Model %s %s: %s", spec->name, spec->version, warnings.items[i]);
     strlist_free(&warnings);

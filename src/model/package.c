@@ -238,5 +238,7 @@ void package_remove(struct package *package, bool with_download) {
     json_decref(package->yaml);
     free(package->directory);
     free(package->download);
+    free(package->python);
+    free(package->python_path);
     *package = (struct package){0};
 }

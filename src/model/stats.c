@@ -61,6 +61,8 @@ static const struct {
                          {
                              [SCHED_CAUSE_QUEUE_FULL] = "queue_full",
                              [SCHED_CAUSE_NO_WORKER] = "no_worker",
+                             [SCHED_CAUSE_NO_TICKET] = "no_ticket",
+                             [SCHED_CAUSE_SEQUENCE_LIMIT] = "sequence_limit",
                          }},
     [FAMILY_FAILURES] = {"flambeau_failures_total",
                          METRIC_COUNTER,

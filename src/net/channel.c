@@ -1,5 +1,6 @@
 #include "net/channel.h"
 
+#include "base/units.h"
 #include "net/tls.h"
 
 #include <linux/sockios.h>
@@ -29,12 +30,13 @@ static void on_written(uv_write_t *write, int status) {
     struct pending_write *pending = write->data;
     struct channel *channel = write->handle->data;
     channel->net->budget.used_bytes -= pending->charged_bytes;
+    channel->pending_bytes -= pending->charged_bytes;
     blob_unref(pending->owner);
     free(pending);
-    channel->pending_writes--;
+
     if (status < 0)
         channel_close(channel);
-    else if (!channel->closing && channel->pending_writes == 0)
+    else if (!channel->closing && channel->pending_bytes == 0)
         channel->events->on_drained(channel);
 }
 
@@ -58,15 +60,16 @@ static void write_later(struct channel *channel, struct str head, struct str bod
         return;
     }
     pending->owner = owner != NULL ? blob_ref(owner) : NULL;
-    pending->charged_bytes = copied + (owner != NULL ? owner->size : 0);
+    pending->charged_bytes = sizeof *pending + copied + (owner != NULL ? owner->size : 0);
     channel->net->budget.used_bytes += pending->charged_bytes;
-    channel->pending_writes++;
+    channel->pending_bytes += pending->charged_bytes;
 }
 
 static void write_raw(struct channel *channel, struct str head, struct str body,
                       struct blob *owner) {
     if (channel->closing || head.len + body.len == 0)
         return;
+    channel->written_bytes += head.len + body.len;
     uv_buf_t pieces[] = {piece(head), piece(body)};
     int status = uv_try_write(&channel->socket.stream, pieces, body.len > 0 ? 2 : 1);
     if (status < 0 && status != UV_EAGAIN) {
@@ -96,12 +99,13 @@ void channel_write(struct channel *channel, struct str head, struct str body, st
         channel_close(channel);
 }
 
-size_t channel_unsent_bytes(const struct channel *channel) {
+uint64_t channel_taken_bytes(const struct channel *channel) {
     int in_kernel = 0;
     uv_os_fd_t fd = -1;
     if (uv_fileno(&channel->socket.handle, &fd) != 0 || ioctl(fd, SIOCOUTQ, &in_kernel) != 0)
         in_kernel = 0;
-    return uv_stream_get_write_queue_size(&channel->socket.stream) + (size_t)in_kernel;
+    uint64_t unsent = uv_stream_get_write_queue_size(&channel->socket.stream) + (uint64_t)in_kernel;
+    return channel->written_bytes - min_u64(channel->written_bytes, unsent);
 }
 
 static void on_finished(uv_shutdown_t *shutdown, int status) {

@@ -30,7 +30,8 @@ struct channel {
     bool finishing;
     bool finished;
     bool closing;
-    unsigned pending_writes;
+    size_t pending_bytes; /* The memory that unsent writes hold. */
+    uint64_t written_bytes;
     uv_shutdown_t shutdown;
     char peer[56];
 };
@@ -43,8 +44,8 @@ void channel_pause(struct channel *channel, bool paused);
 /* Sends both, and keeps what the socket does not take: a reference if `owner` is set, else a copy.
  */
 void channel_write(struct channel *channel, struct str head, struct str body, struct blob *owner);
-/* The bytes that are written and that the client has not taken, in our buffers or the kernel's. */
-size_t channel_unsent_bytes(const struct channel *channel);
+/* How much of what was written the client has taken. */
+uint64_t channel_taken_bytes(const struct channel *channel);
 /* Ends our side once all is sent, and closes when the peer ends its own. Input is still delivered
  * meanwhile: closing with some unread would reset the connection and lose the answer. */
 void channel_finish(struct channel *channel);

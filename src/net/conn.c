@@ -10,6 +10,8 @@
 /* Reading goes on while a request is out, to notice a client that leaves, until this much waits. */
 #define BACKLOG_BYTES_MAX (64 * KIB)
 #define PROGRESS_BYTES (4 * KIB)
+/* A stream may be this far ahead of its client before its source is asked to wait. */
+#define STREAM_AHEAD_BYTES MIB
 #define JOINED_BODY_BYTES_MAX (4 * KIB)
 /* After the last answer, a client may go on sending for LINGER_MS, with pauses up to QUIET_MS. */
 #define LINGER_MS 30000
@@ -27,10 +29,12 @@ struct conn {
     struct buf backlog;
     struct request *current; /* Handed on, and not answered. */
     uint64_t started_ms;
+    bool keep_alive; /* As the answer's head promised. */
+    bool sends_body;
 
     /* For the time limits: when the client last made progress, and how far it had come. */
     uint64_t progress_ms;
-    size_t progress_bytes;
+    uint64_t progress_bytes;
     bool handshaking;
 };
 
@@ -38,7 +42,7 @@ static struct conn *conn_of(struct channel *channel) {
     return CONTAINER_OF(channel, struct conn, channel);
 }
 
-static void note_progress(struct conn *conn, size_t bytes) {
+static void note_progress(struct conn *conn, uint64_t bytes) {
     conn->progress_ms = uv_now(conn->channel.net->loop);
     conn->progress_bytes = bytes;
 }
@@ -48,7 +52,7 @@ static bool is_ending(const struct conn *conn) {
 }
 
 static bool takes_input(const struct conn *conn) {
-    return conn->current == NULL && conn->channel.pending_writes == 0 && !is_ending(conn);
+    return conn->current == NULL && conn->channel.pending_bytes == 0 && !is_ending(conn);
 }
 
 static void resume_if_due(struct conn *conn) {
@@ -63,25 +67,55 @@ static void log_access(struct conn *conn, const struct request *request, int sta
                                             uv_now(net->loop) - conn->started_ms});
 }
 
+static enum http1_framing framing_of(const struct conn *conn, const struct request *request,
+                                     const struct reply *reply) {
+    if (!reply->streamed && !request->streaming)
+        return HTTP1_FRAMED_BY_LENGTH;
+    return conn->parser.line.old_version ? HTTP1_FRAMED_BY_CLOSE : HTTP1_FRAMED_BY_CHUNKS;
+}
+
+static void write_reply(struct conn *conn, const struct request *request,
+                        const struct reply *reply) {
+    struct net *net = conn->channel.net;
+    enum http1_framing framing = framing_of(conn, request, reply);
+    net->head.len = 0;
+    if (!request->streaming) {
+        conn->keep_alive =
+            conn->parser.line.keep_alive && !net->draining && framing != HTTP1_FRAMED_BY_CLOSE;
+        conn->sends_body = http1_reply_has_body(request, reply);
+        http1_reply_head(&net->head, request, reply, buf_str(&net->cors_headers), framing,
+                         conn->keep_alive);
+    }
+    struct str body = conn->sends_body ? reply->body : STR_NONE;
+    bool apart = framing != HTTP1_FRAMED_BY_CHUNKS && body.len > JOINED_BODY_BYTES_MAX;
+    if (framing == HTTP1_FRAMED_BY_CHUNKS && conn->sends_body)
+        http1_reply_chunk(&net->head, body, !reply->more);
+    else if (!apart)
+        buf_add(&net->head, body);
+    channel_write(&conn->channel, buf_str(&net->head), apart ? body : STR_NONE,
+                  apart ? reply->body_owner : NULL);
+    if (net->head.capacity > STREAM_AHEAD_BYTES)
+        buf_free(&net->head);
+}
+
 static void on_reply(struct request *request, const struct reply *reply) {
     struct conn *conn = request->client;
-    struct net *net = conn->channel.net;
     CHECK(conn->current == request);
+    if (conn->channel.pending_bytes == 0)
+        note_progress(conn, 0);
+    /* A stream that fails ends without its last chunk, which is how its client can tell. */
+    if (request->streaming && request->failed)
+        conn->keep_alive = false;
+    else
+        write_reply(conn, request, reply);
+    if (!request->streaming)
+        log_access(conn, request, reply->status);
+    request->congested = conn->channel.pending_bytes > STREAM_AHEAD_BYTES;
+    if (reply->more)
+        return;
     conn->current = NULL;
-    bool keep_alive = conn->parser.line.keep_alive && !net->draining;
-    struct str body = http1_reply_has_body(request, reply) ? reply->body : STR_NONE;
-    net->head.len = 0;
-    http1_reply_head(&net->head, request, reply, buf_str(&net->cors_headers), keep_alive);
-    if (body.len <= JOINED_BODY_BYTES_MAX) {
-        buf_add(&net->head, body);
-        body = STR_NONE;
-    }
-    channel_write(&conn->channel, buf_str(&net->head), body,
-                  body.len > 0 ? reply->body_owner : NULL);
-    log_access(conn, request, reply->status);
-    note_progress(conn, SIZE_MAX);
-    conn->started_ms = conn->progress_ms;
-    if (keep_alive)
+    conn->started_ms = uv_now(conn->channel.net->loop);
+    if (conn->keep_alive)
         resume_if_due(conn);
     else
         channel_finish(&conn->channel);
@@ -173,8 +207,13 @@ static char *input_space(struct channel *channel, size_t *size) {
 static void on_drained(struct channel *channel) {
     struct conn *conn = conn_of(channel);
     note_progress(conn, 0);
-    conn->started_ms = conn->current == NULL ? conn->progress_ms : conn->started_ms;
-    resume_if_due(conn);
+    struct request *request = conn->current;
+    if (request == NULL) {
+        conn->started_ms = conn->progress_ms;
+        resume_if_due(conn);
+    } else if (request->on_drained != NULL) {
+        request->on_drained(request);
+    }
 }
 
 static void drop_requests(struct conn *conn) {
@@ -182,7 +221,8 @@ static void drop_requests(struct conn *conn) {
     struct request *request = conn->current;
     conn->current = NULL;
     if (request != NULL) {
-        log_access(conn, request, ACCESS_CLIENT_LEFT);
+        if (!request->streaming)
+            log_access(conn, request, ACCESS_CLIENT_LEFT);
         request_abandon(request);
     }
 }
@@ -223,9 +263,9 @@ void conn_accept(struct listener *listener) {
 }
 
 static bool reader_has_stalled(struct conn *conn, uint64_t stall_ms) {
-    size_t unsent = channel_unsent_bytes(&conn->channel);
-    if (unsent + PROGRESS_BYTES <= conn->progress_bytes)
-        note_progress(conn, unsent);
+    uint64_t taken = channel_taken_bytes(&conn->channel);
+    if (taken >= conn->progress_bytes + PROGRESS_BYTES)
+        note_progress(conn, taken);
     return uv_now(conn->channel.net->loop) - conn->progress_ms >= stall_ms;
 }
 
@@ -248,10 +288,10 @@ void conn_sweep(struct list *link) {
     uint64_t stall_ms =
         conn->surplus ? QUIET_MS : (uint64_t)net->config->connection_stall_timeout * 1000;
     bool closing = net->close_by_ms != UINT64_MAX;
-    if (conn->channel.closing || conn->current != NULL)
+    if (conn->channel.closing || (conn->current != NULL && conn->channel.pending_bytes == 0))
         return;
     bool expired = false;
-    if (conn->channel.pending_writes > 0)
+    if (conn->channel.pending_bytes > 0)
         expired = reader_has_stalled(conn, stall_ms);
     else if (conn->channel.finishing)
         expired = quiet_ms >= (closing ? CLOSING_QUIET_MS : QUIET_MS) ||

@@ -53,7 +53,7 @@ static void add_header(struct buf *out, struct header header) {
 static bool may_forward(struct str name) {
     static const char *const ours[] = {
         "content-length", "transfer-encoding", "connection", "x-request-id",
-        "pragma",         "cache-control",     "expires"};
+        "pragma",         "cache-control",     "expires",    "ts_stream_next"};
     for (size_t i = 0; i < name.len; i++) {
         if (!isalnum((unsigned char)name.ptr[i]) && !str_has(STR("!#$%&'*+-.^_`|~"), name.ptr[i]))
             return false;
@@ -74,7 +74,7 @@ bool http1_reply_has_body(const struct request *request, const struct reply *rep
 }
 
 void http1_reply_head(struct buf *out, const struct request *request, const struct reply *reply,
-                      struct str defaults, bool keep_alive) {
+                      struct str defaults, enum http1_framing framing, bool keep_alive) {
     buf_add(out, STR("HTTP/1.1 "));
     buf_add_uint(out, (uint64_t)reply->status);
     buf_add_char(out, ' ');
@@ -98,10 +98,25 @@ void http1_reply_head(struct buf *out, const struct request *request, const stru
     buf_add(out, STR("\r\nPragma: no-cache"
                      "\r\nCache-Control: no-cache; no-store, must-revalidate, private"
                      "\r\nExpires: Thu, 01 Jan 1970 00:00:00 UTC"));
-    if (!is_bodiless(reply->status)) {
+    if (reply->streamed)
+        buf_add(out,
+                reply->more ? STR("\r\nts_stream_next: true") : STR("\r\nts_stream_next: false"));
+    if (!is_bodiless(reply->status) && framing == HTTP1_FRAMED_BY_CHUNKS)
+        buf_add(out, STR("\r\ntransfer-encoding: chunked"));
+    if (!is_bodiless(reply->status) && framing == HTTP1_FRAMED_BY_LENGTH) {
         buf_add(out, STR("\r\ncontent-length: "));
         buf_add_uint(out, reply->body.len);
     }
     buf_add(out, keep_alive ? STR("\r\nconnection: keep-alive\r\n\r\n")
                             : STR("\r\nconnection: close\r\n\r\n"));
+}
+
+void http1_reply_chunk(struct buf *out, struct str body, bool last) {
+    if (body.len > 0) {
+        buf_format(out, "%zx\r\n", body.len);
+        buf_add(out, body);
+        buf_add(out, STR("\r\n"));
+    }
+    if (last)
+        buf_add(out, STR("0\r\n\r\n"));
 }

@@ -6,14 +6,21 @@
 #define PAUSE_AT_FAILURES 12
 #define PAUSE_NS (5 * NS_PER_S)
 
-static struct batch *oldest_batch(const struct slot *slot) {
-    CHECK(slot->batch_count > 0);
-    return CONTAINER_OF(slot->batches.next, struct batch, link);
+struct batch *batches_at(const struct slot *slot, uint32_t position) {
+    CHECK(position < slot->batch_count);
+    struct list *link = slot->batches.next;
+    while (position-- > 0)
+        link = link->next;
+    return batch_of(link);
 }
 
 static struct job *pop_job(struct batch *batch) {
     struct list *link = list_pop(&batch->jobs);
-    return link != NULL ? CONTAINER_OF(link, struct job, link) : NULL;
+    if (link == NULL)
+        return NULL;
+    struct job *job = CONTAINER_OF(link, struct job, link);
+    job->batch = NULL;
+    return job;
 }
 
 static void record_outcome(struct sched *sched, bool retry_failed) {
@@ -28,25 +35,62 @@ static bool retries_paused(struct sched *sched) {
     return __builtin_popcount(sched->retry_history) >= PAUSE_AT_FAILURES;
 }
 
-static void charge_retry(const struct sched *sched, const struct slot *slot, struct job *job) {
-    if (job->budget != NULL)
+static void charge_retry(const struct sched *sched, const struct batch *batch, struct job *job) {
+    if (batch->retry)
         job->budget->remaining_ns -=
-            min_u64(job->budget->remaining_ns, sched->now_ns - slot->began_ns);
+            min_u64(job->budget->remaining_ns, sched->now_ns - batch->began_ns);
 }
 
-void batches_answer(struct sched *sched, struct slot *slot) {
-    struct batch *batch = oldest_batch(slot);
+static void pass_on(struct sched *sched, const struct batch *batch, struct job *job, uint32_t index,
+                    bool last) {
+    struct sched_action action = {.kind = last ? SCHED_ANSWER : SCHED_CHUNK,
+                                  .request = job->id,
+                                  .worker = batch->slot->id,
+                                  .index = index};
+    job->streamed = job->streamed || !last;
+    if (last)
+        jobs_settle(sched, job, action);
+    else
+        actions_add(sched, action);
+}
+
+void batches_stream(struct sched *sched, struct batch *batch, const struct sched_event *event) {
+    struct job *job = idmap_get(&sched->jobs, event->request);
+    sched->fast_streak = 0;
+    if (job != NULL && job->batch == batch) {
+        batch->began_ns = sched->now_ns;
+        pass_on(sched, batch, job, event->index, event->last);
+    } else if (job == NULL && batch->slot->state == SCHED_WORKER_READY) {
+        /* It ended before it first streamed, so the worker may not have been told. */
+        actions_add(sched, (struct sched_action){.kind = SCHED_ABORT,
+                                                 .request = event->request,
+                                                 .worker = batch->slot->id});
+    }
+}
+
+void batches_answer(struct sched *sched, struct batch *batch, const bool *continues) {
+    struct slot *slot = batch->slot;
+    struct list survivors;
+    list_init(&survivors);
+    uint32_t survivor_count = 0;
     uint32_t index = 0;
     for (struct job *job; (job = pop_job(batch)) != NULL; index++) {
-        charge_retry(sched, slot, job);
+        charge_retry(sched, batch, job);
         if (!job->settled)
-            jobs_settle(
-                sched, job,
-                (struct sched_action){.kind = SCHED_ANSWER, .worker = slot->id, .index = index});
-        jobs_free(job);
+            pass_on(sched, batch, job, index, continues == NULL || !continues[index]);
+        if (!job->settled && slot->state != SCHED_WORKER_READY)
+            jobs_fail(sched, job, SCHED_CAUSE_WORKER_DIED, slot->id);
+        if (job->settled) {
+            jobs_free(job);
+        } else {
+            list_append(&survivors, &job->link);
+            survivor_count++;
+        }
     }
     record_outcome(sched, false);
-    batches_pop(sched, slot);
+    batches_remove(sched, batch);
+    if (survivor_count > 0)
+        dispatch_step(sched, slot, &survivors, survivor_count);
 }
 
 static void queue_retry(struct sched *sched, struct job *job, struct retry_budget **shared) {
@@ -61,60 +105,76 @@ static void queue_retry(struct sched *sched, struct job *job, struct retry_budge
     jobs_wait(sched, job, &sched->retries);
 }
 
-void batches_lose(struct sched *sched, struct slot *slot, enum sched_cause cause) {
-    struct batch *batch = oldest_batch(slot);
+void batches_lose(struct sched *sched, struct batch *batch, enum sched_cause cause) {
     if (list_empty(&batch->jobs))
         return;
     sched->fast_streak = 0;
     if (batch->retry)
         record_outcome(sched, true);
     /* A lone request that raised or hung is its own culprit. A death may have any cause. */
-    bool retry = (batch->size > 1 || cause == SCHED_CAUSE_WORKER_DIED) && !retries_paused(sched);
+    bool died = cause == SCHED_CAUSE_WORKER_DIED;
+    bool retry = (batch->size > 1 || died) && !retries_paused(sched);
     struct retry_budget *budget = NULL;
     for (struct job *job; (job = pop_job(batch)) != NULL;) {
-        charge_retry(sched, slot, job);
-        if (!job->settled && retry && ++job->attempts < sched->limits.max_attempts) {
+        charge_retry(sched, batch, job);
+        if (!job->settled && retry && !job->streamed && job->sequence == NULL &&
+            ++job->attempts < sched->limits.max_attempts) {
+            job->isolate = died || !sched->limits.async;
             queue_retry(sched, job, &budget);
             actions_add(sched, (struct sched_action){
                                    .kind = SCHED_RETRY, .cause = cause, .request = job->id});
             continue;
         }
         if (!job->settled)
-            jobs_fail(sched, job, cause, slot->id);
+            jobs_fail(sched, job, cause, batch->slot->id);
         jobs_free(job);
     }
 }
 
-void batches_pop(struct sched *sched, struct slot *slot) {
-    CHECK(slot->batch_count > 0);
-    struct batch *batch = CONTAINER_OF(list_pop(&slot->batches), struct batch, link);
+void batches_give_up(struct sched *sched, struct batch *batch) {
+    batch->overdue = true;
+    batch->began_ns = sched->now_ns;
+    batch->timeout_ns = sched->limits.response_timeout_ns;
+    LIST_EACH (link, &batch->jobs) {
+        struct job *job = CONTAINER_OF(link, struct job, link);
+        if (!job->settled)
+            jobs_fail(sched, job, SCHED_CAUSE_RESPONSE_TIMEOUT, batch->slot->id);
+    }
+}
+
+void batches_remove(struct sched *sched, struct batch *batch) {
+    struct slot *slot = batch->slot;
     for (struct job *job; (job = pop_job(batch)) != NULL;)
         jobs_free(job);
-    free(batch);
+    struct list *next = batch->link.next;
+    if (next != &slot->batches && !sched->limits.async)
+        batch_of(next)->began_ns = sched->now_ns;
+    list_remove(&batch->link);
     slot->batch_count--;
-    slot->began_ns = sched->now_ns;
+    free(batch);
 }
 
 void batches_recover(struct sched *sched, struct slot *slot) {
-    if (slot->batch_count == 0)
-        return;
-    batches_lose(sched, slot, SCHED_CAUSE_WORKER_DIED);
     struct list *front = sched->queue.next;
-    while (slot->batch_count > 0) {
-        struct batch *batch = oldest_batch(slot);
+    bool begun = true;
+    LIST_EACH (link, &slot->batches) {
+        struct batch *batch = batch_of(link);
+        if (begun)
+            batches_lose(sched, batch, SCHED_CAUSE_WORKER_DIED);
         for (struct job *job; (job = pop_job(batch)) != NULL;) {
             if (job->settled)
                 jobs_free(job);
             else
                 jobs_wait(sched, job, front);
         }
-        batches_pop(sched, slot);
+        batches_remove(sched, batch);
+        begun = sched->limits.async;
     }
 }
 
 bool batches_awaited(const struct slot *slot) {
     LIST_EACH (batch_link, &slot->batches) {
-        LIST_EACH (job_link, &CONTAINER_OF(batch_link, struct batch, link)->jobs) {
+        LIST_EACH (job_link, &batch_of(batch_link)->jobs) {
             if (!CONTAINER_OF(job_link, struct job, link)->settled)
                 return true;
         }

@@ -1,13 +1,14 @@
 #include "base/mem.h"
 #include "sched/internal.h"
 
-/* A worker that finds its next batch already in the socket never sleeps, which triples the rate of
- * a fast handler. But work written ahead cannot be cancelled or given to another worker, so only a
- * handler that has proved to be fast gets any. */
+/* A worker that finds its next batch already in the socket never sleeps, which multiplies the rate
+ * of a fast handler. But work written ahead cannot be cancelled or given to another worker, so only
+ * a handler that has proved to be fast gets any. */
 #define FAST_BATCH_NS (500 * NS_PER_US)
 #define FAST_STREAK 100
 #define OVERRUN_NS NS_PER_MS
 #define BATCHES_WRITTEN_MAX 32
+#define ASYNC_BATCHES_MAX 1024
 
 void dispatch_note_duration(struct sched *sched, uint64_t duration_ns) {
     if (duration_ns > FAST_BATCH_NS)
@@ -16,14 +17,29 @@ void dispatch_note_duration(struct sched *sched, uint64_t duration_ns) {
         sched->fast_streak++;
 }
 
-static bool takes_work(const struct sched *sched, const struct slot *slot) {
-    if (slot->state != SCHED_WORKER_READY || slot_retiring(slot))
+/* Whether it would begin another batch at once. */
+static bool is_free(const struct sched *sched, const struct slot *slot) {
+    return slot->state == SCHED_WORKER_READY &&
+           (slot->batch_count == 0 ||
+            (sched->limits.async && slot->batch_count < ASYNC_BATCHES_MAX && !slot->paused &&
+             !batch_of(slot->batches.next)->isolated));
+}
+
+static bool takes_work_ahead(const struct sched *sched, const struct slot *slot) {
+    if (slot->state != SCHED_WORKER_READY || sched->limits.async || sched->limits.continuous ||
+        sched->fast_streak < FAST_STREAK || slot->batch_count >= BATCHES_WRITTEN_MAX)
         return false;
-    if (slot->batch_count == 0)
-        return true;
-    return sched->fast_streak == FAST_STREAK && slot->batch_count < BATCHES_WRITTEN_MAX &&
-           sched->now_ns - slot->began_ns < OVERRUN_NS &&
-           !CONTAINER_OF(slot->batches.next, struct batch, link)->retry;
+    const struct batch *running = batch_of(slot->batches.next);
+    return !running->retry && sched->now_ns - running->began_ns < OVERRUN_NS;
+}
+
+uint32_t dispatch_free_workers(const struct sched *sched) {
+    uint32_t count = 0;
+    LIST_EACH (link, &sched->slots) {
+        const struct slot *slot = CONTAINER_OF(link, struct slot, link);
+        count += !slot_retiring(slot) && is_free(sched, slot);
+    }
+    return count;
 }
 
 /* The least busy worker that takes work; among equals they take turns. */
@@ -31,7 +47,7 @@ static struct slot *pick_worker(const struct sched *sched) {
     struct slot *best = NULL;
     LIST_EACH (link, &sched->slots) {
         struct slot *slot = CONTAINER_OF(link, struct slot, link);
-        if (takes_work(sched, slot) &&
+        if (!slot_retiring(slot) && (is_free(sched, slot) || takes_work_ahead(sched, slot)) &&
             (best == NULL || slot->batch_count < best->batch_count ||
              (slot->batch_count == best->batch_count && slot->turn < best->turn)))
             best = slot;
@@ -39,87 +55,121 @@ static struct slot *pick_worker(const struct sched *sched) {
     return best;
 }
 
-bool dispatch_has_idle_worker(const struct sched *sched) {
-    const struct slot *slot = pick_worker(sched);
-    return slot != NULL && slot->batch_count == 0;
-}
-
-static struct job *first_job(const struct list *list) {
-    return CONTAINER_OF(list->next, struct job, link);
-}
-
-/* How many requests to take from the queue now, which may be none. */
-static uint32_t batch_size_due(const struct sched *sched, bool idle) {
-    const struct job *first = first_job(&sched->queue);
-    if (first->lane == SCHED_LANE_ALONE)
-        return idle ? 1 : 0;
-    uint32_t size = 0;
-    LIST_EACH (link, &sched->queue) {
-        if (CONTAINER_OF(link, struct job, link)->lane != first->lane)
-            return idle ? size : 0;
-        if (++size == sched->limits.batch_size)
-            return size;
-    }
-    /* A draining model gets no more requests, so there is nothing to wait for. */
-    bool waited =
-        sched->target == 0 || sched->now_ns - first->arrived_ns >= sched->limits.batch_delay_ns;
-    return idle && waited ? size : 0;
-}
-
-static void send_batch(struct sched *sched, struct slot *slot, struct list *source, uint32_t size,
-                       uint64_t timeout_ns) {
+static struct batch *open_batch(struct sched *sched, struct slot *slot) {
     struct batch *batch = mem_resize(NULL, sizeof *batch);
-    *batch =
-        (struct batch){.size = size, .retry = source == &sched->retries, .timeout_ns = timeout_ns};
+    *batch = (struct batch){
+        .slot = slot, .began_ns = sched->now_ns, .timeout_ns = sched->limits.response_timeout_ns};
     list_init(&batch->jobs);
-    for (uint32_t i = 0; i < size; i++) {
-        struct job *job = first_job(source);
-        jobs_stop_waiting(sched, job);
-        list_append(&batch->jobs, &job->link);
-        actions_add(sched, (struct sched_action){.kind = SCHED_DISPATCH,
-                                                 .request = job->id,
-                                                 .worker = slot->id,
-                                                 .index = i,
-                                                 .count = size});
-    }
     list_append(&slot->batches, &batch->link);
-    if (slot->batch_count++ == 0)
-        slot->began_ns = sched->now_ns;
+    slot->batch_count++;
     slot->turn = ++sched->last_turn;
     slot->worked = true;
+    return batch;
 }
 
-/* A retry may use half of what is left, so that one which hangs leaves time for its mates. */
-static void send_retry(struct sched *sched, struct slot *slot) {
-    struct job *job = first_job(&sched->retries);
+static void add_member(struct sched *sched, struct batch *batch, struct job *job) {
+    if (job->waiting)
+        jobs_stop_waiting(sched, job);
+    if (job->sequence != NULL)
+        job->sequence->begun = true;
+    job->batch = batch;
+    list_append(&batch->jobs, &job->link);
+    batch->size++;
+}
+
+static void fill(struct sched *sched, struct batch *batch) {
+    struct picker picker = picker_start(sched, batch->slot, &batch->jobs, batch->size);
+    for (struct job *job; (job = picker_next(sched, &picker)) != NULL;)
+        add_member(sched, batch, job);
+}
+
+static void send(struct sched *sched, const struct batch *batch) {
+    uint32_t index = 0;
+    LIST_EACH (link, &batch->jobs) {
+        const struct job *job = CONTAINER_OF(link, struct job, link);
+        actions_add(sched, (struct sched_action){.kind = SCHED_DISPATCH,
+                                                 .request = job->id,
+                                                 .worker = batch->slot->id,
+                                                 .index = index++,
+                                                 .count = batch->size});
+    }
+}
+
+void dispatch_step(struct sched *sched, struct slot *slot, struct list *survivors, uint32_t size) {
+    struct batch *batch = open_batch(sched, slot);
+    while (batch->size < size)
+        add_member(sched, batch, CONTAINER_OF(list_pop(survivors), struct job, link));
+    /* A retry needs an empty worker, which one that is always refilled would never be. */
+    if (list_empty(&sched->retries))
+        fill(sched, batch);
+    send(sched, batch);
+}
+
+/* Returns whether the oldest retry was dealt with. */
+static bool try_retry(struct sched *sched, struct slot *slot) {
+    struct job *job = CONTAINER_OF(sched->retries.next, struct job, link);
+    if (job->isolate && slot->batch_count > 0)
+        return false;
+    /* It may use half of what is left, so that one which hangs leaves time for its mates. */
     uint64_t timeout_ns = job->budget->remaining_ns / (job->budget->members > 1 ? 2 : 1);
-    if (timeout_ns < NS_PER_MS)
+    if (timeout_ns < NS_PER_MS) {
         jobs_fail(sched, job, SCHED_CAUSE_RESPONSE_TIMEOUT, 0);
-    else
-        send_batch(sched, slot, &sched->retries, 1, timeout_ns);
+        return true;
+    }
+    struct batch *batch = open_batch(sched, slot);
+    batch->retry = true;
+    batch->isolated = job->isolate;
+    batch->timeout_ns = timeout_ns;
+    add_member(sched, batch, job);
+    send(sched, batch);
+    return true;
+}
+
+/* Returns whether a batch was due, and sent. */
+static bool try_batch(struct sched *sched, struct slot *slot) {
+    struct picker picker = picker_start(sched, slot, NULL, 0);
+    const struct job *oldest = picker_next(sched, &picker);
+    if (oldest == NULL)
+        return false;
+    while (picker_next(sched, &picker) != NULL) {
+    }
+    bool alone = oldest->lane == SCHED_LANE_ALONE;
+    if (picker.size < sched->limits.batch_size || alone) {
+        if (!is_free(sched, slot))
+            return false;
+        /* A draining model gets no more requests, so there is nothing to wait for. */
+        uint64_t due_ns = oldest->arrived_ns + sched->limits.batch_delay_ns;
+        if (!alone && !picker.blocked && sched->target > 0 && sched->now_ns < due_ns) {
+            sched->gather_until_ns = min_u64(sched->gather_until_ns, due_ns);
+            return false;
+        }
+    }
+    struct batch *batch = open_batch(sched, slot);
+    fill(sched, batch);
+    send(sched, batch);
+    return true;
+}
+
+/* Each worker has requests of its own, and serves them even while it retires. */
+static void run_sequences(struct sched *sched) {
+    LIST_EACH (link, &sched->slots) {
+        struct slot *slot = CONTAINER_OF(link, struct slot, link);
+        while (is_free(sched, slot) && !slot_retiring(slot) && !list_empty(&sched->retries))
+            try_retry(sched, slot);
+        if (is_free(sched, slot))
+            try_batch(sched, slot);
+    }
 }
 
 void dispatch_run(struct sched *sched) {
-    while (sched->waiting_count > 0) {
-        struct slot *slot = pick_worker(sched);
-        if (slot == NULL)
-            return;
-        bool idle = slot->batch_count == 0;
-        if (!list_empty(&sched->retries)) {
-            if (!idle)
-                return;
-            send_retry(sched, slot);
-            continue;
-        }
-        uint32_t size = batch_size_due(sched, idle);
-        if (size == 0)
-            return;
-        send_batch(sched, slot, &sched->queue, size, sched->limits.response_timeout_ns);
+    sched->gather_until_ns = NEVER_NS;
+    if (sched->limits.sequences_max > 0) {
+        run_sequences(sched);
+        return;
     }
-}
-
-uint64_t dispatch_wakeup_ns(const struct sched *sched) {
-    if (list_empty(&sched->queue) || !dispatch_has_idle_worker(sched))
-        return NEVER_NS;
-    return first_job(&sched->queue)->arrived_ns + sched->limits.batch_delay_ns;
+    for (bool sent = true; sent && sched->waiting_count > 0;) {
+        struct slot *slot = pick_worker(sched);
+        sent = slot != NULL &&
+               (list_empty(&sched->retries) ? try_batch(sched, slot) : try_retry(sched, slot));
+    }
 }

@@ -33,6 +33,7 @@ static void spawn(struct sched *sched, struct slot *slot) {
     enter(sched, slot, SCHED_WORKER_LOADING);
     slot->loaded = false;
     slot->worked = false;
+    slot->paused = false;
     actions_add(sched, (struct sched_action){.kind = SCHED_SPAWN, .worker = slot->id});
 }
 
@@ -119,6 +120,7 @@ static uint64_t backoff_ns(uint32_t quick_deaths) {
 void fleet_exited(struct sched *sched, struct slot *slot) {
     CHECK(has_process(slot));
     batches_recover(sched, slot);
+    sequences_lose(sched, slot);
     if (slot_retiring(slot)) {
         release(sched, slot);
         return;
@@ -132,14 +134,30 @@ void fleet_exited(struct sched *sched, struct slot *slot) {
           sched->now_ns >= slot->give_up_ns ? SCHED_WORKER_FAILED : SCHED_WORKER_WAITING);
 }
 
+static uint64_t batch_deadline_ns(const struct batch *batch) {
+    return batch->began_ns + batch->timeout_ns;
+}
+
+/* Of the batches that have begun, the one that times out first. The worker must have one. */
+static struct batch *most_urgent_batch(const struct sched *sched, const struct slot *slot) {
+    struct batch *urgent = batch_of(slot->batches.next);
+    if (!sched->limits.async)
+        return urgent;
+    LIST_EACH (link, &slot->batches) {
+        if (batch_deadline_ns(batch_of(link)) < batch_deadline_ns(urgent))
+            urgent = batch_of(link);
+    }
+    return urgent;
+}
+
 /* When the worker's own state runs out. */
 static uint64_t deadline_ns(const struct sched *sched, const struct slot *slot) {
     if (slot->state == SCHED_WORKER_LOADING)
         return slot->since_ns + sched->limits.startup_timeout_ns;
-    if (slot->state == SCHED_WORKER_WAITING)
+    if (slot->state == SCHED_WORKER_WAITING && !slot_retiring(slot))
         return slot->restart_ns;
-    if (slot->state == SCHED_WORKER_READY && slot->batch_count > 0)
-        return slot->began_ns + CONTAINER_OF(slot->batches.next, struct batch, link)->timeout_ns;
+    if (slot->state == SCHED_WORKER_READY && slot->batch_count > 0 && !slot->paused)
+        return batch_deadline_ns(most_urgent_batch(sched, slot));
     return NEVER_NS;
 }
 
@@ -147,17 +165,26 @@ static void pass_deadline(struct sched *sched, struct slot *slot) {
     if (slot->state == SCHED_WORKER_LOADING) {
         kill_process(sched, slot, SCHED_CAUSE_STARTUP_TIMEOUT);
     } else if (slot->state == SCHED_WORKER_READY) {
-        batches_lose(sched, slot, SCHED_CAUSE_RESPONSE_TIMEOUT);
+        /* An async worker has other clients, so it gets a chance to drop just this batch. */
+        struct batch *batch = most_urgent_batch(sched, slot);
+        if (sched->limits.async && !batch->overdue) {
+            batches_give_up(sched, batch);
+            return;
+        }
+        batches_lose(sched, batch, SCHED_CAUSE_RESPONSE_TIMEOUT);
         kill_process(sched, slot, SCHED_CAUSE_RESPONSE_TIMEOUT);
-    } else if (!slot_retiring(slot)) {
+    } else {
         spawn(sched, slot);
     }
 }
 
 static void finish_retiring(struct sched *sched, struct slot *slot) {
+    /* An open sequence may send more, unless the whole model refuses new requests. */
+    bool needed = batches_awaited(slot) ||
+                  (slot->sequence_count > 0 && (sched->target > 0 || sched->jobs.count > 0));
     if (!has_process(slot))
         release(sched, slot);
-    else if (slot->state != SCHED_WORKER_STOPPING && !batches_awaited(slot))
+    else if (slot->state != SCHED_WORKER_STOPPING && !needed)
         kill_process(sched, slot, SCHED_CAUSE_RETIRED);
     else if (slot->state != SCHED_WORKER_STOPPING && sched->now_ns >= slot->retire_by_ns)
         kill_process(sched, slot, SCHED_CAUSE_DRAIN_TIMEOUT);
@@ -167,7 +194,7 @@ void fleet_tend(struct sched *sched) {
     retire_surplus(sched);
     LIST_EACH (link, &sched->slots) {
         struct slot *slot = slot_of(link);
-        if (sched->now_ns >= deadline_ns(sched, slot))
+        while (sched->now_ns >= deadline_ns(sched, slot))
             pass_deadline(sched, slot);
         if (slot_retiring(slot))
             finish_retiring(sched, slot);

@@ -12,6 +12,20 @@ struct retry_budget {
     uint32_t members;
 };
 
+/* Requests that must run in order, on the worker that holds their state. */
+struct sequence {
+    struct list link;
+    uint64_t key;
+    struct slot *slot; /* NULL until it has a worker. */
+    uint32_t jobs;     /* Without an outcome. */
+    uint32_t waiting;
+    uint64_t opened_ns;
+    uint64_t idle_since_ns;
+    uint64_t mark; /* The last picker that has met it. */
+    bool begun;    /* Its worker has state for it. */
+    bool ending;
+};
+
 struct job {
     struct list link;     /* In a waiting list, or in a batch. */
     struct list age_link; /* In `by_age` until it has its outcome. */
@@ -20,6 +34,10 @@ struct job {
     enum sched_lane lane;
     uint32_t attempts; /* Those that failed. */
     struct retry_budget *budget;
+    struct sequence *sequence; /* Until it has its outcome. */
+    struct batch *batch;
+    bool streamed; /* The client has part of its answer, so it cannot run again. */
+    bool isolate;  /* Its retry needs a worker to itself. */
     bool waiting;
     bool settled; /* It has its outcome, and only keeps its place in a batch. */
 };
@@ -27,8 +45,12 @@ struct job {
 struct batch {
     struct list link;
     struct list jobs;
+    struct slot *slot;
     uint32_t size;
     bool retry;
+    bool isolated;
+    bool overdue;      /* In async mode: it has timed out once, and its requests are cancelled. */
+    uint64_t began_ns; /* Or when it last streamed. */
     uint64_t timeout_ns;
 };
 
@@ -38,9 +60,10 @@ struct slot {
     enum sched_worker_state state; /* STOPPING here means killed. */
     uint64_t since_ns;             /* When it entered that state. */
 
-    struct list batches; /* Written and not answered. Only the first has begun. */
+    struct list batches; /* Unanswered. Only the first has begun, unless in async mode. */
     uint32_t batch_count;
-    uint64_t began_ns;
+    uint32_t sequence_count;
+    bool paused;
     uint64_t turn; /* Lower for the worker whose last batch is older. */
 
     bool loaded;           /* Its current process has loaded the model. */
@@ -61,6 +84,11 @@ struct sched {
     struct list queue;
     struct list retries; /* Run before the queue, each alone. */
     size_t waiting_count;
+    uint64_t gather_until_ns; /* When the first batch that a worker is waiting to fill is due. */
+
+    struct idmap sequences_by_key;
+    struct list sequences;
+    uint64_t last_mark;
 
     struct list slots; /* Oldest first. */
     uint64_t last_slot_id;
@@ -83,10 +111,14 @@ static inline bool slot_retiring(const struct slot *slot) {
     return slot->retire_by_ns != NEVER_NS;
 }
 
+static inline struct batch *batch_of(struct list *link) {
+    return CONTAINER_OF(link, struct batch, link);
+}
+
 void actions_add(struct sched *sched, struct sched_action action);
 
 /* jobs.c: the life of a request. */
-void jobs_admit(struct sched *sched, uint64_t id, enum sched_lane lane);
+void jobs_admit(struct sched *sched, uint64_t id, enum sched_lane lane, struct sequence *sequence);
 /* Makes a job wait in front of `place`, or takes it out of its waiting list. */
 void jobs_wait(struct sched *sched, struct job *job, struct list *place);
 void jobs_stop_waiting(struct sched *sched, struct job *job);
@@ -98,18 +130,50 @@ void jobs_fail_waiting(struct sched *sched, enum sched_cause cause);
 void jobs_fail_older(struct sched *sched, uint64_t arrived_ns, enum sched_cause cause);
 void jobs_free(struct job *job);
 
-/* dispatch.c: which requests go to which worker. */
+/* picker.c: walks the queue for the requests that may join one batch of one worker. */
+struct picker {
+    const struct slot *slot;
+    struct list *next;
+    uint64_t mark;
+    enum sched_lane lane;
+    uint32_t size; /* Of the batch so far. */
+    bool blocked;  /* A request of another lane is next, so waiting would not fill the batch. */
+};
+
+/* `members` are the `size` requests that the batch already has. */
+struct picker picker_start(struct sched *sched, const struct slot *slot, const struct list *members,
+                           uint32_t size);
+/* The result stays in the queue, and the caller may take it out. NULL at the end. */
+struct job *picker_next(const struct sched *sched, struct picker *picker);
+
+/* dispatch.c: which requests go to which worker, and when. */
 void dispatch_run(struct sched *sched);
-bool dispatch_has_idle_worker(const struct sched *sched);
-uint64_t dispatch_wakeup_ns(const struct sched *sched);
+/* Sends the next step of continuous batching: the `size` survivors, and whatever fits beside them.
+ */
+void dispatch_step(struct sched *sched, struct slot *slot, struct list *survivors, uint32_t size);
+/* The workers that would start on a request now. */
+uint32_t dispatch_free_workers(const struct sched *sched);
 void dispatch_note_duration(struct sched *sched, uint64_t duration_ns);
 
-/* batches.c: how a batch ends, and the second attempt. All act on a worker's oldest batch. */
-void batches_answer(struct sched *sched, struct slot *slot);
+/* sequences.c: the life of a sequence. */
+struct sequence *sequences_open(struct sched *sched, uint64_t key);
+/* Ends those that are over, and finds a worker for those that are new. */
+void sequences_tend(struct sched *sched);
+/* Their state went with the worker, so the requests that wait for it fail. */
+void sequences_lose(struct sched *sched, struct slot *slot);
+uint64_t sequences_wakeup_ns(const struct sched *sched);
+void sequences_free(struct sched *sched);
+
+/* batches.c: how a batch ends, and the second attempt. */
+struct batch *batches_at(const struct slot *slot, uint32_t position);
+void batches_stream(struct sched *sched, struct batch *batch, const struct sched_event *event);
+void batches_answer(struct sched *sched, struct batch *batch, const bool *continues);
 /* Retries or fails its members. The emptied batch stays, since the worker may yet answer it. */
-void batches_lose(struct sched *sched, struct slot *slot, enum sched_cause cause);
-void batches_pop(struct sched *sched, struct slot *slot);
-/* For a dead worker: loses the batch that had begun, and queues the others again. */
+void batches_lose(struct sched *sched, struct batch *batch, enum sched_cause cause);
+/* For an async batch that timed out: fails its members, and leaves the worker running. */
+void batches_give_up(struct sched *sched, struct batch *batch);
+void batches_remove(struct sched *sched, struct batch *batch);
+/* For a dead worker: loses what had begun, and queues the rest again. */
 void batches_recover(struct sched *sched, struct slot *slot);
 /* Whether any client still waits for something that the worker holds. */
 bool batches_awaited(const struct slot *slot);

@@ -1,9 +1,11 @@
 #include "base/mem.h"
 #include "sched/internal.h"
 
-void jobs_admit(struct sched *sched, uint64_t id, enum sched_lane lane) {
+void jobs_admit(struct sched *sched, uint64_t id, enum sched_lane lane, struct sequence *sequence) {
     struct job *job = mem_resize(NULL, sizeof *job);
-    *job = (struct job){.id = id, .arrived_ns = sched->now_ns, .lane = lane};
+    *job = (struct job){.id = id, .arrived_ns = sched->now_ns, .lane = lane, .sequence = sequence};
+    if (sequence != NULL)
+        sequence->jobs++;
     idmap_put(&sched->jobs, id, job);
     list_append(&sched->by_age, &job->age_link);
     jobs_wait(sched, job, &sched->queue);
@@ -14,6 +16,8 @@ void jobs_wait(struct sched *sched, struct job *job, struct list *place) {
     list_insert_before(place, &job->link);
     job->waiting = true;
     sched->waiting_count++;
+    if (job->sequence != NULL)
+        job->sequence->waiting++;
 }
 
 void jobs_stop_waiting(struct sched *sched, struct job *job) {
@@ -21,6 +25,8 @@ void jobs_stop_waiting(struct sched *sched, struct job *job) {
     list_remove(&job->link);
     job->waiting = false;
     sched->waiting_count--;
+    if (job->sequence != NULL)
+        job->sequence->waiting--;
 }
 
 void jobs_settle(struct sched *sched, struct job *job, struct sched_action outcome) {
@@ -29,13 +35,25 @@ void jobs_settle(struct sched *sched, struct job *job, struct sched_action outco
     job->settled = true;
     outcome.request = job->id;
     actions_add(sched, outcome);
-    if (job->waiting) {
+    bool waiting = job->waiting;
+    if (waiting)
         jobs_stop_waiting(sched, job);
-        jobs_free(job);
+    if (job->sequence != NULL) {
+        job->sequence->jobs--;
+        job->sequence->idle_since_ns = sched->now_ns;
+        job->sequence = NULL;
     }
+    if (waiting)
+        jobs_free(job);
 }
 
 void jobs_fail(struct sched *sched, struct job *job, enum sched_cause cause, uint64_t worker) {
+    /* An ordinary handler runs to its end whatever it is told. */
+    if (job->batch != NULL && job->batch->slot->state == SCHED_WORKER_READY &&
+        (job->streamed || sched->limits.continuous || sched->limits.async))
+        actions_add(sched, (struct sched_action){.kind = SCHED_ABORT,
+                                                 .request = job->id,
+                                                 .worker = job->batch->slot->id});
     jobs_settle(sched, job,
                 (struct sched_action){.kind = SCHED_FAIL, .cause = cause, .worker = worker});
 }

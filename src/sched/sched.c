@@ -5,9 +5,12 @@
 
 struct sched *sched_new(const struct sched_limits *limits) {
     CHECK(limits->batch_size > 0 && limits->max_attempts > 0);
+    CHECK(!limits->async || (!limits->continuous && limits->sequences_max == 0));
     struct sched *sched = mem_zeroed(sizeof *sched);
     sched->limits = *limits;
     sched->drain_by_ns = NEVER_NS;
+    sched->gather_until_ns = NEVER_NS;
+    list_init(&sched->sequences);
     list_init(&sched->by_age);
     list_init(&sched->queue);
     list_init(&sched->retries);
@@ -19,10 +22,11 @@ void sched_free(struct sched *sched) {
     if (sched == NULL)
         return;
     jobs_fail_older(sched, NEVER_NS, SCHED_CAUSE_CANCELLED);
+    sequences_free(sched);
     for (struct list *link; (link = list_pop(&sched->slots)) != NULL;) {
         struct slot *slot = CONTAINER_OF(link, struct slot, link);
-        while (slot->batch_count > 0)
-            batches_pop(sched, slot);
+        LIST_EACH (batch, &slot->batches)
+            batches_remove(sched, batch_of(batch));
         free(slot);
     }
     idmap_free(&sched->jobs);
@@ -56,31 +60,71 @@ static void expire_requests(struct sched *sched) {
 /* Dispatching waits for this, so that requests that arrive together share a batch. */
 static void tick(struct sched *sched) {
     expire_requests(sched);
+    sequences_tend(sched);
     fleet_tend(sched);
     dispatch_run(sched);
     if (sched->target == 0)
         fleet_tend(sched); /* Dispatching can fail the last request that held the workers. */
 }
 
-static bool queue_has_room(struct sched *sched) {
-    if (sched->waiting_count < sched->limits.queue_size)
-        return true;
-    tick(sched);
-    /* A worker that is still idle is gathering a batch, which may be larger than the queue. */
-    return sched->waiting_count < sched->limits.queue_size || dispatch_has_idle_worker(sched);
+/* SCHED_CAUSE_COUNT when there is no reason to refuse it. */
+static enum sched_cause refusal_for(const struct sched *sched, const struct sched_event *event) {
+    const struct sched_limits *limits = &sched->limits;
+    if (sched->target == 0 || !fleet_can_serve(sched))
+        return SCHED_CAUSE_NO_WORKER;
+    if (limits->tickets && sched->waiting_count >= dispatch_free_workers(sched))
+        return SCHED_CAUSE_NO_TICKET;
+    if (event->sequence == 0) {
+        /* A free worker is gathering a batch, which may exceed the queue. */
+        bool room = sched->waiting_count < limits->queue_size ||
+                    (sched->waiting_count < limits->batch_size && dispatch_free_workers(sched) > 0);
+        return room ? SCHED_CAUSE_COUNT : SCHED_CAUSE_QUEUE_FULL;
+    }
+    const struct sequence *sequence = idmap_get(&sched->sequences_by_key, event->sequence);
+    if (sequence == NULL)
+        return sched->sequences_by_key.count < limits->sequences_max ? SCHED_CAUSE_COUNT
+                                                                     : SCHED_CAUSE_SEQUENCE_LIMIT;
+    return sequence->waiting < limits->sequence_queue_size ? SCHED_CAUSE_COUNT
+                                                           : SCHED_CAUSE_QUEUE_FULL;
 }
 
 static void submit(struct sched *sched, const struct sched_event *event) {
-    struct sched_action refusal = {.kind = SCHED_FAIL, .request = event->request};
-    if (sched->target == 0 || !fleet_can_serve(sched)) {
-        refusal.cause = SCHED_CAUSE_NO_WORKER;
-        actions_add(sched, refusal);
-    } else if (!queue_has_room(sched)) {
-        refusal.cause = SCHED_CAUSE_QUEUE_FULL;
-        actions_add(sched, refusal);
-    } else {
-        jobs_admit(sched, event->request, event->lane);
+    enum sched_cause cause = refusal_for(sched, event);
+    if (cause != SCHED_CAUSE_COUNT) {
+        tick(sched); /* What is due may make room. */
+        cause = refusal_for(sched, event);
     }
+    if (cause != SCHED_CAUSE_COUNT)
+        actions_add(sched, (struct sched_action){
+                               .kind = SCHED_FAIL, .request = event->request, .cause = cause});
+    else
+        jobs_admit(sched, event->request, event->lane,
+                   event->sequence != 0 ? sequences_open(sched, event->sequence) : NULL);
+}
+
+static void end_sequence(const struct sched *sched, uint64_t key) {
+    struct sequence *sequence = idmap_get(&sched->sequences_by_key, key);
+    if (sequence != NULL)
+        sequence->ending = true;
+}
+
+static void step_batch(struct sched *sched, const struct sched_event *event) {
+    struct batch *batch = batches_at(fleet_find(sched, event->worker), event->position);
+    if (event->kind == SCHED_STREAMED) {
+        batches_stream(sched, batch, event);
+    } else if (event->kind == SCHED_BATCH_DONE) {
+        dispatch_note_duration(sched, event->duration_ns);
+        batches_answer(sched, batch, event->continues);
+    } else {
+        batches_lose(sched, batch, SCHED_CAUSE_HANDLER);
+        batches_remove(sched, batch);
+    }
+}
+
+static void set_paused(const struct sched *sched, struct slot *slot, bool paused) {
+    slot->paused = paused;
+    LIST_EACH (link, &slot->batches)
+        batch_of(link)->began_ns = sched->now_ns;
 }
 
 static void cancel(struct sched *sched, uint64_t id) {
@@ -122,13 +166,17 @@ void sched_step(struct sched *sched, uint64_t now_ns, const struct sched_event *
     case SCHED_LOADED:
         fleet_loaded(sched, fleet_find(sched, event->worker));
         break;
-    case SCHED_BATCH_DONE:
-        dispatch_note_duration(sched, event->duration_ns);
-        batches_answer(sched, fleet_find(sched, event->worker));
+    case SCHED_END_SEQUENCE:
+        end_sequence(sched, event->sequence);
         break;
+    case SCHED_STREAMED:
+    case SCHED_BATCH_DONE:
     case SCHED_BATCH_FAILED:
-        batches_lose(sched, fleet_find(sched, event->worker), SCHED_CAUSE_HANDLER);
-        batches_pop(sched, fleet_find(sched, event->worker));
+        step_batch(sched, event);
+        break;
+    case SCHED_PAUSE:
+    case SCHED_RESUME:
+        set_paused(sched, fleet_find(sched, event->worker), event->kind == SCHED_PAUSE);
         break;
     case SCHED_EXITED:
         fleet_exited(sched, fleet_find(sched, event->worker));
@@ -137,7 +185,8 @@ void sched_step(struct sched *sched, uint64_t now_ns, const struct sched_event *
 }
 
 uint64_t sched_wakeup_ns(const struct sched *sched) {
-    uint64_t wakeup_ns = min_u64(fleet_wakeup_ns(sched), dispatch_wakeup_ns(sched));
+    uint64_t wakeup_ns = min_u64(min_u64(fleet_wakeup_ns(sched), sequences_wakeup_ns(sched)),
+                                 sched->gather_until_ns);
     if (list_empty(&sched->by_age))
         return wakeup_ns;
     const struct job *oldest = CONTAINER_OF(sched->by_age.next, struct job, age_link);

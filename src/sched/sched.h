@@ -20,6 +20,14 @@ struct sched_limits {
     uint64_t client_timeout_ns; /* 0: none. */
     uint64_t restart_window_ns; /* How long a worker that cannot load is tried again. */
     uint64_t drain_timeout_ns;  /* How long a worker that was scaled away may finish its work. */
+
+    bool continuous; /* A batch is one step, and its requests may stay for the next. */
+    bool async;      /* A worker runs many batches at once. Excludes `continuous` and sequences. */
+    bool tickets;    /* A request is admitted only if a worker is free for it. */
+    uint32_t sequences_max; /* 0: requests belong to no sequence. */
+    uint32_t sequence_queue_size;
+    uint64_t sequence_idle_ns;
+    uint64_t sequence_lifetime_ns; /* 0: none. */
 };
 
 /* Requests share a batch only with their own lane. */
@@ -29,24 +37,35 @@ enum sched_lane {
     SCHED_LANE_ALONE, /* Shares with nothing. */
 };
 
+/* `position` picks one of a worker's unanswered batches, from 0 for the oldest. Only in async mode
+ * is it ever above 0. */
 enum sched_event_kind {
     SCHED_TICK,         /* Send it after a run of other events, and at the wake-up time. */
-    SCHED_SUBMIT,       /* request, lane */
+    SCHED_SUBMIT,       /* request, lane, sequence */
     SCHED_CANCEL,       /* request; ignored if it already has its outcome */
+    SCHED_END_SEQUENCE, /* sequence: it ends once its requests have */
     SCHED_SCALE,        /* min_workers, max_workers */
     SCHED_CLOSE,        /* duration_ns: refuse new work, and finish the rest within this time */
     SCHED_LOADED,       /* worker */
-    SCHED_BATCH_DONE,   /* worker, duration_ns: it answered its oldest batch, in this time */
-    SCHED_BATCH_FAILED, /* worker: its oldest batch failed as a whole */
+    SCHED_STREAMED,     /* worker, position, request, index, last: an early word on one request */
+    SCHED_BATCH_DONE,   /* worker, position, continues, duration_ns: the handler took this long */
+    SCHED_BATCH_FAILED, /* worker, position: it failed as a whole */
+    SCHED_PAUSE,        /* worker: it is not being read, so it cannot time out */
+    SCHED_RESUME,       /* worker */
     SCHED_EXITED,       /* worker; once for each SPAWN, after all that the process sent */
 };
 
 struct sched_event {
     enum sched_event_kind kind;
     enum sched_lane lane;
-    uint64_t request; /* Non-zero and never reused. */
+    uint64_t request;  /* Non-zero and never reused. */
+    uint64_t sequence; /* 0 for none. */
     uint64_t worker;
     uint64_t duration_ns;
+    uint32_t position;
+    uint32_t index; /* Given back in the action. */
+    bool last;
+    const bool *continues; /* For each member, whether it stays for the next step. May be NULL. */
     uint32_t min_workers;
     uint32_t max_workers;
 };
@@ -62,6 +81,8 @@ enum sched_cause {
     SCHED_CAUSE_STARTUP_TIMEOUT,
     SCHED_CAUSE_DRAIN_TIMEOUT,
     SCHED_CAUSE_RETIRED,
+    SCHED_CAUSE_NO_TICKET,
+    SCHED_CAUSE_SEQUENCE_LIMIT,
     SCHED_CAUSE_COUNT,
 };
 
@@ -70,7 +91,9 @@ enum sched_action_kind {
     SCHED_KILL,     /* worker, cause */
     SCHED_RELEASE,  /* worker: it has no process, and its id is not used again */
     SCHED_DISPATCH, /* worker, request, index, count: one for each member of a batch, in order */
-    SCHED_ANSWER,   /* request, index: its result is at `index` in the batch just done */
+    SCHED_ANSWER,   /* request, index: its result is at `index` in what the worker just sent */
+    SCHED_CHUNK,    /* worker, request, index: the same, for a result with more to come */
+    SCHED_ABORT,    /* worker, request: tell the worker that it is no longer wanted */
     SCHED_FAIL,     /* request, cause, and the worker if one is to blame */
     SCHED_RETRY,    /* request, cause: it will run again, alone. Nothing needs doing. */
 };

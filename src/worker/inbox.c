@@ -9,14 +9,19 @@
 struct sent_batch {
     struct list link;
     struct buf request_ids;
+    uint32_t number;
     uint32_t count;
     uint64_t ids[];
 };
 
 struct inbox {
     uint64_t body_bytes_max;
+    enum wire_mode mode;
     bool loaded;
     struct list sent;
+    uint32_t next_number;
+    struct sent_batch *selected; /* In async mode, what the next frame speaks of. */
+    uint32_t selected_position;
 
     /* Small frames are read many at a time into `shared`. A large one gets a blob of its own, which
      * the clients' connections can keep. */
@@ -29,13 +34,15 @@ struct inbox {
     struct inbox_message message;
     struct sent_batch *answered;
     struct wire_result *results;
+    bool *continues;
     uint32_t result_capacity;
 
     char shared[SHARED_BYTES];
 };
 
-struct inbox *inbox_new(uint64_t body_bytes_max) {
+struct inbox *inbox_new(enum wire_mode mode, uint64_t body_bytes_max) {
     struct inbox *inbox = mem_zeroed(sizeof *inbox);
+    inbox->mode = mode;
     inbox->body_bytes_max = body_bytes_max;
     list_init(&inbox->sent);
     return inbox;
@@ -62,6 +69,7 @@ void inbox_free(struct inbox *inbox) {
         free_batch(CONTAINER_OF(link, struct sent_batch, link));
     blob_unref(inbox->large);
     free(inbox->results);
+    free(inbox->continues);
     free(inbox);
 }
 
@@ -69,7 +77,7 @@ void inbox_expect(struct inbox *inbox, const struct request *request, uint32_t i
                   uint32_t count) {
     if (index == 0) {
         struct sent_batch *fresh = mem_resize(NULL, sizeof *fresh + count * sizeof(uint64_t));
-        *fresh = (struct sent_batch){.count = count};
+        *fresh = (struct sent_batch){.number = inbox->next_number++, .count = count};
         list_append(&inbox->sent, &fresh->link);
     }
     struct sent_batch *batch = CONTAINER_OF(inbox->sent.prev, struct sent_batch, link);
@@ -99,50 +107,93 @@ void inbox_filled(struct inbox *inbox, size_t size) {
         inbox->end += size;
 }
 
-static struct wire_expectation expectation(const struct inbox *inbox) {
-    struct wire_expectation expected = {.loaded = inbox->loaded,
-                                        .body_bytes_max = inbox->body_bytes_max};
-    if (!list_empty(&inbox->sent)) {
-        const struct sent_batch *oldest = CONTAINER_OF(inbox->sent.next, struct sent_batch, link);
-        expected.count = oldest->count;
-        expected.ids = oldest->ids;
-    }
-    return expected;
+/* The batch that the worker may speak of now, or NULL. */
+static struct sent_batch *current_batch(const struct inbox *inbox) {
+    if (inbox->mode == WIRE_MODE_ASYNC || list_empty(&inbox->sent))
+        return inbox->selected;
+    return CONTAINER_OF(inbox->sent.next, struct sent_batch, link);
 }
 
-static bool parse_results(struct inbox *inbox, struct str payload, struct error *error) {
+static struct wire_expectation expectation(const struct inbox *inbox) {
+    const struct sent_batch *batch = current_batch(inbox);
+    return (struct wire_expectation){.mode = inbox->mode,
+                                     .loaded = inbox->loaded,
+                                     .count = batch != NULL ? batch->count : 0,
+                                     .ids = batch != NULL ? batch->ids : NULL,
+                                     .body_bytes_max = inbox->body_bytes_max};
+}
+
+static bool select_batch(struct inbox *inbox, uint32_t number, struct error *error) {
+    inbox->selected_position = 0;
+    LIST_EACH (link, &inbox->sent) {
+        inbox->selected = CONTAINER_OF(link, struct sent_batch, link);
+        if (inbox->selected->number == number)
+            return true;
+        inbox->selected_position++;
+    }
+    return error_set(error, ERROR_INTERNAL, "word of batch %u, which it does not hold", number);
+}
+
+static bool parse_results(struct inbox *inbox, struct wire_head head, struct str payload,
+                          struct error *error) {
     struct wire_expectation expected = expectation(inbox);
-    if (inbox->result_capacity < expected.count) {
-        inbox->result_capacity = expected.count;
-        inbox->results = mem_resize(inbox->results, expected.count * sizeof *inbox->results);
+    if (inbox->result_capacity < head.count) {
+        inbox->result_capacity = head.count;
+        inbox->results = mem_resize(inbox->results, head.count * sizeof *inbox->results);
+        inbox->continues = mem_resize(inbox->continues, head.count * sizeof *inbox->continues);
     }
     inbox->message.results = inbox->results;
-    inbox->message.result_count = expected.count;
-    return wire_parse_results(payload, &expected, inbox->results, &inbox->message.handler_ns,
-                              error);
+    inbox->message.result_count = head.count;
+    if (head.kind == WIRE_CHUNKS)
+        return wire_parse_chunks(payload, &expected, head.count, inbox->results, error);
+    if (!wire_parse_results(payload, &expected, inbox->results, &inbox->message.handler_ns, error))
+        return false;
+    for (uint32_t i = 0; i < head.count; i++)
+        inbox->continues[i] = inbox->results[i].more;
+    inbox->message.continues = inbox->continues;
+    return true;
 }
 
-static enum inbox_status parse_frame(struct inbox *inbox, uint32_t kind, struct str payload,
+static bool parse_failure(struct inbox *inbox, struct str payload, struct error *error) {
+    struct wire_failure failure;
+    bool ok = wire_parse_failure(payload, &failure, error);
+    if (ok)
+        inbox->message.failure = failure;
+    return ok;
+}
+
+static bool parse_word_of_batch(struct inbox *inbox, struct wire_head head, struct str payload,
+                                struct error *error) {
+    struct sent_batch *batch = current_batch(inbox);
+    CHECK(batch != NULL);
+    bool ok = head.kind == WIRE_BATCH_FAILED ? parse_failure(inbox, payload, error)
+                                             : parse_results(inbox, head, payload, error);
+    inbox->message.position = inbox->selected_position;
+    inbox->message.request_ids = &batch->request_ids;
+    inbox->selected = NULL;
+    if (head.kind != WIRE_CHUNKS) {
+        list_remove(&batch->link);
+        inbox->answered = batch;
+    }
+    return ok;
+}
+
+static enum inbox_status parse_frame(struct inbox *inbox, struct wire_head head, struct str payload,
                                      struct error *error) {
     struct inbox_message *message = &inbox->message;
-    message->kind = (enum wire_kind)kind;
+    message->kind = (enum wire_kind)head.kind;
     bool ok = true;
-    if (kind == WIRE_RESULTS) {
-        ok = parse_results(inbox, payload, error);
-    } else if (kind == WIRE_LOADED) {
+    if (head.kind == WIRE_LOADED) {
         inbox->loaded = true;
-    } else if (kind == WIRE_METRICS) {
+    } else if (head.kind == WIRE_LOAD_FAILED) {
+        ok = parse_failure(inbox, payload, error);
+    } else if (head.kind == WIRE_SELECT) {
+        ok = select_batch(inbox, head.count, error);
+    } else if (head.kind == WIRE_METRICS) {
         message->metrics = wire_parse_metrics(payload, error);
         ok = message->metrics != NULL;
     } else {
-        struct wire_failure failure;
-        ok = wire_parse_failure(payload, &failure, error);
-        if (ok)
-            message->failure = failure;
-    }
-    if (kind == WIRE_RESULTS || kind == WIRE_BATCH_FAILED) {
-        inbox->answered = CONTAINER_OF(list_pop(&inbox->sent), struct sent_batch, link);
-        message->request_ids = &inbox->answered->request_ids;
+        ok = parse_word_of_batch(inbox, head, payload, error);
     }
     return ok ? INBOX_MESSAGE : INBOX_BROKEN;
 }
@@ -156,7 +207,7 @@ enum inbox_status inbox_next(struct inbox *inbox, const struct inbox_message **m
             return INBOX_EMPTY;
         struct blob *owner = inbox->message.owner = inbox->large;
         inbox->large = NULL;
-        return parse_frame(inbox, inbox->large_head.kind, (struct str){owner->bytes, owner->size},
+        return parse_frame(inbox, inbox->large_head, (struct str){owner->bytes, owner->size},
                            error);
     }
 
@@ -170,7 +221,7 @@ enum inbox_status inbox_next(struct inbox *inbox, const struct inbox_message **m
     bytes = str_skip(bytes, WIRE_HEAD_BYTES);
     if (head.size <= bytes.len) {
         inbox->start += WIRE_HEAD_BYTES + head.size;
-        return parse_frame(inbox, head.kind, (struct str){bytes.ptr, head.size}, error);
+        return parse_frame(inbox, head, (struct str){bytes.ptr, head.size}, error);
     }
     if (head.size > SHARED_BYTES - WIRE_HEAD_BYTES) {
         inbox->large = blob_new(head.size);

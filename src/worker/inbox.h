@@ -6,10 +6,12 @@
 /* Views are valid until the inbox is next used. */
 struct inbox_message {
     enum wire_kind kind;
-    struct wire_result *results; /* RESULTS: one for each request of the oldest batch. */
+    uint32_t position; /* Of the batch that it speaks of, among those that were unanswered. */
+    struct wire_result *results; /* RESULTS: one for each request of that batch. CHUNKS: some. */
     uint32_t result_count;
+    const bool *continues;         /* RESULTS: each result's `more`. */
     const struct buf *request_ids; /* RESULTS: the batch's request ids, joined by commas. */
-    struct blob *owner;            /* RESULTS: holds the bodies, if they are large. */
+    struct blob *owner;            /* Holds the bodies, if they are large. */
     uint64_t handler_ns;
     struct wire_failure failure; /* LOAD_FAILED and BATCH_FAILED */
     json_t *metrics;
@@ -23,7 +25,7 @@ enum inbox_status {
 
 struct inbox; /* Opaque. */
 
-struct inbox *inbox_new(uint64_t body_bytes_max);
+struct inbox *inbox_new(enum wire_mode mode, uint64_t body_bytes_max);
 void inbox_free(struct inbox *inbox);
 
 /* Records that `request` is member `index` of a batch of `count` that is being sent. */

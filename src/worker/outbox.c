@@ -25,6 +25,11 @@ void outbox_add_load(struct outbox *outbox, const json_t *load) {
     buf_free(&payload);
 }
 
+void outbox_add_cancel(struct outbox *outbox, uint64_t id) {
+    wire_add_head(&outbox->bytes, (struct wire_head){sizeof id, WIRE_CANCEL, 1});
+    buf_add_bytes(&outbox->bytes, &id, sizeof id);
+}
+
 static void add_value(struct outbox *outbox, struct request *request, struct str value) {
     if (value.len <= COPY_BYTES_MAX) {
         buf_add(&outbox->bytes, value);

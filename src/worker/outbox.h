@@ -19,6 +19,7 @@ void outbox_add_load(struct outbox *outbox, const json_t *load);
 /* Adds member `index` of a batch of `count`. Flush only between batches. */
 void outbox_add_request(struct outbox *outbox, struct request *request, uint32_t index,
                         uint32_t count);
+void outbox_add_cancel(struct outbox *outbox, uint64_t id);
 /* A failed write is not reported: it means that the worker is gone, which its reader notices. */
 void outbox_flush(struct outbox *outbox, uv_stream_t *stream);
 void outbox_free(struct outbox *outbox);

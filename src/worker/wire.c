@@ -21,6 +21,13 @@ struct param_head {
     uint32_t value_size;
 };
 
+enum outcome {
+    OUTCOME_ANSWER,
+    OUTCOME_FAILED,
+    OUTCOME_CHUNK,
+    OUTCOME_LAST_CHUNK,
+};
+
 struct result_head {
     uint64_t id;
     uint16_t status;
@@ -70,6 +77,10 @@ static bool is_due(struct wire_head head, const struct wire_expectation *expecte
         return !expected->loaded;
     case WIRE_RESULTS:
         return expected->count > 0 && head.count == expected->count;
+    case WIRE_CHUNKS:
+        return expected->count > 0 && head.count <= expected->count;
+    case WIRE_SELECT:
+        return expected->mode == WIRE_MODE_ASYNC && head.size == 0;
     case WIRE_BATCH_FAILED:
         return expected->count > 0;
     default:
@@ -85,7 +96,9 @@ bool wire_parse_head(const char *bytes, const struct wire_expectation *expected,
                          head->kind, head->count);
     uint64_t result_bytes =
         sizeof(struct result_head) + RESULT_EXTRA_BYTES_MAX + expected->body_bytes_max;
-    uint64_t limit = head->kind == WIRE_RESULTS ? head->count * result_bytes + KIB : JSON_BYTES_MAX;
+    uint64_t limit = head->kind == WIRE_RESULTS || head->kind == WIRE_CHUNKS
+                         ? head->count * result_bytes + KIB
+                         : JSON_BYTES_MAX;
     if (head->size > limit)
         return error_set(error, ERROR_INTERNAL, "a frame of %llu bytes, where %llu is the limit",
                          (unsigned long long)head->size, (unsigned long long)limit);
@@ -104,8 +117,7 @@ static bool is_status(int64_t status) {
     return status >= 200 && status <= 599;
 }
 
-static bool parse_result(struct str *rest, uint64_t id, uint64_t body_bytes_max,
-                         struct wire_result *result) {
+static bool parse_result(struct str *rest, uint64_t body_bytes_max, struct wire_result *result) {
     static const char *const content_types[] = {"", "application/json",
                                                 "text/plain; charset=utf-8"};
     struct result_head head;
@@ -113,13 +125,16 @@ static bool parse_result(struct str *rest, uint64_t id, uint64_t body_bytes_max,
     if (!take(rest, sizeof head, &bytes))
         return false;
     memcpy(&head, bytes.ptr, sizeof head);
-    if (head.id != id || !is_status(head.status) || head.outcome > 1 ||
+    if (!is_status(head.status) || head.outcome > OUTCOME_LAST_CHUNK ||
         head.format >= COUNT_OF(content_types) ||
         (uint64_t)head.reason_size + head.headers_size > RESULT_EXTRA_BYTES_MAX ||
-        (head.outcome == 0 && head.body_size > body_bytes_max))
+        (head.outcome != OUTCOME_FAILED && head.body_size > body_bytes_max))
         return false;
     result->status = head.status;
-    result->failed = head.outcome == 1;
+    result->id = head.id;
+    result->failed = head.outcome == OUTCOME_FAILED;
+    result->more = head.outcome == OUTCOME_CHUNK;
+    result->streamed = result->more || head.outcome == OUTCOME_LAST_CHUNK;
     result->content_type = str_of(content_types[head.format]);
     return take(rest, head.reason_size, &result->reason) &&
            take(rest, head.headers_size, &result->headers) &&
@@ -133,10 +148,34 @@ bool wire_parse_results(struct str payload, const struct wire_expectation *expec
         return error_set(error, ERROR_INTERNAL, "results that are cut short");
     memcpy(handler_ns, bytes.ptr, sizeof *handler_ns);
     for (uint32_t i = 0; i < expected->count; i++) {
-        if (!parse_result(&payload, expected->ids[i], expected->body_bytes_max, &results[i]))
+        if (!parse_result(&payload, expected->body_bytes_max, &results[i]) ||
+            results[i].id != expected->ids[i] ||
+            (results[i].more && expected->mode != WIRE_MODE_CONTINUOUS))
             return error_set(error, ERROR_INTERNAL, "a malformed result at position %u", i);
     }
     return payload.len == 0 || error_set(error, ERROR_INTERNAL, "bytes after the last result");
+}
+
+/* Searches from `*index` round, since chunks mostly come in the batch's order. */
+static bool find_member(const struct wire_expectation *expected, uint64_t id, uint32_t *index) {
+    for (uint32_t tries = 0; tries < expected->count; tries++) {
+        if (expected->ids[*index] == id)
+            return true;
+        *index = (*index + 1) % expected->count;
+    }
+    return false;
+}
+
+bool wire_parse_chunks(struct str payload, const struct wire_expectation *expected, uint32_t count,
+                       struct wire_result *results, struct error *error) {
+    uint32_t member = 0;
+    for (uint32_t i = 0; i < count; i++) {
+        if (!parse_result(&payload, expected->body_bytes_max, &results[i]) ||
+            !(results[i].more || results[i].failed) ||
+            !find_member(expected, results[i].id, &member))
+            return error_set(error, ERROR_INTERNAL, "a malformed chunk at position %u", i);
+    }
+    return payload.len == 0 || error_set(error, ERROR_INTERNAL, "bytes after the last chunk");
 }
 
 bool wire_parse_failure(struct str payload, struct wire_failure *failure, struct error *error) {

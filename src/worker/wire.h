@@ -12,6 +12,9 @@ enum wire_kind {
     WIRE_RESULTS = 5,
     WIRE_BATCH_FAILED = 6,
     WIRE_METRICS = 7,
+    WIRE_CHUNKS = 8,
+    WIRE_CANCEL = 9,
+    WIRE_SELECT = 10,
 };
 
 enum {
@@ -24,16 +27,26 @@ struct wire_head {
     uint32_t count;
 };
 
+enum wire_mode {
+    WIRE_MODE_DEFAULT,
+    WIRE_MODE_CONTINUOUS,
+    WIRE_MODE_ASYNC,
+};
+
 /* What the server is waiting for from a worker. */
 struct wire_expectation {
+    enum wire_mode mode;
     bool loaded;
-    uint32_t count; /* The size of the oldest unanswered batch, or 0 if there is none. */
+    uint32_t count; /* The size of the batch that it may speak of, or 0 if there is none. */
     const uint64_t *ids;
     uint64_t body_bytes_max;
 };
 
 struct wire_result {
+    uint64_t id;
     int status;
+    bool streamed;
+    bool more;
     bool failed; /* Then `body` is the error's message and `reason` is its detail. */
     struct str content_type;
     struct str reason;
@@ -63,6 +76,9 @@ bool wire_parse_head(const char *bytes, const struct wire_expectation *expected,
 /* Fills `expected->count` results with views into `payload`. */
 bool wire_parse_results(struct str payload, const struct wire_expectation *expected,
                         struct wire_result *results, uint64_t *handler_ns, struct error *error);
+/* Fills `count` results, which is no more than `expected->count`. */
+bool wire_parse_chunks(struct str payload, const struct wire_expectation *expected, uint32_t count,
+                       struct wire_result *results, struct error *error);
 bool wire_parse_failure(struct str payload, struct wire_failure *failure, struct error *error);
 /* Returns a new reference to a list, or NULL. */
 json_t *wire_parse_metrics(struct str payload, struct error *error);

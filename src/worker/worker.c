@@ -1,5 +1,6 @@
 #include "worker/worker.h"
 
+#include "base/python.h"
 #include "base/units.h"
 #include "worker/outbox.h"
 #include "worker/output.h"
@@ -11,9 +12,8 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-/* The model's folder must not shadow the worker's own imports, so it comes off the path first. */
-static const char bootstrap[] = "import sys; sys.path[:] = filter(None, sys.path); "
-                                "from flambeau.worker.main import main; main()";
+static const char bootstrap[] = PYTHON_CALL_MAIN("flambeau.worker.main");
+
 /* A worker whose socket has closed is usually exiting. It gets this long to give its own status. */
 #define EXIT_GRACE_MS 200
 #define SOCKET_BUFFER_BYTES (4 * MIB)
@@ -245,7 +245,7 @@ struct worker *worker_spawn(uv_loop_t *loop, const struct worker_options *option
     struct worker *worker = mem_zeroed(sizeof *worker);
     worker->pid = -1;
     worker->lifeline_fd = -1;
-    worker->inbox = inbox_new(options->body_bytes_max);
+    worker->inbox = inbox_new(options->mode, options->body_bytes_max);
     worker->on_message = options->on_message;
     worker->on_exit = options->on_exit;
     worker->owner = options->owner;
@@ -279,6 +279,17 @@ int worker_pid(const struct worker *worker) {
 void worker_send(struct worker *worker, struct request *request, uint32_t index, uint32_t count) {
     inbox_expect(worker->inbox, request, index, count);
     outbox_add_request(&worker->outbox, request, index, count);
+}
+
+void worker_cancel(struct worker *worker, uint64_t request_id) {
+    outbox_add_cancel(&worker->outbox, request_id);
+}
+
+void worker_pause(struct worker *worker, bool paused) {
+    if (paused)
+        uv_read_stop((uv_stream_t *)&worker->socket);
+    else if (!worker->broken && !worker->exited)
+        uv_read_start((uv_stream_t *)&worker->socket, on_alloc, on_read);
 }
 
 void worker_flush(struct worker *worker) {

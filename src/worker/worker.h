@@ -27,6 +27,7 @@ struct worker_options {
     const char *directory;
     char **environment;
     const json_t *load;
+    enum wire_mode mode;
     uint64_t body_bytes_max;
 
     /* Never called from inside a worker_ function. Every message comes before the exit. */
@@ -42,6 +43,9 @@ int worker_pid(const struct worker *worker);
 
 /* Adds member `index` of a batch of `count`. Nothing is written until worker_flush. */
 void worker_send(struct worker *worker, struct request *request, uint32_t index, uint32_t count);
+void worker_cancel(struct worker *worker, uint64_t request_id);
 void worker_flush(struct worker *worker);
+/* Stops reading what it sends, or starts again. Its exit is noticed either way. */
+void worker_pause(struct worker *worker, bool paused);
 /* Kills its whole process group. */
 void worker_kill(struct worker *worker);

@@ -88,7 +88,7 @@ static void check_reply_head(struct str input) {
     reply.content_type = str_cut(&input, '|');
     reply.headers = input;
     struct buf head = {0};
-    http1_reply_head(&head, &request, &reply, STR("vary\0origin\0"), true);
+    http1_reply_head(&head, &request, &reply, STR("vary\0origin\0"), HTTP1_FRAMED_BY_LENGTH, true);
 
     struct str rest = buf_str(&head);
     CHECK(str_starts(rest, "HTTP/1.1 200 ") && str_ends(rest, "\r\n\r\n"));

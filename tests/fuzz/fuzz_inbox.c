@@ -1,5 +1,5 @@
 /* The input is what a worker sends. It must give the same messages however it is cut into reads,
- * and each answer must belong to the oldest batch that has none. */
+ * and each answer must belong to a batch that has none: the oldest, unless in async mode. */
 #include "fuzz.h"
 
 #include "worker/inbox.h"
@@ -17,24 +17,28 @@ struct session {
     struct inbox *inbox;
     struct buf account;
     bool loaded;
-    size_t answered;
+    enum wire_mode mode;
+    struct buf unanswered; /* The numbers of the batches, a byte each. */
 };
 
-static void send_batches(struct inbox *inbox) {
+static void send_batches(struct session *session) {
     struct request request = {0};
     for (size_t batch = 0; batch < COUNT_OF(batch_sizes); batch++) {
+        buf_add_char(&session->unanswered, (char)batch);
         memset(request.uuid, 'a' + (int)batch, UUID_CHARS);
         for (uint32_t index = 0; index < batch_sizes[batch]; index++) {
             request.id++;
-            inbox_expect(inbox, &request, index, batch_sizes[batch]);
+            inbox_expect(session->inbox, &request, index, batch_sizes[batch]);
         }
     }
 }
 
 static void note_results(struct session *session, const struct inbox_message *message) {
-    CHECK(message->result_count == batch_sizes[session->answered]);
+
     for (uint32_t i = 0; i < message->result_count; i++) {
         const struct wire_result *result = &message->results[i];
+        CHECK(!result->more || message->kind == WIRE_CHUNKS ||
+              session->mode == WIRE_MODE_CONTINUOUS);
         CHECK(result->status >= 200 && result->status <= 599);
         CHECK(result->failed || result->body.len <= BODY_BYTES_MAX);
         CHECK(result->reason.len + result->headers.len <= 64 * KIB);
@@ -49,6 +53,24 @@ static void note_results(struct session *session, const struct inbox_message *me
     }
 }
 
+static void check_batch(struct session *session, const struct inbox_message *message) {
+    CHECK(message->position < session->unanswered.len);
+    CHECK(message->position == 0 || session->mode == WIRE_MODE_ASYNC);
+    char *place = session->unanswered.ptr + message->position;
+    size_t batch = (unsigned char)*place;
+    CHECK(message->request_ids->ptr[0] == 'a' + *place);
+    CHECK(message->kind != WIRE_RESULTS || message->result_count == batch_sizes[batch]);
+    uint64_t first_id = 1;
+    for (size_t i = 0; i < batch; i++)
+        first_id += batch_sizes[i];
+    for (uint32_t i = 0; i < message->result_count; i++) {
+        uint64_t member = message->results[i].id - first_id;
+        CHECK(message->kind == WIRE_CHUNKS ? member < batch_sizes[batch] : member == i);
+    }
+    if (message->kind != WIRE_CHUNKS)
+        memmove(place, place + 1, --session->unanswered.len - message->position);
+}
+
 static void note_message(struct session *session, const struct inbox_message *message) {
     note_number(&session->account, message->kind);
     if (message->kind == WIRE_METRICS) {
@@ -56,12 +78,17 @@ static void note_message(struct session *session, const struct inbox_message *me
         note_number(&session->account, json_array_size(message->metrics));
         return;
     }
-    bool answers = message->kind == WIRE_RESULTS || message->kind == WIRE_BATCH_FAILED;
-    CHECK(answers == session->loaded && session->answered < COUNT_OF(batch_sizes));
+    if (message->kind == WIRE_SELECT) {
+        CHECK(session->mode == WIRE_MODE_ASYNC);
+        return;
+    }
+    CHECK((message->kind != WIRE_LOADED && message->kind != WIRE_LOAD_FAILED) == session->loaded);
+    if (session->loaded)
+        check_batch(session, message);
     if (message->kind == WIRE_LOADED) {
         session->loaded = true;
-        send_batches(session->inbox);
-    } else if (message->kind == WIRE_RESULTS) {
+        send_batches(session);
+    } else if (message->kind == WIRE_RESULTS || message->kind == WIRE_CHUNKS) {
         note_results(session, message);
     } else {
         CHECK(message->kind == WIRE_LOAD_FAILED || message->kind == WIRE_BATCH_FAILED);
@@ -70,12 +97,10 @@ static void note_message(struct session *session, const struct inbox_message *me
         note(&session->account, message->failure.cause);
         note(&session->account, message->failure.detail);
     }
-    if (answers)
-        CHECK(message->request_ids->ptr[0] == 'a' + (int)session->answered++);
 }
 
-static struct buf read_worker(struct str input, struct cuts *cuts) {
-    struct session session = {.inbox = inbox_new(BODY_BYTES_MAX)};
+static struct buf read_worker(enum wire_mode mode, struct str input, struct cuts *cuts) {
+    struct session session = {.inbox = inbox_new(mode, BODY_BYTES_MAX), .mode = mode};
     enum inbox_status status = INBOX_EMPTY;
     while (input.len > 0 && status != INBOX_BROKEN) {
         size_t room = 0;
@@ -93,6 +118,7 @@ static struct buf read_worker(struct str input, struct cuts *cuts) {
             note(&session.account, str_of(error.message));
     }
     inbox_free(session.inbox);
+    buf_free(&session.unanswered);
     return session.account;
 }
 
@@ -104,11 +130,13 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
         stream.len += count;
     }
     struct cuts cuts = cuts_for((struct str){(const char *)data, size});
-    struct buf whole = read_worker(buf_str(&stream), NULL);
-    struct buf pieces = read_worker(buf_str(&stream), &cuts);
-    CHECK(str_equal(buf_str(&whole), buf_str(&pieces)));
-    buf_free(&whole);
-    buf_free(&pieces);
+    for (enum wire_mode mode = WIRE_MODE_DEFAULT; mode <= WIRE_MODE_ASYNC; mode++) {
+        struct buf whole = read_worker(mode, buf_str(&stream), NULL);
+        struct buf pieces = read_worker(mode, buf_str(&stream), &cuts);
+        CHECK(str_equal(buf_str(&whole), buf_str(&pieces)));
+        buf_free(&whole);
+        buf_free(&pieces);
+    }
     buf_free(&stream);
     return 0;
 }

@@ -65,6 +65,20 @@ static void close_version(struct sim *sim, struct sim_version *version) {
              NULL);
 }
 
+static void choose_mode(struct sim *sim) {
+    struct sched_limits *limits = &sim->limits;
+    limits->async = sim_chance(sim, 150);
+    limits->continuous = !limits->async && sim_chance(sim, 250);
+    limits->tickets = sim_chance(sim, 50);
+    if (!limits->async && sim_chance(sim, 250)) {
+        limits->sequences_max = (uint32_t)PICK(sim, 1, 3, SIM_SEQUENCES);
+        limits->sequence_queue_size = (uint32_t)PICK(sim, 1, 10);
+        limits->sequence_idle_ns = sim->handler_ns * PICK(sim, 2, 50);
+        limits->sequence_lifetime_ns = sim->handler_ns * PICK(sim, 0, 0, 30);
+    }
+    sim->stream_per_1000 = limits->continuous ? 800 : (uint32_t)PICK(sim, 0, 0, 0, 300);
+}
+
 static void choose_world(struct sim *sim) {
     sim->handler_ns = PICK(sim, 20 * NS_PER_US, 20 * NS_PER_US, 5 * NS_PER_MS, 200 * NS_PER_MS);
     sim->limits.batch_size = (uint32_t)PICK(sim, 1, 1, 2, 3, SIM_BATCH_MAX);
@@ -93,10 +107,23 @@ static void submit(struct sim *sim, struct sim_version *version) {
     if (sim_chance(sim, sim->poison_per_1000))
         request->poison =
             (enum sim_poison)PICK(sim, POISON_RAISES, POISON_RAISES, POISON_CRASHES, POISON_HANGS);
+    if (sim_chance(sim, sim->stream_per_1000))
+        request->chunks_left = 1 + (uint32_t)sim_below(sim, 3);
+    if (sim->limits.sequences_max > 0 && request->lane != SCHED_LANE_ALONE)
+        request->sequence = 1 + sim_below(sim, SIM_SEQUENCES);
+    sim_note_arrival(sim, request);
     sim_send(sim, version,
-             (struct sched_event){
-                 .kind = SCHED_SUBMIT, .request = sim->submitted, .lane = request->lane},
+             (struct sched_event){.kind = SCHED_SUBMIT,
+                                  .request = sim->submitted,
+                                  .lane = request->lane,
+                                  .sequence = request->sequence},
              NULL);
+    if (request->sequence != 0 && sim_chance(sim, 20)) {
+        version->sequences[request->sequence].may_end = true;
+        sim_send(sim, version,
+                 (struct sched_event){.kind = SCHED_END_SEQUENCE, .sequence = request->sequence},
+                 NULL);
+    }
 }
 
 /* Sometimes of a request that has just had its answer, as when the two cross. */
@@ -127,7 +154,7 @@ static void act_as_clients_and_operator(struct sim *sim) {
 /* As in the server, a tick follows all that happened at one moment. Returns the next moment. */
 static uint64_t run_workers_and_tick(struct sim *sim, struct sim_version *version) {
     for (uint64_t id = 1; id <= version->worker_count; id++) {
-        if (version->workers[id].next != STEP_NONE && version->workers[id].next_ns <= sim->now_ns)
+        while (sim_worker_next_ns(&version->workers[id]) <= sim->now_ns)
             sim_worker_step(sim, version, id);
     }
     if (version->dirty || version->wakeup_ns <= sim->now_ns) {
@@ -136,10 +163,8 @@ static uint64_t run_workers_and_tick(struct sim *sim, struct sim_version *versio
         sim_check_after_tick(sim, version);
     }
     uint64_t next_ns = version->wakeup_ns;
-    for (uint64_t id = 1; id <= version->worker_count; id++) {
-        if (version->workers[id].next != STEP_NONE)
-            next_ns = min_u64(next_ns, version->workers[id].next_ns);
-    }
+    for (uint64_t id = 1; id <= version->worker_count; id++)
+        next_ns = min_u64(next_ns, sim_worker_next_ns(&version->workers[id]));
     return next_ns;
 }
 
@@ -173,14 +198,17 @@ void sim_run(uint64_t seed, struct sim_totals *totals) {
     sim->seed = sim->random = seed;
     sim->totals = totals;
     choose_world(sim);
+    choose_mode(sim);
     add_version(sim);
     run_to_the_end(sim);
     SIM_CHECK(sim, sim->finished == sim->submitted);
     for (uint32_t i = 0; i < sim->version_count; i++) {
         struct sim_version *version = &sim->versions[i];
         SIM_CHECK(sim, sched_status(version->sched).closed);
-        for (uint64_t id = 1; id <= version->worker_count; id++)
+        for (uint64_t id = 1; id <= version->worker_count; id++) {
             SIM_CHECK(sim, !version->workers[id].exists);
+            free(version->workers[id].batches);
+        }
         sched_free(version->sched);
     }
     free(sim);

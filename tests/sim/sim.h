@@ -9,6 +9,7 @@ enum {
     SIM_REQUESTS_MAX = 500,
     SIM_BATCH_MAX = 8,
     SIM_WRITTEN_MAX = 32,
+    SIM_SEQUENCES = 6,
     SIM_WORKERS_MAX = 64,
     SIM_VERSIONS_MAX = 3,
 };
@@ -24,46 +25,68 @@ struct sim_request {
     struct sim_version *version;
     enum sched_lane lane;
     enum sim_poison poison;
+    uint64_t sequence;
     uint64_t arrived_ns;
+    uint64_t worker; /* Where it last went. */
+    uint32_t chunks_left;
+    uint32_t chunks_seen;
     uint32_t runs;   /* Times that a handler began it. */
-    uint32_t losses; /* Times that its batch was the oldest of a worker that failed. */
+    uint32_t losses; /* Times that its batch had begun, and was lost. */
     bool in_flight;
     bool cancelled;
+    bool aborted;
     bool finished;
-};
-
-struct sim_batch {
-    uint64_t ids[SIM_BATCH_MAX];
-    uint32_t size;
-    bool lost; /* The scheduler has given up on it. */
+    bool answered;
 };
 
 enum sim_step {
     STEP_NONE,
     STEP_LOADED,
+    STEP_CHUNK,
     STEP_DONE,
     STEP_RAISED,
+    STEP_RESUMED,
     STEP_EXITED,
+};
+
+struct sim_plan {
+    enum sim_step step;
+    uint64_t due_ns;
+};
+
+struct sim_batch {
+    uint16_t ids[SIM_BATCH_MAX * 2];
+    uint32_t size;
+    bool lost; /* The scheduler has given up on it. */
+    struct sim_plan plan;
+    uint64_t duration_ns;
 };
 
 struct sim_worker {
     bool exists;
     bool alive; /* As far as the scheduler has been told. */
     bool loaded;
-    bool doomed; /* Killed or crashed: it takes no new step but its exit. */
-    bool killed; /* By the scheduler. */
-    struct sim_batch batches[SIM_WRITTEN_MAX];
-    uint32_t first_batch;
+    bool paused;
+    bool doomed;               /* Killed or crashed: it begins nothing more. */
+    bool killed;               /* By the scheduler. */
+    struct sim_batch *batches; /* Oldest first. */
     uint32_t batch_count;
-    enum sim_step next;
-    uint64_t next_ns;
-    uint64_t duration_ns;
+    struct sim_plan plan; /* Of the process itself. */
+};
+
+struct sim_sequence {
+    uint64_t worker;  /* Holds its state. 0 if it may have ended. */
+    uint64_t last_id; /* The latest that was sent to a worker. */
+    uint64_t idle_since_ns;
+    uint32_t unfinished;
+    bool may_end; /* The handler has asked for that. */
 };
 
 struct sim_version {
     struct sched *sched;
     struct sim_worker workers[SIM_WORKERS_MAX]; /* By id. */
     uint64_t worker_count;
+    struct sim_sequence sequences[SIM_SEQUENCES + 1];
     uint32_t max_workers;
     uint64_t drain_by_ns; /* NEVER_NS unless it is closing or scaled to zero. */
     uint64_t wakeup_ns;
@@ -83,6 +106,11 @@ struct sim_totals {
     uint64_t full_batches;
     uint64_t late_replies;
     uint64_t swaps;
+    uint64_t chunks;
+    uint64_t aborts;
+    uint64_t steps_joined; /* A new request beside a survivor. */
+    uint64_t async_overlaps;
+    uint64_t sequences_kept;
 };
 
 struct sim {
@@ -94,6 +122,7 @@ struct sim {
     struct sched_limits limits;
     uint64_t handler_ns;
     uint64_t arrival_gap_ns;
+    uint32_t stream_per_1000;
     uint32_t poison_per_1000;
     uint32_t fault_per_1000;
     uint32_t change_per_1000;
@@ -117,19 +146,23 @@ void sim_run(uint64_t seed, struct sim_totals *totals);
 _Noreturn void sim_fail(const struct sim *sim, const char *condition, const char *file, int line);
 uint64_t sim_below(struct sim *sim, uint64_t bound);
 bool sim_chance(struct sim *sim, uint32_t per_1000);
-/* Steps the scheduler and applies its actions. `batch` is the one that the event ends, or NULL. */
+/* Steps the scheduler and applies its actions. `batch` lists what the worker sent, or is NULL. */
 void sim_send(struct sim *sim, struct sim_version *version, struct sched_event event,
               const struct sim_batch *batch);
 
 /* sim_workers.c: what the processes do. */
 void sim_worker_spawn(struct sim *sim, struct sim_worker *worker);
-/* `index` counts from the oldest batch. */
-struct sim_batch *sim_worker_batch(struct sim_worker *worker, uint32_t index);
-void sim_worker_begin(struct sim *sim, struct sim_worker *worker);
+struct sim_batch *sim_worker_add_batch(struct sim_worker *worker);
+void sim_worker_begin(struct sim *sim, const struct sim_worker *worker, struct sim_batch *batch);
+/* Records that a batch's requests are out of their worker, unless it was lost before. */
+void sim_batch_land(struct sim *sim, struct sim_version *version, struct sim_batch *batch,
+                    bool lose);
+uint64_t sim_worker_next_ns(const struct sim_worker *worker);
 void sim_worker_doom(struct sim *sim, struct sim_worker *worker);
 void sim_worker_step(struct sim *sim, struct sim_version *version, uint64_t id);
 
 /* sim_rules.c: what the scheduler may do. */
 void sim_apply(struct sim *sim, struct sim_version *version, const struct sched_action *action,
                const struct sim_batch *ended);
+void sim_note_arrival(const struct sim *sim, const struct sim_request *request);
 void sim_check_after_tick(struct sim *sim, struct sim_version *version);

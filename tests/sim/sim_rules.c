@@ -18,7 +18,7 @@ static uint32_t count_waiting(const struct sim *sim, const struct sim_version *v
 static void check_short_batch(struct sim *sim, const struct sim_version *version,
                               const struct sim_batch *batch) {
     const struct sim_request *first = &sim->requests[batch->ids[0]];
-    if (batch->size == sim->limits.batch_size || first->losses > 0 ||
+    if (batch->size >= sim->limits.batch_size || first->losses > 0 || first->chunks_seen > 0 ||
         first->lane == SCHED_LANE_ALONE || version->drain_by_ns != NEVER_NS ||
         sim->now_ns >= first->arrived_ns + sim->limits.batch_delay_ns)
         return;
@@ -29,55 +29,93 @@ static void check_short_batch(struct sim *sim, const struct sim_version *version
     SIM_CHECK(sim, other_lane);
 }
 
+void sim_note_arrival(const struct sim *sim, const struct sim_request *request) {
+    struct sim_sequence *sequence = &request->version->sequences[request->sequence];
+    if (sequence->unfinished++ == 0 &&
+        (sequence->may_end || sim->limits.sequence_lifetime_ns > 0 ||
+         sim->now_ns >= sequence->idle_since_ns + sim->limits.sequence_idle_ns))
+        sequence->worker = 0;
+}
+
+static void check_sequence(struct sim *sim, const struct sim_batch *batch,
+                           const struct sched_action *action) {
+    const struct sim_request *request = &sim->requests[action->request];
+    struct sim_sequence *sequence = &request->version->sequences[request->sequence];
+    uint32_t fellows = 0;
+    for (uint32_t i = 0; i < batch->size; i++)
+        fellows += sim->requests[batch->ids[i]].sequence == request->sequence;
+    SIM_CHECK(sim, fellows <= (sim->limits.continuous ? 2 : 1));
+    if (request->chunks_seen > 0)
+        return;
+    SIM_CHECK(sim, action->request > sequence->last_id);
+    SIM_CHECK(sim, sequence->worker == 0 || sequence->worker == action->worker);
+    sim->totals->sequences_kept += sequence->worker != 0;
+    sequence->last_id = action->request;
+    sequence->worker = action->worker;
+}
+
+static void open_batch(struct sim *sim, const struct sim_version *version,
+                       struct sim_worker *worker) {
+    if (worker->batch_count > 0 && sim->limits.async) {
+        sim->totals->async_overlaps++;
+    } else if (worker->batch_count > 0) {
+        SIM_CHECK(sim,
+                  version->fast_streak >= FAST_STREAK && worker->batch_count < SIM_WRITTEN_MAX);
+        SIM_CHECK(sim, !sim->limits.continuous && sim->limits.sequences_max == 0);
+        sim->totals->written_ahead++;
+    }
+    sim_worker_add_batch(worker);
+}
+
 static void dispatch(struct sim *sim, struct sim_version *version, struct sim_worker *worker,
                      const struct sched_action *action) {
     struct sim_request *request = &sim->requests[action->request];
+    bool resumed = request->chunks_seen > 0;
+    bool doubled = sim->limits.continuous && sim->limits.sequences_max > 0;
     SIM_CHECK(sim, worker->alive && worker->loaded && !worker->killed);
     SIM_CHECK(sim, is_waiting(request, version));
-    SIM_CHECK(sim, action->count <= sim->limits.batch_size);
-    SIM_CHECK(sim,
-              action->count == 1 || (request->losses == 0 && request->lane != SCHED_LANE_ALONE));
-    if (action->index == 0) {
-        SIM_CHECK(sim, worker->batch_count < SIM_WRITTEN_MAX);
-        SIM_CHECK(sim, worker->batch_count == 0 || version->fast_streak >= FAST_STREAK);
-        sim->totals->written_ahead += worker->batch_count > 0;
-        *sim_worker_batch(worker, worker->batch_count++) = (struct sim_batch){0};
-    }
-    struct sim_batch *batch = sim_worker_batch(worker, worker->batch_count - 1);
+    SIM_CHECK(sim, !resumed || (sim->limits.continuous && request->worker == action->worker));
+    SIM_CHECK(sim, action->count <= sim->limits.batch_size * (doubled ? 2 : 1));
+    SIM_CHECK(sim, action->count == 1 ||
+                       ((request->losses == 0 || resumed) && request->lane != SCHED_LANE_ALONE));
+    if (action->index == 0)
+        open_batch(sim, version, worker);
+    struct sim_batch *batch = &worker->batches[worker->batch_count - 1];
     SIM_CHECK(sim, action->index == batch->size);
-    batch->ids[batch->size++] = action->request;
+    batch->ids[batch->size++] = (uint16_t)action->request;
     SIM_CHECK(sim, request->lane == sim->requests[batch->ids[0]].lane);
+    sim->totals->steps_joined += !resumed && sim->requests[batch->ids[0]].chunks_seen > 0;
     request->in_flight = true;
+    request->worker = action->worker;
+    if (request->sequence != 0)
+        check_sequence(sim, batch, action);
     if (batch->size < action->count)
         return;
     check_short_batch(sim, version, batch);
     sim->totals->full_batches += batch->size == SIM_BATCH_MAX;
-    if (worker->batch_count == 1)
-        sim_worker_begin(sim, worker);
+    if (worker->batch_count == 1 || sim->limits.async)
+        sim_worker_begin(sim, worker, batch);
 }
 
 /* A timeout shows only in its actions, so the first of them marks the batch as lost. */
-static void note_timeout(struct sim *sim, struct sim_version *version, uint64_t request_id) {
-    for (uint64_t id = 1; id <= version->worker_count; id++) {
-        struct sim_worker *worker = &version->workers[id];
-        struct sim_batch *batch = sim_worker_batch(worker, 0);
-        bool holds = false;
-        for (uint32_t i = 0; worker->batch_count > 0 && !batch->lost && i < batch->size; i++)
-            holds = holds || batch->ids[i] == request_id;
-        for (uint32_t i = 0; holds && i < batch->size; i++) {
-            struct sim_request *request = &sim->requests[batch->ids[i]];
-            version->failed_retries += request->losses++ > 0;
-            request->in_flight = false;
-            batch->lost = true;
-            version->disturbed = true;
+static void note_timeout(struct sim *sim, struct sim_version *version, uint64_t id) {
+    struct sim_worker *worker = &version->workers[sim->requests[id].worker];
+    for (uint32_t i = 0; i < worker->batch_count && sim->requests[id].in_flight; i++) {
+        struct sim_batch *batch = &worker->batches[i];
+        for (uint32_t j = 0; j < batch->size && !batch->lost; j++) {
+            if (batch->ids[j] != id)
+                continue;
+            SIM_CHECK(sim, !worker->paused && (i == 0 || sim->limits.async));
+            sim_batch_land(sim, version, batch, true);
+            batch->lost = version->disturbed = true;
         }
     }
 }
 
 /* Whether a request that the handler could have answered has used up what it is owed. */
 static bool had_its_chances(const struct sim *sim, const struct sim_request *request) {
-    return request->losses >= sim->limits.max_attempts ||
-           request->version->failed_retries >= FAILED_RETRIES_TO_PAUSE;
+    return request->losses >= sim->limits.max_attempts || request->chunks_seen > 0 ||
+           request->sequence != 0 || request->version->failed_retries >= FAILED_RETRIES_TO_PAUSE;
 }
 
 static bool failure_is_fair(const struct sim *sim, const struct sim_request *request,
@@ -86,7 +124,13 @@ static bool failure_is_fair(const struct sim *sim, const struct sim_request *req
     switch (cause) {
     case SCHED_CAUSE_QUEUE_FULL:
         return request->arrived_ns == sim->now_ns &&
-               count_waiting(sim, version) > sim->limits.queue_size;
+               (request->sequence != 0 ? version->sequences[request->sequence].unfinished >
+                                             sim->limits.sequence_queue_size
+                                       : count_waiting(sim, version) > sim->limits.queue_size);
+    case SCHED_CAUSE_NO_TICKET:
+        return request->arrived_ns == sim->now_ns && sim->limits.tickets;
+    case SCHED_CAUSE_SEQUENCE_LIMIT:
+        return request->arrived_ns == sim->now_ns && sim->limits.sequences_max < SIM_SEQUENCES;
     case SCHED_CAUSE_NO_WORKER:
         /* Only an arrival is refused by a drain. What was accepted needs workers to have failed. */
         return (version->drain_by_ns != NEVER_NS && request->arrived_ns == sim->now_ns) ||
@@ -102,7 +146,11 @@ static bool failure_is_fair(const struct sim *sim, const struct sim_request *req
         return request->losses > 0 &&
                (request->poison != POISON_NONE || had_its_chances(sim, request));
     case SCHED_CAUSE_WORKER_DIED:
-        return request->losses > 0 && had_its_chances(sim, request);
+        /* A stream or a sequence also goes with its worker while it is between two batches. */
+        if (request->losses == 0)
+            return (request->chunks_seen > 0 && version->workers[request->worker].killed) ||
+                   (request->sequence != 0 && version->disturbed);
+        return had_its_chances(sim, request);
     case SCHED_CAUSE_RESPONSE_TIMEOUT:
         /* Retries share one timeout, which hanging mates, or a short one, can use up. */
         return request->losses > 0;
@@ -115,18 +163,24 @@ static void finish(struct sim *sim, struct sim_request *request) {
     SIM_CHECK(sim, !request->finished);
     request->finished = true;
     sim->finished++;
+    struct sim_sequence *sequence = &request->version->sequences[request->sequence];
+    sequence->unfinished--;
+    /* A refusal does not keep a sequence open. */
+    if (request->arrived_ns < sim->now_ns)
+        sequence->idle_since_ns = sim->now_ns;
 }
 
 static void kill_worker(struct sim *sim, struct sim_version *version, struct sim_worker *worker,
                         enum sched_cause cause) {
     SIM_CHECK(sim, worker->alive && !worker->killed);
     if (cause == SCHED_CAUSE_RESPONSE_TIMEOUT) {
-        SIM_CHECK(sim, worker->batch_count > 0);
-        note_timeout(sim, version, sim_worker_batch(worker, 0)->ids[0]);
+        SIM_CHECK(sim, worker->batch_count > 0 && !worker->paused);
+        if (!sim->limits.async && !worker->batches[0].lost)
+            note_timeout(sim, version, worker->batches[0].ids[0]);
     }
     /* Retiring must wait for every answer that a client still wants. */
     for (uint32_t i = 0; cause == SCHED_CAUSE_RETIRED && i < worker->batch_count; i++) {
-        const struct sim_batch *batch = sim_worker_batch(worker, i);
+        const struct sim_batch *batch = &worker->batches[i];
         for (uint32_t j = 0; j < batch->size; j++)
             SIM_CHECK(sim, sim->requests[batch->ids[j]].finished);
     }
@@ -157,19 +211,33 @@ void sim_apply(struct sim *sim, struct sim_version *version, const struct sched_
     case SCHED_DISPATCH:
         dispatch(sim, version, worker, action);
         break;
+    case SCHED_ABORT:
+        SIM_CHECK(sim, worker->alive && !worker->killed && request->worker == action->worker);
+        request->aborted = true;
+        sim->totals->aborts++;
+        break;
     case SCHED_ANSWER:
+    case SCHED_CHUNK:
         SIM_CHECK(sim, ended != NULL && !ended->lost && action->index < ended->size);
         SIM_CHECK(sim, ended->ids[action->index] == action->request);
-        finish(sim, request);
-        sim->totals->answered++;
+        SIM_CHECK(sim, !request->finished && !request->aborted);
+        request->answered = action->kind == SCHED_ANSWER;
+        request->chunks_seen += !request->answered;
+        *(request->answered ? &sim->totals->answered : &sim->totals->chunks) += 1;
+        if (request->answered)
+            finish(sim, request);
         break;
     case SCHED_FAIL:
         SIM_CHECK(sim, failure_is_fair(sim, request, action->cause));
+        /* A stream that nobody reads must be stopped. */
+        SIM_CHECK(sim, !request->in_flight || request->chunks_seen == 0 || request->aborted ||
+                           version->workers[request->worker].killed);
         finish(sim, request);
         sim->totals->failed[action->cause]++;
         break;
     case SCHED_RETRY:
         SIM_CHECK(sim, is_waiting(request, version) && request->losses > 0);
+        SIM_CHECK(sim, request->chunks_seen == 0 && request->sequence == 0);
         sim->totals->retried++;
         break;
     }
@@ -189,7 +257,7 @@ void sim_check_after_tick(struct sim *sim, struct sim_version *version) {
     }
     SIM_CHECK(sim, active <= version->max_workers || version->drain_by_ns != NEVER_NS);
     /* A worker may stand idle beside a queue only to fill a batch. */
-    if (idle && status.queued > 0)
+    if (idle && status.queued > 0 && sim->limits.sequences_max == 0)
         SIM_CHECK(sim, status.queued < sim->limits.batch_size &&
                            version->wakeup_ns <= sim->now_ns + sim->limits.batch_delay_ns);
 }

@@ -1,41 +1,63 @@
 #include "sim.h"
 
-static void plan(struct sim *sim, struct sim_worker *worker, enum sim_step step, uint64_t wait_ns) {
-    worker->next = step;
-    worker->next_ns = sim->now_ns + wait_ns;
+#include "base/mem.h"
+
+#include <string.h>
+
+static struct sim_plan plan(const struct sim *sim, enum sim_step step, uint64_t wait_ns) {
+    return (struct sim_plan){step, sim->now_ns + wait_ns};
 }
 
 void sim_worker_spawn(struct sim *sim, struct sim_worker *worker) {
     worker->exists = worker->alive = true;
-    worker->loaded = worker->doomed = worker->killed = false;
+    worker->loaded = worker->doomed = worker->killed = worker->paused = false;
     enum sim_step step = STEP_LOADED;
     if (sim_chance(sim, sim->load_failure_per_1000))
         step = sim_chance(sim, 200) ? STEP_NONE : STEP_EXITED; /* The first hangs. */
-    plan(sim, worker, step, 1 + sim_below(sim, sim->handler_ns * 10));
+    worker->plan = plan(sim, step, 1 + sim_below(sim, sim->handler_ns * 10));
 }
 
-struct sim_batch *sim_worker_batch(struct sim_worker *worker, uint32_t index) {
-    return &worker->batches[(worker->first_batch + index) % SIM_WRITTEN_MAX];
+struct sim_batch *sim_worker_add_batch(struct sim_worker *worker) {
+    worker->batches = mem_resize(worker->batches, ++worker->batch_count * sizeof *worker->batches);
+    return memset(&worker->batches[worker->batch_count - 1], 0, sizeof *worker->batches);
 }
 
-void sim_worker_begin(struct sim *sim, struct sim_worker *worker) {
-    if (worker->doomed || worker->batch_count == 0)
-        return;
-    const struct sim_batch *batch = sim_worker_batch(worker, 0);
-    enum sim_poison worst = POISON_NONE;
-    for (uint32_t i = 0; i < batch->size; i++) {
-        struct sim_request *request = &sim->requests[batch->ids[i]];
-        SIM_CHECK(sim, ++request->runs <= sim->limits.max_attempts);
-        worst = request->poison > worst ? request->poison : worst;
+/* A member that has another chunk to send from inside this batch, or 0. */
+static uint16_t next_streamer(const struct sim *sim, const struct sim_batch *batch) {
+    for (uint32_t i = 0; i < batch->size && !sim->limits.continuous; i++) {
+        if (sim->requests[batch->ids[i]].chunks_left > 0)
+            return batch->ids[i];
     }
-    worker->duration_ns = 1 + sim_below(sim, sim->handler_ns * 2);
-    if (sim_chance(sim, 2) && sim->handler_ns < NS_PER_MS)
-        worker->duration_ns = 3 * NS_PER_MS; /* A fast handler overruns. */
+    return 0;
+}
+
+static void plan_batch(struct sim *sim, struct sim_batch *batch) {
     static const enum sim_step steps[] = {[POISON_NONE] = STEP_DONE,
                                           [POISON_RAISES] = STEP_RAISED,
                                           [POISON_CRASHES] = STEP_EXITED,
                                           [POISON_HANGS] = STEP_NONE};
-    plan(sim, worker, steps[worst], worker->duration_ns);
+    /* Poison strikes after a request's chunks. */
+    enum sim_poison worst = POISON_NONE;
+    for (uint32_t i = 0; i < batch->size; i++) {
+        const struct sim_request *request = &sim->requests[batch->ids[i]];
+        worst = request->chunks_left == 0 && request->poison > worst ? request->poison : worst;
+    }
+    batch->duration_ns = 1 + sim_below(sim, sim->handler_ns * 2);
+    if (sim_chance(sim, 2) && sim->handler_ns < NS_PER_MS)
+        batch->duration_ns = 3 * NS_PER_MS; /* A fast handler overruns. */
+    batch->plan =
+        plan(sim, next_streamer(sim, batch) != 0 ? STEP_CHUNK : steps[worst], batch->duration_ns);
+}
+
+void sim_worker_begin(struct sim *sim, const struct sim_worker *worker, struct sim_batch *batch) {
+    if (worker->doomed)
+        return;
+    for (uint32_t i = 0; i < batch->size; i++) {
+        struct sim_request *request = &sim->requests[batch->ids[i]];
+        request->runs += request->chunks_seen == 0;
+        SIM_CHECK(sim, request->runs <= (request->sequence != 0 ? 1 : sim->limits.max_attempts));
+    }
+    plan_batch(sim, batch);
 }
 
 /* What it was about to say may already be in the socket, and then comes before the exit. */
@@ -43,60 +65,139 @@ void sim_worker_doom(struct sim *sim, struct sim_worker *worker) {
     if (!worker->alive || worker->doomed)
         return;
     worker->doomed = true;
-    enum sim_step last_word = worker->next;
-    if (last_word == STEP_NONE && worker->batch_count > 0)
-        last_word = STEP_DONE; /* A hang that ended just too late. */
-    plan(sim, worker, last_word != STEP_NONE && sim_chance(sim, 300) ? last_word : STEP_EXITED,
-         sim_below(sim, sim->handler_ns));
+    uint64_t wait_ns = sim_below(sim, sim->handler_ns);
+    bool speaks = sim_chance(sim, 300);
+    for (uint32_t i = 0; i < worker->batch_count; i++) {
+        enum sim_step step = worker->batches[i].plan.step;
+        step = step == STEP_NONE ? STEP_DONE : step; /* A hang that ended just too late. */
+        worker->batches[i].plan = plan(sim, i == 0 && speaks ? step : STEP_NONE, wait_ns);
+    }
+    bool loads = speaks && worker->plan.step == STEP_LOADED;
+    worker->plan = plan(sim, loads ? STEP_LOADED : STEP_EXITED, wait_ns + 1);
 }
 
-static struct sim_batch pop_batch(struct sim *sim, struct sim_version *version,
-                                  struct sim_worker *worker, bool lose) {
-    struct sim_batch batch = *sim_worker_batch(worker, 0);
-    worker->first_batch++;
-    worker->batch_count--;
-    for (uint32_t i = 0; i < batch.size && !batch.lost; i++) {
-        struct sim_request *request = &sim->requests[batch.ids[i]];
+void sim_batch_land(struct sim *sim, struct sim_version *version, struct sim_batch *batch,
+                    bool lose) {
+    for (uint32_t i = 0; i < batch->size && !batch->lost; i++) {
+        struct sim_request *request = &sim->requests[batch->ids[i]];
         request->in_flight = false;
         version->failed_retries += lose && request->losses > 0;
         request->losses += lose;
     }
-    if (lose && !batch.lost)
+    if (lose && !batch->lost)
         version->fast_streak = 0;
-    return batch;
 }
 
 static void exit_process(struct sim *sim, struct sim_version *version, uint64_t id) {
     struct sim_worker *worker = &version->workers[id];
-    for (bool oldest = true; worker->batch_count > 0; oldest = false)
-        pop_batch(sim, version, worker, oldest);
+    for (uint32_t i = 0; i < worker->batch_count; i++)
+        sim_batch_land(sim, version, &worker->batches[i], i == 0 || sim->limits.async);
+    worker->batch_count = 0;
+    worker->plan.step = STEP_NONE;
     worker->alive = false;
     version->disturbed = true;
     sim_send(sim, version, (struct sched_event){.kind = SCHED_EXITED, .worker = id}, NULL);
+    for (size_t key = 0; key <= SIM_SEQUENCES; key++) {
+        if (version->sequences[key].worker == id)
+            version->sequences[key].worker = 0;
+    }
 }
 
-void sim_worker_step(struct sim *sim, struct sim_version *version, uint64_t id) {
+static void stream(struct sim *sim, struct sim_version *version, struct sched_event event) {
+    struct sim_worker *worker = &version->workers[event.worker];
+    struct sim_batch *batch = &worker->batches[event.position];
+    struct sim_batch sent = {.ids = {next_streamer(sim, batch)}, .size = 1, .lost = batch->lost};
+    struct sim_request *request = &sim->requests[sent.ids[0]];
+    uint32_t due = request->chunks_seen + (!request->finished && !batch->lost);
+    request->chunks_left -= request->chunks_left > 0;
+    if (!worker->doomed)
+        plan_batch(sim, batch);
+    event.kind = SCHED_STREAMED;
+    event.request = sent.ids[0];
+    version->fast_streak = 0;
+    if (event.request != 0)
+        sim_send(sim, version, event, &sent);
+    SIM_CHECK(sim, event.request == 0 || request->chunks_seen == due);
+    /* A slow client can hold the worker up for longer than any timeout. */
+    if (!worker->doomed && sim_chance(sim, sim->fault_per_1000)) {
+        worker->paused = true;
+        worker->plan = plan(sim, STEP_RESUMED, sim_below(sim, 2 * sim->limits.response_timeout_ns));
+        sim_send(sim, version, (struct sched_event){.kind = SCHED_PAUSE, .worker = event.worker},
+                 NULL);
+    }
+}
+
+static void end_batch(struct sim *sim, struct sim_version *version, struct sched_event event,
+                      bool raised) {
+    struct sim_worker *worker = &version->workers[event.worker];
+    struct sim_batch batch = worker->batches[event.position];
+    memmove(&worker->batches[event.position], &worker->batches[event.position + 1],
+            (--worker->batch_count - event.position) * sizeof batch);
+    sim_batch_land(sim, version, &batch, raised);
+    sim->totals->late_replies += batch.lost;
+    if (!raised)
+        version->fast_streak = batch.duration_ns < NS_PER_MS ? version->fast_streak + 1 : 0;
+    if (worker->batch_count > 0 && !sim->limits.async)
+        sim_worker_begin(sim, worker, &worker->batches[0]);
+    bool continues[SIM_BATCH_MAX * 2];
+    for (uint32_t i = 0; i < batch.size; i++) {
+        struct sim_request *request = &sim->requests[batch.ids[i]];
+        continues[i] = sim->limits.continuous && !raised && request->chunks_left > 0;
+        request->chunks_left -= continues[i];
+    }
+    event.kind = raised ? SCHED_BATCH_FAILED : SCHED_BATCH_DONE;
+    event.duration_ns = batch.duration_ns;
+    event.continues = continues;
+    sim_send(sim, version, event, &batch);
+    for (uint32_t i = 0; i < batch.size && !batch.lost && !raised; i++) {
+        const struct sim_request *request = &sim->requests[batch.ids[i]];
+        SIM_CHECK(sim, request->finished || (continues[i] && request->in_flight));
+        SIM_CHECK(sim, !continues[i] || !request->answered);
+    }
+}
+
+static void take_own_step(struct sim *sim, struct sim_version *version, uint64_t id) {
     struct sim_worker *worker = &version->workers[id];
-    enum sim_step step = worker->next;
-    worker->next = STEP_NONE;
+    enum sim_step step = worker->plan.step;
     if (step == STEP_EXITED) {
         exit_process(sim, version, id);
         return;
     }
-    if (worker->doomed)
-        plan(sim, worker, STEP_EXITED, sim_below(sim, sim->handler_ns));
-    struct sched_event event = {.worker = id, .duration_ns = worker->duration_ns};
-    if (step == STEP_LOADED) {
-        worker->loaded = true;
-        event.kind = SCHED_LOADED;
-        sim_send(sim, version, event, NULL);
+    worker->plan = plan(sim, worker->doomed ? STEP_EXITED : STEP_NONE, 1);
+    worker->loaded = true;
+    worker->paused = false;
+    sim_send(sim, version,
+             (struct sched_event){.kind = step == STEP_LOADED ? SCHED_LOADED : SCHED_RESUME,
+                                  .worker = id},
+             NULL);
+}
+
+static uint64_t due_ns(struct sim_plan next) {
+    return next.step != STEP_NONE ? next.due_ns : NEVER_NS;
+}
+
+uint64_t sim_worker_next_ns(const struct sim_worker *worker) {
+    uint64_t next_ns = due_ns(worker->plan);
+    for (uint32_t i = 0; i < worker->batch_count && !worker->paused; i++)
+        next_ns = min_u64(next_ns, due_ns(worker->batches[i].plan));
+    return next_ns;
+}
+
+void sim_worker_step(struct sim *sim, struct sim_version *version, uint64_t id) {
+    struct sim_worker *worker = &version->workers[id];
+    if (due_ns(worker->plan) <= sim->now_ns) {
+        take_own_step(sim, version, id);
         return;
     }
-    struct sim_batch batch = pop_batch(sim, version, worker, step == STEP_RAISED);
-    sim->totals->late_replies += batch.lost;
-    if (step == STEP_DONE)
-        version->fast_streak = worker->duration_ns < NS_PER_MS ? version->fast_streak + 1 : 0;
-    sim_worker_begin(sim, worker);
-    event.kind = step == STEP_DONE ? SCHED_BATCH_DONE : SCHED_BATCH_FAILED;
-    sim_send(sim, version, event, &batch);
+    struct sched_event event = {.worker = id};
+    while (due_ns(worker->batches[event.position].plan) > sim->now_ns)
+        event.position++;
+    enum sim_step step = worker->batches[event.position].plan.step;
+    worker->batches[event.position].plan.step = STEP_NONE;
+    if (step == STEP_EXITED)
+        exit_process(sim, version, id);
+    else if (step == STEP_CHUNK)
+        stream(sim, version, event);
+    else
+        end_batch(sim, version, event, step == STEP_RAISED);
 }

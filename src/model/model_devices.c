@@ -1,0 +1,78 @@
+#include "model/model_internal.h"
+
+#include <unistd.h>
+
+/* The index, among the server's GPUs, of the model's device number `position`. */
+static uint32_t device_at(const struct model_options *options, uint32_t position) {
+    return options->device_count > 0 ? options->device_ids[position] : position;
+}
+
+/* The block that the fewest workers have. Only one that is being retired can share it. */
+static uint32_t freest_block(const struct model *model) {
+    uint32_t best = 0;
+    uint32_t best_users = UINT32_MAX;
+    for (uint32_t block = 0; block < model->spec.options.workers_max; block++) {
+        uint32_t users = 0;
+        LIST_EACH (link, &model->slots)
+            users += CONTAINER_OF(link, struct model_slot, link)->block == block;
+        if (users < best_users) {
+            best = block;
+            best_users = users;
+        }
+    }
+    return best;
+}
+
+void model_devices_assign(struct model_slot *slot) {
+    struct model *model = slot->model;
+    const struct model_options *options = &model->spec.options;
+    if (options->device != MODEL_DEVICE_GPU) {
+        slot->gpu = -1;
+    } else if (options->parallel_level > 0) {
+        slot->block = freest_block(model);
+        slot->gpu = (int)device_at(options, slot->block * (uint32_t)options->parallel_level);
+    } else if (options->device_count > 0) {
+        slot->gpu = (int)device_at(options, model->device_turn++ % options->device_count);
+    } else {
+        /* TorchServe advances its counter first, so its first worker gets GPU 1. */
+        slot->gpu = (int)(++model->host->gpu_turn % model->host->config->gpu_count);
+    }
+}
+
+/* As CUDA_VISIBLE_DEVICES must name them, which depends on what it is for the server. */
+static json_t *name_devices(const struct model_slot *slot) {
+    const struct model_options *options = &slot->model->spec.options;
+    uint32_t level = (uint32_t)options->parallel_level;
+    struct buf names = {0};
+    for (uint32_t rank = 0; rank < level; rank++) {
+        uint32_t index = device_at(options, slot->block * level + rank);
+        struct str visible = str_of(getenv("CUDA_VISIBLE_DEVICES"));
+        for (uint32_t i = 0; i < index; i++)
+            str_cut(&visible, ',');
+        buf_add(&names, rank > 0 ? STR(",") : STR(""));
+        if (visible.ptr != NULL)
+            buf_add(&names, str_trim(str_before(visible, ',')));
+        else
+            buf_add_uint(&names, index);
+    }
+    json_t *text = jsonx_string(buf_str(&names));
+    buf_free(&names);
+    return text;
+}
+
+json_t *model_devices_describe_ranks(const struct model_slot *slot) {
+    const struct model_options *options = &slot->model->spec.options;
+    if (options->parallel_level == 0)
+        return json_null();
+    const char *logs = slot->model->host->config->log_directory;
+    char *here = logs[0] != '/' ? getcwd(NULL, 0) : NULL;
+    char *log_dir = mem_format("%s%s%s/torchelastic_ts", here != NULL ? here : "",
+                               here != NULL ? "/" : "", logs);
+    json_t *ranks = json_pack("{ss sI sI so so}", "type", options->parallel_type, "level",
+                              (json_int_t)options->parallel_level, "port", (json_int_t)slot->number,
+                              "devices", slot->gpu >= 0 ? name_devices(slot) : json_null(),
+                              "log_dir", jsonx_string(str_of(log_dir)));
+    free(log_dir);
+    free(here);
+    return ranks;
+}

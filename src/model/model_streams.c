@@ -1,0 +1,78 @@
+/* Streamed answers and sequences, on the driver's side. */
+#include "base/headers.h"
+#include "model/model_internal.h"
+
+static const char *or_else(const char *text, const char *fallback) {
+    return text != NULL ? text : fallback;
+}
+
+static void set_paused(struct model_slot *slot, bool paused) {
+    worker_pause(slot->worker, paused);
+    model_step(
+        slot->model,
+        (struct sched_event){.kind = paused ? SCHED_PAUSE : SCHED_RESUME, .worker = slot->id},
+        NULL);
+}
+
+void model_stream_release(struct request *request) {
+    struct model_slot *slot = request->holds_up;
+    request->holds_up = NULL;
+    if (slot != NULL && --slot->congested_streams == 0 && slot->worker != NULL)
+        set_paused(slot, false);
+}
+
+void model_stream_chunk(struct model_slot *slot, struct request *request,
+                        const struct inbox_message *message, uint32_t index) {
+    request->param_count = 0; /* If it goes to the worker again, it is for its next step. */
+    model_reply_result(request, message, index);
+    if (!request->congested || request->holds_up != NULL || slot->worker == NULL)
+        return;
+    /* The only way to slow a handler down is to stop reading from it. */
+    request->holds_up = slot;
+    request->on_drained = model_stream_release;
+    if (slot->congested_streams++ == 0)
+        set_paused(slot, true);
+}
+
+/* Two ids with one key would only share a worker and a queue, never an answer. */
+static uint64_t key_of(struct str id) {
+    uint64_t key = 0;
+    for (size_t i = 0; i < id.len; i++) {
+        uint64_t state = key ^ (unsigned char)id.ptr[i];
+        key = random_next(&state);
+    }
+    return key != 0 ? key : 1;
+}
+
+uint64_t model_sequence_join(const struct model *model, struct request *request) {
+    if (!model->spec.options.sequence_batching || request->describes)
+        return 0;
+    const struct config *config = model->host->config;
+    const char *name = or_else(config->ts_header_key_sequence_id, "ts_request_sequence_id");
+    struct str id = headers_get(buf_str(&request->headers), name);
+    if (id.len > 0)
+        return key_of(id);
+    const char *start = or_else(config->ts_header_key_sequence_start, "ts_request_sequence_start");
+    char *made_up = mem_format("ts-seq-%s", request->uuid);
+    headers_remove(&request->headers, name);
+    headers_remove(&request->headers, start);
+    headers_add(&request->headers, str_of(name), str_of(made_up));
+    headers_add(&request->headers, str_of(start), STR("true"));
+    uint64_t key = key_of(str_of(made_up));
+    free(made_up);
+    return key;
+}
+
+void model_sequences_end(struct model *model, const struct inbox_message *message) {
+    if (!model->spec.options.sequence_batching || !model->spec.options.continuous_batching)
+        return;
+    const char *name =
+        or_else(model->host->config->ts_header_key_sequence_end, "ts_request_sequence_end");
+    for (uint32_t i = 0; i < message->result_count; i++) {
+        for (struct str ids = headers_get(message->results[i].headers, name); ids.len > 0;)
+            model_step(model,
+                       (struct sched_event){.kind = SCHED_END_SEQUENCE,
+                                            .sequence = key_of(str_trim(str_cut(&ids, ';')))},
+                       NULL);
+    }
+}

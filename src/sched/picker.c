@@ -1,0 +1,43 @@
+#include "sched/internal.h"
+
+struct picker picker_start(struct sched *sched, const struct slot *slot, const struct list *members,
+                           uint32_t size) {
+    return (struct picker){
+        .slot = slot,
+        .next = sched->queue.next,
+        .mark = ++sched->last_mark,
+        .lane = size > 0 ? CONTAINER_OF(members->next, struct job, link)->lane : SCHED_LANE_PREDICT,
+        .size = size,
+    };
+}
+
+static bool sequence_may_join(const struct sched *sched, struct picker *picker,
+                              struct sequence *sequence) {
+    if (sequence->slot != picker->slot || sequence->mark == picker->mark)
+        return false;
+    sequence->mark = picker->mark; /* Only its oldest request is considered. */
+    uint32_t running = sequence->jobs - sequence->waiting;
+    /* With continuous batching, a request may join the one that streams, so as to cancel it. */
+    return running == 0 ? picker->size < sched->limits.batch_size
+                        : running == 1 && sched->limits.continuous;
+}
+
+struct job *picker_next(const struct sched *sched, struct picker *picker) {
+    const struct sched_limits *limits = &sched->limits;
+    uint64_t most = (uint64_t)limits->batch_size * (limits->sequences_max > 0 ? 2 : 1);
+    while (picker->size < most && picker->next != &sched->queue) {
+        struct job *job = CONTAINER_OF(picker->next, struct job, link);
+        picker->next = picker->next->next;
+        if (job->sequence != NULL ? !sequence_may_join(sched, picker, job->sequence)
+                                  : slot_retiring(picker->slot))
+            continue;
+        if (picker->size > 0 && (job->lane != picker->lane || job->lane == SCHED_LANE_ALONE)) {
+            picker->blocked = true;
+            break;
+        }
+        picker->lane = job->lane;
+        picker->size++;
+        return job;
+    }
+    return NULL;
+}
