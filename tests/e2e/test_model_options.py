@@ -82,7 +82,14 @@ def test_the_models_setting_is_told_of_names_that_match_nothing(server):
     assert server.wait_for_output("names a, which is not loaded").endswith("is start")
 
 
-def test_a_mode_that_the_server_lacks_is_refused_by_name(module_site, server):
-    module_site.add_model("mode", handlers.ECHO, config={"continuousBatching": True})
+@pytest.mark.parametrize(
+    ("config", "named"),
+    [
+        ({"sequenceBatching": True}, "sequenceMaxIdleMSec"),
+        ({"asyncCommunication": True, "continuousBatching": True}, "asyncCommunication"),
+    ],
+)
+def test_modes_that_cannot_work_are_refused_by_name(module_site, server, config, named):
+    module_site.add_model("mode", handlers.ECHO, config=config)
     status, _, message = server.management.post("/models?url=mode.mar").error()
-    assert (status, "continuousBatching" in message) == (400, True)
+    assert (status, named in message) == (400, True)
