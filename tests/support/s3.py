@@ -39,7 +39,6 @@ def serve_s3(folder: Path) -> Iterator[str]:
         "master.peers": "none",  # Spares the wait for an election.
         "master.volumeSizeLimitMB": 16,
         "volume.minFreeSpace": "0",
-        "volume.max": 32,  # With fewer, the second upload waits for a free volume.
         "filer.localSocket": folder / "filer.sock",
         "s3": "true",
         "s3.config": folder / "s3.json",
