@@ -82,3 +82,28 @@ def test_usage_is_reported_under_the_index_that_workers_see(start):
     assert server.describe("model")["workers"][0]["gpuUsage"] == (
         "gpuId::1 utilization.gpu [%]::20 % utilization.memory [%]::2 % memory.used [MiB]::250 MiB"
     )
+
+
+NOTES_ITS_DEVICES = """
+import os
+
+def handle(data, context):
+    with open(os.path.join(os.environ["TMPDIR"], f"gpu-{os.getpid()}"), "w") as file:
+        file.write(os.environ["CUDA_VISIBLE_DEVICES"])
+"""
+
+
+def test_parallel_workers_get_separate_blocks_of_the_visible_gpus(site, start):
+    config = {"parallelType": "custom", "parallelLevel": 2, "minWorkers": 4}
+    site.add_model("split", NOTES_ITS_DEVICES, config=config)
+    server = start("7,GPU-aaaa,5,4,3", {"minWorkers": 1})
+    pids = server.wait_for_workers("split", 2)
+    assert [(site.temp / f"gpu-{pid}").read_text() for pid in pids] == ["7,GPU-aaaa", "5,4"]
+    assert [worker["id"] for worker in server.describe("split")["workers"]] == ["29500", "29502"]
+
+    site.add_model("wide", NOTES_ITS_DEVICES, config={**config, "parallelLevel": 6})
+    assert server.management.post("/models?url=wide.mar").error() == (
+        500,
+        "WorkerInitializationException",
+        "No enough gpu devices for model:wide parallelLevel:6",
+    )
