@@ -34,13 +34,24 @@ def manifest_field(manifest: dict[str, Any] | None, name: str) -> Any:
     return ((manifest or {}).get("model") or {}).get(name)
 
 
+def _decode(contents: bytes) -> str:
+    """By the core's rule: UTF-16 with a mark, else UTF-8, else Latin-1."""
+    if contents.startswith((b"\xff\xfe", b"\xfe\xff")):
+        return contents.decode("utf-16")
+    try:
+        return contents.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        return contents.decode("latin-1")
+
+
 def get_yaml_config(yaml_file_path: str | os.PathLike[str]) -> dict[str, Any]:
     """Parse a YAML file of settings. An empty file has none."""
     import yaml  # Only models that have such a file should wait for it.
 
-    with open(yaml_file_path, "rb") as file:  # Given bytes, the parser handles the mark itself.
-        # libyaml, which the core uses too, accepts a tab at the end of a line.
-        config = yaml.load(file, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
+    with open(yaml_file_path, "rb") as file:
+        text = _decode(file.read())
+    # libyaml, which the core uses too, accepts a tab at the end of a line.
+    config = yaml.load(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
     if config is None:
         return {}
     if not isinstance(config, dict):

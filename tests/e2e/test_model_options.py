@@ -54,6 +54,7 @@ SAVED = {
     "blanks": YAML.replace("\n", "  \n").encode(),
     "tabs": YAML.replace("\n", " \t\n").encode(),
     "utf-16": YAML.encode("utf-16"),
+    "latin-1": YAML.encode("latin-1"),
 }
 
 
