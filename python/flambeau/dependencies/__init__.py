@@ -1,0 +1,1 @@
+"""Install a model's own Python packages, once."""

@@ -1,0 +1,66 @@
+"""A model's own packages are installed before its workers start, and only once."""
+
+import json
+
+import pytest
+
+from support.wheels import wheel
+
+HANDLER = """
+import sys, greeting, ts.context
+
+def handle(data, context):
+    return data and [[greeting.TEXT, sys.prefix]]
+"""
+WHEELS = {
+    **wheel("greeting", {"greeting.py": "TEXT = 'hello'"}),
+    **wheel("torchserve", {"ts/__init__.py": "raise SystemExit('the original')"}),
+}
+ENABLED = {"install_py_dep_per_model": "true"}
+
+
+def add_model(site, requirements, **config):
+    model = {
+        "modelName": "model",
+        "modelVersion": "1.0",
+        "handler": "handler.py",
+        "configFile": "model-config.yaml",
+        "requirementsFile": "requirements.txt",
+    }
+    manifest = json.dumps({"runtime": "python", "model": model})
+    files = {**WHEELS, "requirements.txt": requirements, "MAR-INF/MANIFEST.json": manifest}
+    site.add_model("model", HANDLER, config=config, files=files)
+
+
+def start(site, *arguments, properties=ENABLED):
+    env = {"XDG_CACHE_HOME": str(site.folder / "cache"), "PIP_NO_INDEX": "1"}
+    return site.torchserve(*arguments, properties=properties, env=env)
+
+
+@pytest.mark.parametrize("use_venv", [False, True])
+def test_requirements_are_installed_once_and_ts_stays_ours(site, use_venv):
+    add_model(site, "--find-links .\ngreeting\ntorchserve\n", useVenv=use_venv)
+    for is_first in (True, False):
+        server = start(site, "--models", "model.mar")
+        text, prefix = server.predict("model").ok()
+        assert (text, prefix.startswith(str(site.folder / "cache"))) == ("hello", use_venv)
+        server.stop()
+        assert ("Successfully installed" in server.output()) == is_first
+
+
+def test_a_failed_install_registers_nothing(site):
+    add_model(site, "./absent.whl")
+    server = start(site)
+    reply = server.management.post("/models?url=model.mar")
+    message = "Custom pip package installation failed for model model"
+    assert reply.error() == (400, "ModelException", message)
+    assert "absent.whl" in reply.json()["detail"]
+    assert server.model_names() == []
+
+
+def test_nothing_is_installed_unless_the_server_allows_it(site):
+    add_model(site, "--find-links .\ngreeting\n")
+    server = start(site, properties={})
+    reply = server.management.post("/models?url=model.mar&initial_workers=1")
+    assert "No module named 'greeting'" in reply.json()["detail"]
+    assert not (site.folder / "cache/flambeau/dependencies").exists()
