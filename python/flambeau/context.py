@@ -62,6 +62,9 @@ class RequestProcessor:
 class Context:
     """Passed to a handler at load and with every batch. `idx` is a position in the batch."""
 
+    #: In a worker, the way to the clients of the batch in hand.
+    cl_socket: Any = None
+
     def __init__(
         self,
         model_name: str,
@@ -108,6 +111,11 @@ class Context:
 
     def get_sequence_id(self, idx: int) -> Any:
         return self.get_request_header(idx, self.header_key_sequence_id)
+
+    def is_cancelled(self, idx: int = 0) -> bool:
+        """Whether nobody waits for this request any more, so that work on it can stop."""
+        stream = self.cl_socket
+        return stream is not None and stream.is_cancelled(self.get_request_id(idx)) is True
 
     def set_response_header(self, idx: int, key: str, value: Any) -> None:
         self._processor(idx).add_response_property(key, value)

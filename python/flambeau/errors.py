@@ -1,4 +1,4 @@
-"""The exception with which a handler chooses its error reply."""
+"""The exceptions that pass between a handler and its worker."""
 
 
 class PredictionException(Exception):
@@ -11,3 +11,7 @@ class PredictionException(Exception):
 
     def __str__(self) -> str:
         return f"{self.message} : {self.error_code}"
+
+
+class BatchCancelled(Exception):
+    """Raised in a handler that streams when nobody waits for any request of its batch."""

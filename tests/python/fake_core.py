@@ -12,10 +12,12 @@ import sys
 import textwrap
 import uuid
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 LOAD, BATCH, LOADED, LOAD_FAILED, RESULTS, BATCH_FAILED, METRICS = range(1, 8)
+CHUNKS, CANCEL, SELECT = range(8, 11)
+ANSWERED, FAILED, CHUNK, LAST_CHUNK = range(4)
 PYTHON_DIR = Path(__file__).resolve().parents[2] / "python"
 PATIENCE_S = 90
 
@@ -37,6 +39,10 @@ class Request:
     item_id: int = field(default_factory=lambda: next(_item_ids))
     request_id: str = field(default_factory=lambda: str(uuid.uuid4()))
 
+    def next_step(self) -> "Request":
+        """This request as continuous mode sends it again."""
+        return replace(self, parameters=[])
+
     def encode(self) -> bytes:
         block = "".join(f"{name}\0{value}\0" for name, value in self.headers).encode()
         parameters = self.parameters
@@ -56,11 +62,15 @@ class Request:
 class Result:
     item_id: int
     status: int
-    failed: bool
+    outcome: int
     format: int
     reason: str
     headers: dict[str, str]
     body: bytes
+
+    @property
+    def failed(self) -> bool:
+        return self.outcome == FAILED
 
     def json(self):
         assert not self.failed, self
@@ -73,6 +83,20 @@ def frame(kind: int, payload: bytes, count: int = 0) -> bytes:
 
 def batch_frame(*requests: Request) -> bytes:
     return frame(BATCH, b"".join(request.encode() for request in requests), len(requests))
+
+
+def _parse_results(payload: bytes, count: int) -> list[Result]:
+    results, offset = [], 0
+    for _ in range(count):
+        item_id, status, outcome, form, *sizes = struct.unpack_from("<QHBBIII", payload, offset)
+        edges = list(itertools.accumulate(sizes, initial=offset + 24))
+        reason, block, body = (payload[a:b] for a, b in itertools.pairwise(edges))
+        offset = edges[-1]
+        fields = block.decode().split("\0")[:-1]
+        headers = dict(zip(fields[::2], fields[1::2], strict=True))
+        results.append(Result(item_id, status, outcome, form, reason.decode(), headers, body))
+    assert offset == len(payload)
+    return results
 
 
 class Worker:
@@ -99,6 +123,9 @@ class Worker:
             "limit_max_image_pixels": True,
             "max_response_size": 6553500,
             "model_metrics": [],
+            "mode": "default",
+            "python_path": None,
+            "parallel": None,
             **load,
         }
         self.socket.sendall(frame(LOAD, json.dumps(load).encode()))
@@ -139,7 +166,7 @@ class Worker:
         head = self._stream.read(16)
         assert head, f"the worker hung up:\n{self.stderr()}"
         size, kind, count = struct.unpack("<QII", head)
-        assert kind == RESULTS or size <= 2**20
+        assert kind in (RESULTS, CHUNKS) or size <= 2**20
         return kind, count, self._stream.read(size)
 
     def expect(self, wanted: int) -> tuple[int, bytes]:
@@ -163,19 +190,24 @@ class Worker:
     def read_results(self) -> list[Result]:
         count, payload = self.expect(RESULTS)
         (self.handler_ns,) = struct.unpack_from("<Q", payload)
-        results, offset = [], 8
-        for _ in range(count):
-            item_id, status, outcome, form, *sizes = struct.unpack_from("<QHBBIII", payload, offset)
-            edges = list(itertools.accumulate(sizes, initial=offset + 24))
-            reason, block, body = (payload[a:b] for a, b in itertools.pairwise(edges))
-            offset = edges[-1]
-            fields = block.decode().split("\0")[:-1]
-            headers = dict(zip(fields[::2], fields[1::2], strict=True))
-            results.append(
-                Result(item_id, status, outcome == 1, form, reason.decode(), headers, body)
-            )
-        assert offset == len(payload)
-        return results
+        return _parse_results(payload[8:], count)
+
+    def read_chunks(self) -> list[Result]:
+        count, payload = self.expect(CHUNKS)
+        return _parse_results(payload, count)
+
+    def read_select(self) -> int:
+        return self.expect(SELECT)[0]
+
+    def skip_chunks(self) -> list[Result]:
+        """Read the results that come after any number of chunks."""
+        while (frame := self.read_frame())[0] != RESULTS:
+            assert frame[0] in (CHUNKS, SELECT, METRICS), f"{frame}\n{self.stderr()}"
+        return _parse_results(frame[2][8:], frame[1])
+
+    def cancel(self, *requests: Request) -> None:
+        ids = b"".join(struct.pack("<Q", request.item_id) for request in requests)
+        self.socket.sendall(frame(CANCEL, ids, len(requests)))
 
     def send(self, *requests: Request) -> None:
         self.socket.sendall(batch_frame(*requests))

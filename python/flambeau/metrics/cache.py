@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import logging
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
@@ -68,6 +69,12 @@ class MetricsCache(Recorder):
         self._context = context
         self._metrics: dict[tuple[MetricTypes, str], CachedMetric] = {}
         self._load_id: str | None = None
+
+    def for_context(self, context: Context) -> MetricsCache:
+        """The same definitions, reporting with the request ids of `context`."""
+        twin = copy.copy(self)
+        twin._context = context
+        return twin
 
     def add_metric_to_cache(
         self,

@@ -22,8 +22,8 @@ def prepare_process() -> None:
     restore_old_torch()
 
 
-def add_model_to_path(model_dir: str, handler: str) -> None:
-    """Let the model's files shadow installed packages, though not `PYTHONPATH` or our `ts`."""
+def add_model_to_path(model_dir: str, handler: str, python_path: str | None = None) -> None:
+    """Let the model and its dependencies shadow installed packages, but not our `ts`."""
     importlib.import_module("ts")  # The model may bundle TorchServe's among its requirements.
 
     path, colon, _ = handler.partition(":")
@@ -34,6 +34,7 @@ def add_model_to_path(model_dir: str, handler: str) -> None:
         for entry in os.environ.get("PYTHONPATH", "").split(os.pathsep)
         if entry
     ]
-    front = list(dict.fromkeys([*first, *inherited, model_dir]))
+    dependencies = [python_path] if python_path else []
+    front = list(dict.fromkeys([*first, *inherited, model_dir, *dependencies]))
     sys.path[:] = front + [entry for entry in sys.path if entry not in front]
     os.environ["PYTHONPATH"] = os.pathsep.join(front)  # For programs that the handler starts.

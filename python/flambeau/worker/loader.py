@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import importlib
 from collections.abc import Callable
-from types import ModuleType
+from types import CoroutineType, ModuleType
 from typing import Any
 
 from flambeau.classes import class_names, list_classes_from_module, most_derived
@@ -23,7 +23,9 @@ def load_handler(handler: str, context: Context) -> Handle:
     if isinstance(entry, type):
         return _start_class(entry, context)
     function: Handle = entry
-    function(None, context)
+    started = function(None, context)
+    if isinstance(started, CoroutineType):
+        started.close()  # TorchServe never runs this call, so such functions do not expect None.
     return function
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import sys
+from collections.abc import Callable
 from typing import NoReturn
 
 from flambeau import TORCHSERVE_VERSION
@@ -15,18 +16,19 @@ from flambeau.model_files import read_manifest, read_model_config
 from flambeau.worker.batch_context import BatchContext
 from flambeau.worker.environment import add_model_to_path, prepare_process
 from flambeau.worker.failures import load_failure, log_failure
-from flambeau.worker.loader import load_handler
+from flambeau.worker.loader import Handle, load_handler
 from flambeau.worker.reader import Load, Reader
+from flambeau.worker.replies import Replies, Role
 from flambeau.worker.results import ResultEncoder
-from flambeau.worker.service import serve
+from flambeau.worker.service import serve_batches, serve_steps
 from flambeau.worker.wire import LOAD_FAILED, LOADED, SOCKET_FD
 from flambeau.worker.writer import Writer
 
 
-def main() -> NoReturn:
+def main(role: Role = Role.ALONE) -> NoReturn:
     exit_code = 1
     try:
-        _load_and_serve()
+        _load_and_serve(role)
     except (EOFError, ConnectionError):  # From our socket: a handler's own are caught earlier.
         exit_code = 0
     except BaseException as error:
@@ -41,8 +43,8 @@ def main() -> NoReturn:
         os._exit(exit_code)
 
 
-def _load_and_serve() -> None:
-    """Returns only if the model failed to load."""
+def _load_and_serve(role: Role) -> None:
+    """Returns only if the model failed to load, or lost a rank."""
     prepare_process()
     decode_values = os.environ.get("TS_DECODE_INPUT_REQUEST", "true").lower() == "true"
     reader = Reader(SOCKET_FD, decode_values=decode_values)
@@ -50,8 +52,17 @@ def _load_and_serve() -> None:
     set_sink(writer.send_metric)
 
     load = reader.read_load()
+    if load.parallel is not None and role is Role.ALONE:
+        if load.parallel["devices"] is not None:
+            os.environ["CUDA_VISIBLE_DEVICES"] = load.parallel["devices"]
+        if load.parallel["type"] != "custom":
+            from flambeau.worker.ranks.relay import relay
+
+            relay(load, load.parallel, reader, writer)
+            return
     try:
-        add_model_to_path(load.model_dir, load.handler)
+        serve = _prepare_mode(load.mode)
+        add_model_to_path(load.model_dir, load.handler, load.python_path)
         context = _make_context(load)
         handle = load_handler(load.handler, context)
     except BaseException as error:  # Scripts made into handlers often call `sys.exit`.
@@ -59,7 +70,15 @@ def _load_and_serve() -> None:
         writer.send_frame(LOAD_FAILED, load_failure(error).to_json())
         return
     writer.send_frame(LOADED)
-    serve(handle, context, reader, writer, ResultEncoder(load.max_response_size))
+    serve(handle, context, reader, Replies(writer, ResultEncoder(load.max_response_size), role))
+
+
+def _prepare_mode(mode: str) -> Callable[[Handle, BatchContext, Reader, Replies], NoReturn]:
+    if mode == "async":
+        from flambeau.worker.async_service import AsyncService  # asyncio is slow to import.
+
+        return AsyncService().serve
+    return serve_steps if mode == "continuous" else serve_batches
 
 
 def _make_context(load: Load) -> BatchContext:

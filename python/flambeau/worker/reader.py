@@ -6,9 +6,20 @@ import io
 import json
 import logging
 import struct
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from flambeau.worker.wire import BATCH, FRAME, LOAD, PARAMETER, REQUEST, Request
+from flambeau.worker.wire import (
+    BATCH,
+    CANCEL,
+    FRAME,
+    ITEM_ID,
+    LOAD,
+    PARAMETER,
+    REQUEST,
+    Batch,
+    Request,
+)
 
 logger = logging.getLogger(__name__)
 
@@ -28,6 +39,9 @@ class Load(NamedTuple):
     limit_max_image_pixels: bool
     max_response_size: int
     model_metrics: list[dict[str, Any]]
+    mode: str = "default"
+    python_path: str | None = None
+    parallel: dict[str, Any] | None = None
 
 
 class Reader:
@@ -36,16 +50,24 @@ class Reader:
     def __init__(self, fd: int, *, decode_values: bool) -> None:
         self._stream = io.BufferedReader(io.FileIO(fd, "r", closefd=False), _BUFFER_BYTES)
         self._decode_values = decode_values
+        #: Given the item ids of each `CANCEL` that `read_batch` passes.
+        self.on_cancel: Callable[[list[int]], None] | None = None
+
+    def read_frame(self) -> tuple[int, bytes, bytes]:
+        """The next frame's kind, head and payload, unparsed."""
+        head = self._read_exactly(FRAME.size)
+        size, kind, _ = FRAME.unpack(head)
+        return kind, head, self._read_exactly(size)
 
     def read_load(self) -> Load:
-        size, kind, _ = FRAME.unpack(self._read_exactly(FRAME.size))
+        kind, _, payload = self.read_frame()
         if kind != LOAD:
             raise RuntimeError(f"expected a LOAD frame, got kind {kind}")
-        fields = json.loads(self._read_exactly(size))
-        return Load(*(fields[name] for name in Load._fields))
+        fields = json.loads(payload)
+        return Load(**{name: fields[name] for name in Load._fields if name in fields})
 
-    def read_batch(self) -> tuple[list[dict[str, Any]], list[Request]]:
-        """The handler's `data`, and the rest of each request.
+    def read_batch(self) -> Batch:
+        """Wait for the next batch.
 
         This is the hot path. It counts down because `range` costs as much as a read, and it
         learns of the stream's end from a short `unpack` instead of checking every read.
@@ -55,8 +77,9 @@ class Reader:
         requests: list[Request] = []
         try:
             _, kind, items = FRAME.unpack(stream.read(FRAME.size))
-            if kind != BATCH:
-                raise RuntimeError(f"expected a BATCH frame, got kind {kind}")
+            while kind != BATCH:
+                self._read_cancel(kind, items)
+                _, kind, items = FRAME.unpack(stream.read(FRAME.size))
             while items:
                 items -= 1
                 item_id, request_id, header_size, parameters = REQUEST.unpack(
@@ -81,6 +104,13 @@ class Reader:
         except struct.error:
             raise EOFError from None
         return rows, requests
+
+    def _read_cancel(self, kind: int, items: int) -> None:
+        if kind != CANCEL:
+            raise RuntimeError(f"expected a BATCH or CANCEL frame, got kind {kind}")
+        payload = self._read_exactly(items * ITEM_ID.size)
+        if self.on_cancel is not None:
+            self.on_cancel([item_id for (item_id,) in ITEM_ID.iter_unpack(payload)])
 
     def _read_exactly(self, size: int) -> bytes:
         data = self._stream.read(size)

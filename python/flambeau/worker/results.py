@@ -1,4 +1,4 @@
-"""Turn what a handler returned into a `RESULTS` frame. A bad element fails only its request."""
+"""Turn what a handler returned into a frame. A bad element fails only its request."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from flambeau.context import RequestFailure, RequestProcessor
 from flambeau.worker import indented_json
 from flambeau.worker.failures import INVALID_OUTPUT, log_request_failure, valid_status
 from flambeau.worker.wire import (
+    CHUNKS,
     FORMAT_JSON,
     FORMAT_NONE,
     FORMAT_TEXT,
@@ -45,10 +46,12 @@ class ResultEncoder:
         results: list[Any],
         processors: list[RequestProcessor] | None,
         handler_ns: int,
+        outcomes: list[int] | None = None,
     ) -> tuple[list[Bytes], int]:
         """The frame's parts, which share the bodies' memory, and their total size.
 
-        `processors` is None when the handler set no status and no header.
+        `processors` is None when the handler set no status and no header. `outcomes` are for
+        results that are not plain answers; that of a request which fails here is overwritten.
         """
         parts: list[Bytes] = [b""]
         size = RESULTS_FRAME.size
@@ -65,11 +68,13 @@ class ResultEncoder:
                     body, form = self._serialise(body)
                 if len(body) > self._body_bytes_max:
                     raise self._too_large(len(body))
-                outcome = OUTCOME_ANSWERED
+                outcome = OUTCOME_ANSWERED if outcomes is None else outcomes[index]
             except _RequestFailed as error:
                 status, message, cause = error.failure
                 log_request_failure([request], f"{message} ({cause})", error.__cause__)
                 outcome, form = OUTCOME_FAILED, FORMAT_NONE
+                if outcomes is not None:
+                    outcomes[index] = outcome
                 reason, headers, body = cause.encode(), b"", message.encode()
             head = RESULT.pack(
                 request[0], status, outcome, form, len(reason), len(headers), len(body)
@@ -82,6 +87,18 @@ class ResultEncoder:
             index += 1
         parts[0] = RESULTS_FRAME.pack(size - FRAME.size, RESULTS, index, handler_ns)
         return parts, size
+
+    def encode_chunks(
+        self,
+        requests: list[Request],
+        chunks: list[Any],
+        processors: list[RequestProcessor] | None,
+        outcomes: list[int],
+    ) -> list[Bytes]:
+        """As `encode`, for a `CHUNKS` frame."""
+        parts, size = self.encode(requests, chunks, processors, 0, outcomes)
+        parts[0] = FRAME.pack(size - RESULTS_FRAME.size, CHUNKS, len(requests))
+        return parts
 
     def _serialise(self, element: object) -> tuple[Bytes, int]:
         try:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from struct import Struct
-from typing import Union
+from typing import Any, Union
 
 SOCKET_FD = 3
 LIFELINE_FD = 4
@@ -13,6 +13,7 @@ REQUEST = Struct("<Q36sII")  # Item id, request id, header block size, parameter
 PARAMETER = Struct("<III")  # Sizes of the name, content type and value
 RESULTS_FRAME = Struct("<QIIQ")  # FRAME, and the handler's time with which its payload starts
 RESULT = Struct("<QHBBIII")  # Item id, status, outcome, format; sizes of reason, headers, body
+ITEM_ID = Struct("<Q")  # An item of CANCEL
 
 LOAD = 1
 BATCH = 2
@@ -21,9 +22,14 @@ LOAD_FAILED = 4
 RESULTS = 5
 BATCH_FAILED = 6
 METRICS = 7
+CHUNKS = 8
+CANCEL = 9
+SELECT = 10
 
 OUTCOME_ANSWERED = 0
 OUTCOME_FAILED = 1
+OUTCOME_CHUNK = 2
+OUTCOME_LAST_CHUNK = 3
 
 FORMAT_NONE = 0
 FORMAT_JSON = 1
@@ -38,6 +44,9 @@ Bytes = Union[bytes, bytearray]
 #: A request without its values: the item id, the request id, the header block, and each
 #: parameter's content type. A plain tuple, because one is made for every request.
 Request = tuple[int, bytes, bytes, dict[str, bytes]]
+
+#: The handler's `data`, and the rest of each request.
+Batch = tuple[list[dict[str, Any]], list[Request]]
 
 
 def frame(kind: int, payload: bytes = b"") -> bytes:

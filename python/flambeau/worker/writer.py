@@ -10,7 +10,7 @@ from typing import Union
 
 from flambeau.metrics.sample import Metric
 from flambeau.metrics.sink import log_metric
-from flambeau.worker.wire import JSON_BYTES_MAX, METRICS, Bytes, clean_text, frame
+from flambeau.worker.wire import JSON_BYTES_MAX, METRICS, Bytes, Request, clean_text, frame
 
 logger = logging.getLogger(__name__)
 
@@ -25,19 +25,20 @@ class Writer:
     """The outgoing half of the socket. Any thread may use it."""
 
     def __init__(self, fd: int) -> None:
-        #: Set when a batch begins. Metrics then wait for the next `send`, which clears it.
-        self.hold_metrics = False
+        #: Set when a batch begins, and cleared by `send`, with its answer. Metrics wait for that.
+        self.running: list[Request] | None = None
+        #: Hold this to keep `running` from being cleared.
+        self.lock = threading.RLock()
         self._fd = fd
         self._pid = os.getpid()
-        self._lock = threading.RLock()
         self._held: list[bytes] = []
         self._held_bytes = 0
 
     def send(self, parts: list[Bytes], size: int) -> None:
         """Write a frame of `size` bytes, and any held metrics, in one system call."""
-        self._lock.acquire()  # Half the cost of `with`, once per batch.
+        self.lock.acquire()  # Half the cost of `with`, once per batch.
         try:
-            self.hold_metrics = False
+            self.running = None
             if self._held:
                 # First, so that a client who has its answer also finds it counted.
                 parts.insert(0, self._take_metrics())
@@ -50,7 +51,13 @@ class Writer:
             if written < size:
                 self._write_all([data[written:]])
         finally:
-            self._lock.release()
+            self.lock.release()
+
+    def send_interim(self, parts: list[Bytes]) -> None:
+        """Write a frame, and any held metrics, that does not end the running batch."""
+        with self.lock:
+            metrics = [self._take_metrics()] if self._held else []
+            self._write_all([*metrics, *parts])
 
     def send_frame(self, kind: int, payload: bytes = b"") -> None:
         data = frame(kind, payload)
@@ -65,12 +72,12 @@ class Writer:
         if size >= JSON_BYTES_MAX:
             logger.warning("Dropped metric %.100s: it is larger than 1 MiB", metric.name)
             return
-        with self._lock:
+        with self.lock:
             if self._held_bytes + size >= JSON_BYTES_MAX:
                 self._write_all([self._take_metrics()])
             self._held.append(record)
             self._held_bytes += size
-            if not self.hold_metrics:
+            if self.running is None:
                 self._write_all([self._take_metrics()])
 
     def _take_metrics(self) -> bytes:

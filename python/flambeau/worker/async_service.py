@@ -1,0 +1,132 @@
+"""Async mode: run each batch as a task of its own, and answer in any order."""
+
+from __future__ import annotations
+
+import asyncio
+import copy
+import inspect
+import itertools
+import threading
+from collections.abc import Callable
+from time import perf_counter_ns
+from typing import Any, NoReturn
+
+from flambeau.errors import BatchCancelled
+from flambeau.metrics.cache import MetricsCache
+from flambeau.worker.batch_context import BatchContext
+from flambeau.worker.failures import batch_failure, shape_failure
+from flambeau.worker.loader import Handle
+from flambeau.worker.reader import Reader
+from flambeau.worker.replies import Replies, Role
+from flambeau.worker.stream import Stream
+from flambeau.worker.wire import FRAME, SELECT, Batch
+
+_BATCH_NUMBERS = 2**32
+
+
+class _Job:
+    """One batch, from its arrival to its answer. Only `cancelled` is for the reading thread."""
+
+    def __init__(self, batch: Batch, replies: Replies) -> None:
+        self.rows, self.requests = batch
+        self.cancelled: set[int] = set()
+        self._replies = replies
+
+    def start(self, handle: Handle, template: BatchContext, forget: Callable[[_Job], None]) -> None:
+        self._context = context = _copy_context(template)
+        context.begin_batch(self.requests)
+        context.cl_socket = self._stream = Stream(
+            self.requests, context, self._replies, self.cancelled
+        )
+        self._started_ns = perf_counter_ns()
+        self._task = asyncio.ensure_future(self._run(handle))
+        # Not in `_run`, since a task that is cancelled early never starts. Forgetting comes
+        # first: once the server has the answer, it may send the same ids for a second attempt.
+        self._task.add_done_callback(lambda _: forget(self))
+        self._task.add_done_callback(self._answer)
+
+    def stop_if_abandoned(self) -> None:
+        if self._stream.is_abandoned():
+            self._task.cancel()
+
+    async def _run(self, handle: Handle) -> Any:
+        results = handle(self.rows, self._context)
+        return await results if inspect.isawaitable(results) else results
+
+    def _answer(self, task: asyncio.Task[Any]) -> None:
+        handler_ns = perf_counter_ns() - self._started_ns
+        requests, replies = self.requests, self._replies
+        is_abandoned = self._stream.is_abandoned()
+        self._stream.close()
+        try:
+            results = task.result()
+        except BaseException as error:
+            if is_abandoned and isinstance(error, (asyncio.CancelledError, BatchCancelled)):
+                replies.send_blanks(requests)
+            else:
+                replies.fail(requests, batch_failure(error), error)
+            return
+        if replies.role is Role.FOLLOWER:
+            replies.send_blanks(requests)
+        elif not isinstance(results, list) or len(results) != len(requests):
+            replies.fail(requests, shape_failure(results, len(requests)))
+        else:
+            processors = vars(self._context).get("request_processor")
+            replies.send(*replies.encoder.encode(requests, results, processors, handler_ns))
+
+
+class AsyncService:
+    """Make it before the handler loads: `initialize` may use the loop that will serve."""
+
+    def __init__(self) -> None:
+        self._loop = asyncio.new_event_loop()
+        asyncio.set_event_loop(self._loop)
+        self._jobs: dict[int, _Job] = {}  # By item id. Also keeps their tasks alive.
+
+    def serve(
+        self, handle: Handle, context: BatchContext, reader: Reader, replies: Replies
+    ) -> NoReturn:
+        if self._loop.is_closed():
+            self._loop = asyncio.new_event_loop()
+        asyncio.set_event_loop(self._loop)  # `asyncio.run` in `initialize` unsets it.
+        ended: asyncio.Future[NoReturn] = self._loop.create_future()
+
+        def listen() -> None:
+            try:
+                for number in itertools.count():
+                    select = FRAME.pack(0, SELECT, number % _BATCH_NUMBERS)
+                    job = _Job(reader.read_batch(), replies._replace(prefix=select))
+                    self._jobs.update({request[0]: job for request in job.requests})
+                    self._loop.call_soon_threadsafe(job.start, handle, context, self._forget)
+                    del job  # Or its memory would stay until the next batch.
+            except BaseException as error:
+                self._loop.call_soon_threadsafe(ended.set_exception, error)
+
+        # A thread, so that a handler which streams without awaiting still sees cancellations.
+        reader.on_cancel = self._cancel
+        threading.Thread(target=listen, name="flambeau-reader", daemon=True).start()
+        self._loop.run_until_complete(ended)
+
+    def _cancel(self, item_ids: list[int]) -> None:
+        for item_id in item_ids:
+            job = self._jobs.get(item_id)
+            if job is not None and item_id not in job.cancelled:
+                job.cancelled.add(item_id)
+                self._loop.call_soon_threadsafe(job.stop_if_abandoned)
+
+    def _forget(self, job: _Job) -> None:
+        for request in job.requests:
+            self._jobs.pop(request[0], None)
+
+
+def _copy_context(template: BatchContext) -> BatchContext:
+    context = copy.copy(template)
+    for name, value in vars(template).items():
+        if isinstance(value, MetricsCache):
+            setattr(context, name, value.for_context(context))
+            continue
+        try:
+            setattr(context, name, copy.deepcopy(value))
+        except Exception:
+            continue  # Such as a lock or a connection, which the batches then share.
+    return context

@@ -1,0 +1,1 @@
+"""A worker made of several processes under torchrun."""

@@ -1,0 +1,60 @@
+"""The ranks of one worker: how they join it, and how they end."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import signal
+import socket
+import struct
+import threading
+
+from flambeau.worker.reader import Reader
+from flambeau.worker.writer import Writer
+
+_CREDENTIALS = struct.Struct("iII")  # pid, uid, gid
+
+
+class Rank:
+    def __init__(self, connection: socket.socket, pid: int) -> None:
+        self.number = int.from_bytes(connection.recv(4, socket.MSG_WAITALL), "little")
+        self.process_group = os.getpgid(pid)
+        #: Released for each batch that this rank has finished.
+        self.finished = threading.Semaphore(0)
+        theirs, _ours = os.pipe()  # The rank's lifeline. Only our exit closes our end.
+        socket.send_fds(connection, [b"\0"], [theirs])
+        os.close(theirs)
+        fd = connection.detach()
+        self.reader = Reader(fd, decode_values=False)
+        self.writer = Writer(fd)
+
+
+class Group:
+    def __init__(self) -> None:
+        #: In the abstract namespace, so that a killed worker leaves no file behind.
+        self.address = f"flambeau-ranks-{os.urandom(16).hex()}"
+        self.ranks: list[Rank] = []
+        self._listener = socket.socket(socket.AF_UNIX)
+        self._listener.bind(f"\0{self.address}")
+        self._listener.listen(socket.SOMAXCONN)
+
+    def gather(self, count: int) -> None:
+        """Wait until `count` ranks have joined, and put them in order."""
+        with self._listener:
+            while len(self.ranks) < count:
+                connection, _ = self._listener.accept()
+                with connection:
+                    pid, uid, _ = _CREDENTIALS.unpack(
+                        connection.getsockopt(
+                            socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size
+                        )
+                    )
+                    if uid == os.geteuid():  # Such an address has no permissions of its own.
+                        self.ranks.append(Rank(connection, pid))
+        self.ranks.sort(key=lambda rank: rank.number)
+
+    def kill(self) -> None:
+        """Lifelines end the living ranks. This also reaches what a dead one had started."""
+        for process_group in {rank.process_group for rank in self.ranks} - {os.getpgrp()}:
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(process_group, signal.SIGKILL)

@@ -1,0 +1,42 @@
+"""What every mode needs to answer a batch."""
+
+from __future__ import annotations
+
+import enum
+from typing import NamedTuple
+
+from flambeau.worker.failures import Failure, log_request_failure
+from flambeau.worker.results import ResultEncoder
+from flambeau.worker.wire import BATCH_FAILED, Bytes, Request, frame
+from flambeau.worker.writer import Writer
+
+
+class Role(enum.Enum):
+    """This process's part in its worker."""
+
+    ALONE = enum.auto()
+    LEADER = enum.auto()  # The rank that answers
+    FOLLOWER = enum.auto()  # A rank whose results nobody reads
+
+
+class Replies(NamedTuple):
+    """`prefix` goes before every frame: in async mode, the `SELECT` that names the batch."""
+
+    writer: Writer
+    encoder: ResultEncoder
+    role: Role
+    prefix: bytes = b""
+
+    def send(self, parts: list[Bytes], size: int) -> None:
+        self.writer.send([self.prefix, *parts], len(self.prefix) + size)
+
+    def send_blanks(self, requests: list[Request]) -> None:
+        """Settle a batch whose results nobody will read."""
+        self.send(*self.encoder.encode(requests, [b""] * len(requests), None, 0))
+
+    def fail(
+        self, requests: list[Request], failure: Failure, error: BaseException | None = None
+    ) -> None:
+        log_request_failure(requests, failure.cause, error)
+        data = frame(BATCH_FAILED, failure.to_json())
+        self.send([data], len(data))

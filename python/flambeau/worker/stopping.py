@@ -1,0 +1,31 @@
+"""Ask a handler's stopping criteria which requests go on after a step."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from flambeau.context import Context, RequestFailure
+from flambeau.worker.failures import batch_failure, log_request_failure
+from flambeau.worker.wire import OUTCOME_ANSWERED, OUTCOME_CHUNK, OUTCOME_LAST_CHUNK, Request
+
+
+def step_outcomes(
+    context: Context, requests: list[Request], results: list[Any]
+) -> list[int] | None:
+    """None if every result is an ordinary answer. A criterion that raises fails its request."""
+    criteria = context.stopping_criteria
+    # Criteria are never reset, so a description would be judged by those of the step before it.
+    if criteria is None or criteria == [] or context.get_request_header(0, "describe") == "True":
+        return None
+    outcomes = [OUTCOME_ANSWERED] * len(results)
+    for index, result in enumerate(results):
+        try:
+            stop = criteria[index](result)
+            if stop is not None:
+                outcomes[index] = OUTCOME_LAST_CHUNK if stop else OUTCOME_CHUNK
+        except Exception as error:
+            log_request_failure([requests[index]], "its stopping criterion failed", error)
+            status, message, cause, _ = batch_failure(error)
+            assert context.request_processor is not None
+            context.request_processor[index].failure = RequestFailure(status, message, cause)
+    return outcomes

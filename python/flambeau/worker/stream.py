@@ -1,0 +1,88 @@
+"""Send one batch's chunks, and know which of its requests are over."""
+
+from __future__ import annotations
+
+from collections.abc import Container, Mapping
+from typing import Any
+
+from flambeau.context import Context, RequestFailure, RequestProcessor
+from flambeau.errors import BatchCancelled
+from flambeau.worker.failures import valid_status
+from flambeau.worker.replies import Replies, Role
+from flambeau.worker.wire import OUTCOME_CHUNK, OUTCOME_FAILED, Request, clean_text
+
+_MESSAGE_CHARS_MAX = 16 * 1024
+
+
+class Stream:
+    """Any thread may use it. Another thread adds the server's cancellations to `cancelled`.
+
+    Requests are found by id and never by position, so a thread that outlives its batch cannot
+    write to the next one's clients.
+    """
+
+    def __init__(
+        self, requests: list[Request], context: Context, replies: Replies, cancelled: Container[int]
+    ) -> None:
+        self.requests = requests
+        self._context = context
+        self._replies = replies
+        self._cancelled = cancelled
+        self._positions = {request[1].decode(): index for index, request in enumerate(requests)}
+        self._ended: set[int] = set()  # Positions
+
+    def is_cancelled(self, request_id: str | None) -> bool:
+        # Ranks must stay in step, and no two would see a cancellation at the same point.
+        return self._replies.role is Role.ALONE and self._open_position(request_id) is None
+
+    def is_abandoned(self) -> bool:
+        return all(map(self.is_cancelled, self._positions))
+
+    def close(self) -> None:
+        """No chunk is written once this returns."""
+        with self._replies.writer.lock:
+            self._ended.update(self._positions.values())
+
+    def send_chunks(
+        self, chunks: Any, request_ids: Mapping[Any, str], message: object, code: object
+    ) -> None:
+        """Blocks while the server is not reading. Raises once there is nobody left to send to."""
+        if self._replies.role is Role.FOLLOWER:
+            return
+        with self._replies.writer.lock:
+            by_position = {
+                position: chunks[key]
+                for key, request_id in request_ids.items()
+                if (position := self._open_position(request_id)) is not None
+            }
+            if by_position:
+                self._write(by_position, message, code)
+        is_stale = bool(request_ids) and self._positions.keys().isdisjoint(request_ids.values())
+        if is_stale or self.is_abandoned():
+            raise BatchCancelled("nobody waits for these requests any more")
+
+    def _open_position(self, request_id: str | None) -> int | None:
+        position = self._positions.get(request_id or "")
+        if position is None or position in self._ended:
+            return None
+        return None if self.requests[position][0] in self._cancelled else position
+
+    def _write(self, chunks: dict[int, Any], message: object, code: object) -> None:
+        processors = vars(self._context).get("request_processor")  # Without building it
+        if valid_status(code) != 200:
+            processors = [_failing(message, code)] * len(chunks)
+        elif processors is not None:
+            processors = [processors[position] for position in chunks]
+        requests = [self.requests[position] for position in chunks]
+        outcomes = [OUTCOME_CHUNK] * len(chunks)
+        writer, encoder, _, prefix = self._replies
+        parts = encoder.encode_chunks(requests, list(chunks.values()), processors, outcomes)
+        self._ended.update(p for p, outcome in zip(chunks, outcomes) if outcome == OUTCOME_FAILED)
+        writer.send_interim([prefix, *parts])
+
+
+def _failing(message: object, code: object) -> RequestProcessor:
+    processor = RequestProcessor({})
+    text = clean_text(message)[:_MESSAGE_CHARS_MAX]
+    processor.failure = RequestFailure(valid_status(code) or 500, text, "the handler's error code")
+    return processor
