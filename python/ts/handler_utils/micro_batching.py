@@ -1,0 +1,5 @@
+"""Runs a handler's steps side by side on slices of a batch."""
+
+from flambeau.handlers.micro_batching import MicroBatching
+
+__all__ = ["MicroBatching"]
