@@ -1,6 +1,7 @@
 """Hold batches inside the `handlers.GATED` handler until the test lets them go."""
 
 import json
+import select
 import socket
 from dataclasses import dataclass
 from pathlib import Path
@@ -36,6 +37,10 @@ class Gate:
             bodies, pid = json.loads(reader.readline())
         self._held.append(HeldBatch(bodies, pid, connection))
         return self._held[-1]
+
+    def has_batch(self) -> bool:
+        """Whether a batch has arrived that `next_batch` has not returned yet."""
+        return bool(select.select([self._listener], [], [], 0)[0])
 
     def pass_batch(self) -> list[str]:
         """Let the next batch through, and return its bodies."""

@@ -1,0 +1,96 @@
+"""A sequence's requests reach one worker, in order, within the model's limits."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+from support import handlers, wait_until
+
+ID, START = "ts_request_sequence_id", "ts_request_sequence_start"
+ENDLESS_MS = 3_600_000
+
+# Answers with all that this worker has seen of the sequence.
+HANDLER = """
+import collections, os, gated
+
+seen = collections.defaultdict(list)
+
+def handle(data, context):
+    if data is None:
+        return
+    ids = [context.get_sequence_id(index) for index in range(len(data))]
+    assert len(set(ids)) == len(ids)
+    answers = []
+    for index, (id, body) in enumerate(zip(ids, gated.handle(data, context))):
+        seen[id].append(body)
+        context.set_response_header(index, context.header_key_sequence_id, id)
+        start = context.get_request_header(index, context.header_key_sequence_start)
+        answers.append({"seen": seen[id], "start": start, "pid": os.getpid()})
+    return answers
+"""
+
+
+def start(site, *, gated=False, properties=None, **config):
+    gate = site.gate()
+    if not gated:
+        gate.open()
+    config = {"sequenceBatching": True, "sequenceMaxIdleMSec": ENDLESS_MS, **gate.config, **config}
+    site.add_model("model", HANDLER, config=config, files={"gated.py": handlers.GATED})
+    return site.torchserve("--models", "model.mar", properties=properties), gate
+
+
+def test_interleaved_sequences_stay_apart_across_two_workers(site):
+    server, _ = start(site, minWorkers=2, maxWorkers=2, batchSize=4, maxNumSequence=8)
+    workers = server.wait_for_workers("model", 2)
+
+    def converse(name):
+        words, pids = [], set()
+        for turn in range(25):
+            words.append(f"{name}{turn}")
+            answer = server.predict("model", words[-1].encode(), {ID: name}).ok()
+            assert answer["seen"] == words
+            pids.add(answer["pid"])
+        (pid,) = pids
+        return pid
+
+    with ThreadPoolExecutor(8) as pool:
+        assert set(pool.map(converse, "abcdefgh")) == set(workers)
+
+
+def test_a_request_without_an_id_starts_a_sequence(site):
+    server, _ = start(site, maxNumSequence=2)
+    first, other = server.predict("model", b"a"), server.predict("model", b"x")
+    assert first.headers[ID].startswith("ts-seq-")
+    assert first.headers[ID] != other.headers[ID]
+    assert first.ok()["start"] == "true"
+    second = server.predict("model", b"b", {ID: first.headers[ID]}).ok()
+    assert (second["seen"], second["start"]) == (["a", "b"], None)
+
+
+def test_the_header_can_be_renamed(site):
+    server, _ = start(site, properties={"ts_header_key_sequence_id": "x-chat"})
+    replies = [server.predict("model", body, {"x-chat": "c"}) for body in (b"a", b"b")]
+    assert (replies[1].ok()["seen"], replies[1].headers["x-chat"]) == (["a", "b"], "c")
+
+
+def test_sequences_and_their_queues_are_limited(site):
+    server, gate = start(site, gated=True, batchSize=4, maxSequenceJobQueueSize=2)
+
+    def begin(body):
+        return server.inference.begin("POST", "/predictions/model", body, {ID: "s"})
+
+    replies = [begin(b"a")]
+    running = gate.next_batch()
+    for body in (b"b", b"c"):
+        replies.append(begin(body))
+        server.wait_for_queue("model", len(replies) - 1)
+    for sequence in ("s", "another"):
+        refusal = server.predict("model", b"x", {ID: sequence})
+        assert refusal.error()[:2] == (503, "ServiceUnavailableException")
+    running.release()
+    assert [gate.pass_batch(), gate.pass_batch()] == [["b"], ["c"]]
+    assert replies[-1].result().ok()["seen"] == ["a", "b", "c"]
+
+
+def test_an_idle_sequence_makes_room(site):
+    server, _ = start(site, sequenceMaxIdleMSec=50)
+    server.predict("model", b"a", {ID: "old"}).ok()
+    wait_until(lambda: server.predict("model", b"b", {ID: "new"}).status == 200, "room")
