@@ -1,6 +1,7 @@
 #include "base/command.h"
 
 #include "base/fs.h"
+#include "base/log.h"
 #include "base/units.h"
 
 #include <errno.h>
@@ -14,15 +15,20 @@
 #include <uv.h>
 
 #define OUTPUT_BYTES_MAX MIB
+#define LINE_BYTES_MAX (16 * KIB)
 #define POLL_MS 20
 
 /* Returns 0 or an errno value. */
-static int spawn(const struct command *command, int input_fd, int output_fd, pid_t *pid) {
+static int spawn(const struct command *command, int input_fd, int output_fd, int errors_fd,
+                 pid_t *pid) {
     posix_spawn_file_actions_t actions;
     posix_spawn_file_actions_init(&actions);
     posix_spawn_file_actions_adddup2(&actions, input_fd, STDIN_FILENO);
     posix_spawn_file_actions_adddup2(&actions, output_fd, STDOUT_FILENO);
-    posix_spawn_file_actions_addopen(&actions, STDERR_FILENO, "/dev/null", O_WRONLY, 0);
+    if (command->logs_errors)
+        posix_spawn_file_actions_adddup2(&actions, errors_fd, STDERR_FILENO);
+    else
+        posix_spawn_file_actions_addopen(&actions, STDERR_FILENO, "/dev/null", O_WRONLY, 0);
     sigset_t none;
     sigemptyset(&none);
     posix_spawnattr_t attributes;
@@ -36,23 +42,54 @@ static int spawn(const struct command *command, int input_fd, int output_fd, pid
     return status;
 }
 
+/* At the stream's end, sets its descriptor to -1. */
+static void read_some(struct pollfd *stream, struct buf *into) {
+    if (stream->revents == 0)
+        return;
+    ssize_t count = read(stream->fd, buf_reserve(into, 4 * KIB), 4 * KIB);
+    if (count > 0)
+        into->len += (size_t)count;
+    else if (count == 0 || errno != EINTR)
+        stream->fd = -1;
+}
+
+/* Leaves an unfinished line in `text`, unless it is too long or nothing more will come. */
+static void log_lines(struct buf *text, bool ended) {
+    struct str rest = buf_str(text);
+    while (rest.len > 0) {
+        struct str line = str_before(rest, '\n');
+        if (line.len == rest.len && !ended && line.len < LINE_BYTES_MAX)
+            break;
+        log_info("%.*s", STR_ARG(line));
+        rest = str_skip(rest, min_u64(line.len + 1, rest.len));
+    }
+    if (rest.len < text->len)
+        buf_consume(text, text->len - rest.len);
+}
+
 /* Returns false if the program had to be killed. */
-static bool collect(const struct command *command, pid_t pid, int fd, struct buf *output,
-                    int *status) {
+static bool collect(const struct command *command, pid_t pid, int output_fd, int errors_fd,
+                    struct buf *output, int *status) {
     uint64_t deadline_ns = uv_hrtime() + command->timeout_ns;
-    struct pollfd readable = {.fd = fd, .events = POLLIN};
+    struct pollfd streams[] = {{.fd = output_fd, .events = POLLIN},
+                               {.fd = errors_fd, .events = POLLIN}};
+    struct buf errors = {0};
+    bool ended = false;
     while (uv_hrtime() < deadline_ns && output->len <= OUTPUT_BYTES_MAX &&
            (command->cancelled == NULL || !atomic_load(command->cancelled))) {
-        if (readable.fd < 0 && waitpid(pid, status, WNOHANG) == pid)
-            return true;
-        if (poll(&readable, 1, readable.fd < 0 ? 1 : POLL_MS) <= 0)
+        bool closed = streams[0].fd < 0 && streams[1].fd < 0;
+        ended = closed && waitpid(pid, status, WNOHANG) == pid;
+        if (ended)
+            break;
+        if (poll(streams, COUNT_OF(streams), closed ? 1 : POLL_MS) <= 0)
             continue;
-        ssize_t count = read(fd, buf_reserve(output, 4 * KIB), 4 * KIB);
-        if (count > 0)
-            output->len += (size_t)count;
-        else if (count == 0 || errno != EINTR)
-            readable.fd = -1;
+        read_some(&streams[0], output);
+        read_some(&streams[1], &errors);
+        log_lines(&errors, streams[1].fd < 0);
     }
+    buf_free(&errors);
+    if (ended)
+        return true;
     kill(-pid, SIGKILL);
     while (waitpid(pid, status, 0) < 0 && errno == EINTR) {
     }
@@ -65,12 +102,21 @@ static bool run_with_input(const struct command *command, int input_fd, struct b
     int pipe_fds[2];
     if (pipe2(pipe_fds, O_CLOEXEC) != 0)
         return fs_error(error, "run", program);
+    int errors_fds[2];
+    if (pipe2(errors_fds, O_CLOEXEC) != 0) {
+        fs_error(error, "run", program);
+        close(pipe_fds[0]);
+        close(pipe_fds[1]);
+        return false;
+    }
     pid_t pid = 0;
     int status = 0;
-    int problem = spawn(command, input_fd, pipe_fds[1], &pid);
+    int problem = spawn(command, input_fd, pipe_fds[1], errors_fds[1], &pid);
     close(pipe_fds[1]);
-    bool ended = problem == 0 && collect(command, pid, pipe_fds[0], output, &status);
+    close(errors_fds[1]);
+    bool ended = problem == 0 && collect(command, pid, pipe_fds[0], errors_fds[0], output, &status);
     close(pipe_fds[0]);
+    close(errors_fds[0]);
     errno = problem;
     if (problem != 0)
         return fs_error(error, "run", program);

@@ -12,6 +12,7 @@ struct command {
     struct str input;
     uint64_t timeout_ns;
     const atomic_bool *cancelled; /* May be NULL. */
+    bool logs_errors;             /* Each line of its standard error, which is otherwise dropped. */
 };
 
 /* Appends up to 1 MiB of the standard output to `output`. Fails unless the program exits with 0. */

@@ -40,7 +40,8 @@ bool dependencies_install(struct package *package, const struct config *config,
     json_t *report = run_installer((struct command){.argv = argv,
                                                     .environment = environment,
                                                     .timeout_ns = INSTALL_TIMEOUT_NS,
-                                                    .cancelled = cancelled},
+                                                    .cancelled = cancelled,
+                                                    .logs_errors = true},
                                    wish, error);
     struct str failed = jsonx_str(json_object_get(report, "failed"));
     bool ok = report != NULL && failed.ptr == NULL;
