@@ -6,7 +6,7 @@ import pytest
 
 from support import handlers, wait_until
 from support.processes import Process
-from support.streams import Stream
+from support.streams import Stream, StreamCut
 
 HANDLER = """
 import asyncio, gated
@@ -63,6 +63,17 @@ def test_a_client_that_leaves_cancels_its_task(server):
     with Stream(server, "model", b"stream") as stream:
         assert next(stream) == b"begun"
     wait_until(lambda: "The stream's task ended" in server.output(), "the task to end")
+
+
+def test_a_timeout_cancels_the_task_and_spares_the_worker(site):
+    config = {"asyncCommunication": True, "responseTimeout": 1}
+    site.add_model("model", HANDLER, config=config, files={"gated.py": handlers.GATED})
+    server = site.torchserve("--models", "model.mar")
+    workers = server.wait_for_workers("model", 1)
+    with Stream(server, "model", b"stream") as stream, pytest.raises(StreamCut):
+        list(stream)
+    wait_until(lambda: "The stream's task ended" in server.output(), "the task to end")
+    assert server.wait_for_workers("model", 1) == workers
 
 
 def test_after_a_crash_every_request_runs_again(server, gate):

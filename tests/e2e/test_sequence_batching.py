@@ -3,6 +3,7 @@
 from concurrent.futures import ThreadPoolExecutor
 
 from support import handlers, wait_until
+from support.streams import Stream
 
 ID, START = "ts_request_sequence_id", "ts_request_sequence_start"
 ENDLESS_MS = 3_600_000
@@ -28,12 +29,26 @@ def handle(data, context):
 """
 
 
-def start(site, *, gated=False, properties=None, **config):
+# Streams until a later request of the sequence says "stop", which also ends the sequence.
+STOPPABLE = """
+def handle(data, context):
+    if data is None:
+        return
+    stop = any(row.get("body") == b"stop" for row in data)
+    for index in range(len(data) if stop else 0):
+        id = context.get_sequence_id(index)
+        context.set_response_header(index, context.header_key_sequence_end, id)
+    context.stopping_criteria = [lambda _: stop] * len(data)
+    return ["stopped" if stop else "." for _ in data]
+"""
+
+
+def start(site, handler=HANDLER, *, gated=False, properties=None, **config):
     gate = site.gate()
     if not gated:
         gate.open()
     config = {"sequenceBatching": True, "sequenceMaxIdleMSec": ENDLESS_MS, **gate.config, **config}
-    site.add_model("model", HANDLER, config=config, files={"gated.py": handlers.GATED})
+    site.add_model("model", handler, config=config, files={"gated.py": handlers.GATED})
     return site.torchserve("--models", "model.mar", properties=properties), gate
 
 
@@ -94,3 +109,12 @@ def test_an_idle_sequence_makes_room(site):
     server, _ = start(site, sequenceMaxIdleMSec=50)
     server.predict("model", b"a", {ID: "old"}).ok()
     wait_until(lambda: server.predict("model", b"b", {ID: "new"}).status == 200, "room")
+
+
+def test_with_continuous_batching_a_request_can_stop_its_sequences_stream(site):
+    server, _ = start(site, STOPPABLE, continuousBatching=True)
+    with Stream(server, "model", b"go", {ID: "s"}) as stream:
+        assert next(stream) == b"."
+        stop = server.inference.begin("POST", "/predictions/model", b"stop", {ID: "s"})
+        assert list(stream)[-1] == stop.result().body == b"stopped"
+    assert server.predict("model", b"stop", {ID: "another"}).status == 200

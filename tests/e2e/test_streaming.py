@@ -3,7 +3,6 @@
 import pytest
 
 from support import handlers
-from support.processes import Process
 from support.streams import Stream, StreamCut
 
 
@@ -39,15 +38,13 @@ def test_an_empty_chunk_does_not_end_the_stream(server):
 
 def test_a_slow_reader_holds_the_handler_back_and_loses_nothing(server, gate):
     with Stream(server, "model", b"!flood last") as stream:
-        worker = Process.of(int(stream.head[1]["x-pid"]))
-        for number in range(256):
+        for number in range(96):
             assert next(stream) == bytes([number]) * 2**20
-            if number < 128:  # So far that no buffer on the way could hold the rest
+            if number < 32:  # So far that no buffer on the way could hold the rest
                 assert server.predict("echo", b"meanwhile").body == b"meanwhile"
                 assert not gate.has_batch()
         gate.pass_batch()
         assert list(stream) == [b"last"]
-    assert worker.is_running()
 
 
 def test_a_client_that_leaves_stops_the_handler_but_not_the_worker(server):

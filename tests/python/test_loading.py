@@ -160,3 +160,10 @@ def test_a_handler_that_exits_ends_the_worker_despite_a_thread(evaluator):
     code = b"[threading.Thread(target=threading.Event().wait).start(), sys.exit(7)]"
     evaluator.socket.sendall(batch_frame(Request(code)))
     assert evaluator.process.wait(PATIENCE_S) == 7
+
+
+def test_a_custom_parallel_worker_is_one_process_with_its_own_gpus(spawn):
+    parallel = {"type": "custom", "level": 2, "port": 29502, "devices": "2,3", "log_dir": "/"}
+    worker = spawn(gpu=2, parallel=parallel).loaded()
+    facts = b"os.getpid(), os.environ['CUDA_VISIBLE_DEVICES'], context.system_properties['gpu_id']"
+    assert worker.predict(facts).json() == [worker.process.pid, "2,3", 0]

@@ -52,13 +52,15 @@ def _load_and_serve(role: Role) -> None:
     set_sink(writer.send_metric)
 
     load = reader.read_load()
-    if load.parallel is not None and role is Role.ALONE:
-        if load.parallel["devices"] is not None:
-            os.environ["CUDA_VISIBLE_DEVICES"] = load.parallel["devices"]
-        if load.parallel["type"] != "custom":
+    parallel = load.parallel
+    if parallel is not None and role is Role.ALONE:
+        if parallel["devices"] is not None:
+            os.environ["CUDA_VISIBLE_DEVICES"] = parallel["devices"]
+            load = load._replace(gpu=0)  # CUDA numbers the visible devices afresh.
+        if parallel["type"] != "custom":
             from flambeau.worker.ranks.relay import relay
 
-            relay(load, load.parallel, reader, writer)
+            relay(load, parallel, reader, writer)
             return
     try:
         serve = _prepare_mode(load.mode)

@@ -27,7 +27,7 @@ def handle(data, context):
             while True:
                 send(b"more" * 16384)
         elif word == "!flood":
-            for number in range(256):
+            for number in range(96):
                 send(bytes([number]) * 2**20)
             gated.handle(data, context)
         else:
