@@ -67,6 +67,14 @@ static void log_lines(struct buf *text, bool ended) {
         buf_consume(text, text->len - rest.len);
 }
 
+static void pass_lines(const struct command *command, struct buf *output) {
+    while (command->on_line != NULL && str_has(buf_str(output), '\n')) {
+        struct str line = str_before(buf_str(output), '\n');
+        command->on_line(command->data, line);
+        buf_consume(output, line.len + 1);
+    }
+}
+
 /* Returns false if the program had to be killed. */
 static bool collect(const struct command *command, pid_t pid, int output_fd, int errors_fd,
                     struct buf *output, int *status) {
@@ -86,6 +94,7 @@ static bool collect(const struct command *command, pid_t pid, int output_fd, int
         read_some(&streams[0], output);
         read_some(&streams[1], &errors);
         log_lines(&errors, streams[1].fd < 0);
+        pass_lines(command, output);
     }
     buf_free(&errors);
     if (ended)

@@ -13,6 +13,9 @@ struct command {
     uint64_t timeout_ns;
     const atomic_bool *cancelled; /* May be NULL. */
     bool logs_errors;             /* Each line of its standard error, which is otherwise dropped. */
+    /* If set, it gets each whole line of the output as it comes, and that line is not kept. */
+    void (*on_line)(void *data, struct str line);
+    void *data;
 };
 
 /* Appends up to 1 MiB of the standard output to `output`. Fails unless the program exits with 0. */

@@ -116,6 +116,8 @@ bool order_resolve(const struct order *order, const struct config *config, struc
                                  error) &&
               model_options_read(&choices.property, MODEL_SOURCE_PROPERTY,
                                  find_property(config, spec, &warnings), &warnings, error);
+    if (ok && choices.property.batch_size == OPTION_UNSET && spec->package.default_batch_size > 0)
+        choices.property.batch_size = spec->package.default_batch_size;
     if (ok)
         spec->options = model_options_resolve(config, &choices, &warnings);
     if (ok && spec->options.workers_max == 0)

@@ -7,6 +7,8 @@
 #include "base/url.h"
 #include "config/yaml_doc.h"
 #include "model/download.h"
+#include "model/hub.h"
+#include "model/loose.h"
 #include "model/unpack.h"
 
 #include <fcntl.h>
@@ -169,6 +171,11 @@ static bool open_name(const struct opening *opening, bool any_path) {
 static bool open_files(const struct opening *opening) {
     const char *url = opening->source->url;
     bool any_path = opening->source->startup && opening->config->mode == CONFIG_SERVE;
+    if (hub_is_url(url) && !any_path && !config_allows_url(opening->config, str_of(url)))
+        return download_refuse_url(url, opening->error);
+    if (hub_is_url(url) || (any_path && loose_is_model(opening->config, url)))
+        return loose_open(opening->package, opening->config, url, opening->cancelled,
+                          opening->error);
     if (any_path && fs_exists(url))
         return fs_is_dir(url) ? use_folder(opening, url, false) : use_archive(opening, url);
     if (url[0] == '\0')

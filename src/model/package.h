@@ -20,9 +20,10 @@ struct package {
     char *download;  /* The copy in the store, if the model came from a URL. */
     bool downloaded; /* Whether this very opening made that copy. */
     struct manifest manifest;
-    json_t *yaml;      /* The manifest's configFile, or NULL. */
-    char *python;      /* The model's own interpreter, or NULL. */
-    char *python_path; /* A folder of its own packages, or NULL. */
+    json_t *yaml;               /* The manifest's configFile, or NULL. */
+    char *python;               /* The model's own interpreter, or NULL. */
+    char *python_path;          /* A folder of its own packages, or NULL. */
+    int64_t default_batch_size; /* Above 0 for a model whose handler is known to batch well. */
 };
 
 /* Call package_remove afterwards, whether or not it succeeds. */

@@ -1,0 +1,65 @@
+#include "model/hub.h"
+
+#include "base/command.h"
+#include "base/log.h"
+#include "base/mem.h"
+#include "base/python.h"
+#include "base/units.h"
+
+#include <inttypes.h>
+
+/* A last resort: the hub's client gives up on a stalled download by itself. */
+#define PATIENCE_MS ((uint64_t)24 * 60 * 60 * 1000)
+
+struct gathering {
+    const char *source;
+    struct error *error;
+    bool refused;
+};
+
+bool hub_is_url(const char *url) {
+    return str_starts(str_of(url), "hf://");
+}
+
+/* Each line is a word and a text, as python/flambeau/hub/gather.py writes them. */
+static void take_line(void *data, struct str text) {
+    struct gathering *gathering = data;
+    struct str word = str_cut(&text, ' ');
+    if (str_is(word, "progress")) {
+        log_info("%s: %.*s", gathering->source, STR_ARG(text));
+        return;
+    }
+    static const struct {
+        const char *word;
+        enum error_code code;
+    } refusals[] = {
+        {"unknown", ERROR_NO_MODEL}, {"invalid", ERROR_INVALID_MODEL}, {"failed", ERROR_DOWNLOAD}};
+    for (size_t i = 0; i < COUNT_OF(refusals); i++) {
+        if (str_is(word, refusals[i].word))
+            gathering->refused =
+                !error_set(gathering->error, refusals[i].code, "%.*s", STR_ARG(text));
+    }
+}
+
+bool hub_gather(const struct config *config, const char *source, const char *folder,
+                const atomic_bool *cancelled, struct error *error) {
+    char *limit = mem_format("%" PRId64, config->max_archive_size);
+    const char *argv[] = {
+        config->python, "-c", PYTHON_CALL_MAIN("flambeau.hub.gather"), source, folder, limit, NULL};
+    struct gathering gathering = {source, error};
+    struct command command = {.argv = (char *const *)argv,
+                              .timeout_ns = PATIENCE_MS * NS_PER_MS,
+                              .cancelled = cancelled,
+                              .on_line = take_line,
+                              .data = &gathering};
+    struct buf output = {0};
+    struct error ending;
+    bool ok = command_run(&command, &output, &ending);
+    buf_free(&output);
+    free(limit);
+    if (!ok && !gathering.refused) {
+        *error = ending;
+        error_wrap(error, ERROR_INTERNAL, "Failed to gather the files of %s", source);
+    }
+    return ok;
+}
