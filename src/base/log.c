@@ -25,6 +25,7 @@ static const char *const level_names[] = {"DEBUG", "INFO", "WARN", "ERROR"};
 
 /* Set while no other thread runs. */
 static struct log_options settings = {.level = LOG_LEVEL_INFO};
+static void (*diversion)(const struct log_line *line);
 static struct log_sink *console;
 static struct log_sink *files[LOG_CHANNEL_COUNT];
 
@@ -98,6 +99,10 @@ static void write_to(struct log_sink *sink, const struct log_line *line, const s
 void log_write(const struct log_line *line) {
     if (!log_enabled(line->level))
         return;
+    if (diversion != NULL) {
+        diversion(line);
+        return;
+    }
     if (console == NULL) {
         (void)fprintf(stderr, "%.*s\n", STR_ARG(line->message));
         return;
@@ -163,6 +168,10 @@ void log_start(const struct log_options *options) {
         else
             log_warn("%s.log is not written: %s", channels[i].file, error.message);
     }
+}
+
+void log_divert(void (*receive)(const struct log_line *line)) {
+    diversion = receive;
 }
 
 void log_stop(void) {

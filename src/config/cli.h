@@ -6,7 +6,9 @@
 enum cli_action {
     CLI_START,
     CLI_STOP,
-    CLI_DONE, /* Help or a version was printed. */
+    CLI_PYTHON,  /* The command is one of those written in Python. */
+    CLI_INSPECT, /* Report on a start-up instead of making it. */
+    CLI_DONE,    /* Help or a version was printed. */
 };
 
 struct cli {

@@ -6,13 +6,20 @@
 static const char overview[] =
     "usage: flambeau COMMAND\n\n"
     "  serve MODEL...  Serve models in the foreground. See: flambeau serve --help\n"
+    "  check TARGET    Say what will work of a config.properties, a store or a model.\n"
+    "  archive         Package a model, as torch-model-archiver does.\n"
     "  settings        List every setting, as Markdown.\n"
     "  --version       Show the version.\n\n"
     "`torchserve` runs the same server with TorchServe's flags and defaults.";
 
 static const char serve_usage[] =
     "usage: flambeau serve [OPTION...] MODEL...\n\n"
-    "MODEL is a .mar or .tar.gz archive, an unpacked one, or a URL. NAME=MODEL renames it.\n\n"
+    "MODEL is one of these. NAME=MODEL renames it.\n\n"
+    "  model.mar             A .mar or .tar.gz archive, an unpacked one, or the URL of one.\n"
+    "  hf://ORG/NAME         A Hugging Face model. Add @REVISION to pin it.\n"
+    "  handler.py            A handler, with the files beside it.\n"
+    "  FOLDER                A folder with a handler.py, or a saved Hugging Face model.\n\n"
+    "Options:\n\n"
     "  --host HOST           Listen here instead of on 127.0.0.1. Predictions then need a key.\n"
     "  --port PORT           Predictions on PORT (8080), management on PORT+1, metrics on PORT+2.\n"
     "  --workers N           Workers for each model that names no number (1).\n"
@@ -118,6 +125,16 @@ static bool parse_serve(struct cli *cli, char **args, struct error *error) {
     return set_addresses(cli, &flags, error);
 }
 
+/* Private to `flambeau check`: `_inspect`, then "serve" or "torchserve" and that one's flags. */
+static bool parse_inspect(struct cli *cli, char **args, struct error *error) {
+    if (*args == NULL)
+        return error_set(error, ERROR_BAD_REQUEST, "use flambeau check");
+    bool ok = strcmp(*args, "serve") == 0 ? parse_serve(cli, args + 1, error)
+                                          : cli_parse_torchserve(cli, args + 1, error);
+    cli->action = CLI_INSPECT;
+    return ok;
+}
+
 bool cli_parse_flambeau(struct cli *cli, char **args, struct error *error) {
     cli->action = CLI_DONE;
     cli->foreground = true;
@@ -127,7 +144,11 @@ bool cli_parse_flambeau(struct cli *cli, char **args, struct error *error) {
         return error_set(error, ERROR_BAD_REQUEST, "name a command, as in: flambeau serve MODEL");
     if (strcmp(command, "serve") == 0)
         return parse_serve(cli, args + 1, error);
-    if (asks_for_help(command))
+    if (strcmp(command, "_inspect") == 0)
+        return parse_inspect(cli, args + 1, error);
+    if (strcmp(command, "check") == 0 || strcmp(command, "archive") == 0)
+        cli->action = CLI_PYTHON;
+    else if (asks_for_help(command))
         (void)puts(overview);
     else if (strcmp(command, "--version") == 0)
         (void)puts("flambeau " FLAMBEAU_VERSION);

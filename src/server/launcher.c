@@ -2,6 +2,7 @@
 
 #include "base/fs.h"
 #include "server/pid_file.h"
+#include "server/preflight.h"
 #include "server/server.h"
 
 #include <errno.h>
@@ -15,42 +16,15 @@
 #define STOP_POLL_MS 10
 #define STOP_PATIENCE_MS (60 * 60 * 1000)
 
-/* Scripts look for TorchServe's words on the standard output. */
-static bool check_path(bool found, const char *what, const char *path) {
-    if (path != NULL && !found)
-        printf("%s not found: %s\n", what, path);
-    return path == NULL || found;
-}
-
-static bool check_named_files(const struct config_sources *sources) {
-    const char *variable = getenv("TS_CONFIG_FILE");
-    const char *file = variable != NULL && variable[0] != '\0' ? variable : sources->file;
-    const char *cpp = json_string_value(json_object_get(sources->flags, "cpp_log_config"));
-    bool serve = sources->mode == CONFIG_SERVE;
-    return check_path(fs_exists(file), serve ? "--config file" : "--ts-config file", file) &&
-           check_path(fs_is_file(sources->log4j_file), "--log-config file", sources->log4j_file) &&
-           check_path(fs_is_file(cpp), "--cpp-log-config file", cpp);
-}
-
-static bool check_folders(const struct config *config) {
-    if (config->model_store == NULL && config->mode == CONFIG_TORCHSERVE) {
-        (void)puts("Missing mandatory parameter --model-store");
-        return false;
-    }
+static bool has_models(const struct config *config, struct error *error) {
+    if (config->model_store == NULL && config->mode == CONFIG_TORCHSERVE)
+        return error_set(error, ERROR_BAD_REQUEST, "Missing mandatory parameter --model-store");
     if (config->mode == CONFIG_SERVE && config->startup_models.count == 0 &&
-        config->model_snapshot == NULL && !config->enable_model_api) {
-        (void)puts("There is nothing to serve. Name a model, as in: flambeau serve model.mar");
-        return false;
-    }
-    if (!fs_is_dir(config->temp_directory)) {
-        printf("Invalid temp directory: %s, please check TEMP environment variable.\n",
-               config->temp_directory);
-        return false;
-    }
-    return check_path(fs_is_dir(config->model_store), "--model-store directory",
-                      config->model_store) &&
-           check_path(fs_is_dir(config->workflow_store), "--workflow-store directory",
-                      config->workflow_store);
+        config->model_snapshot == NULL && !config->enable_model_api)
+        return error_set(
+            error, ERROR_BAD_REQUEST,
+            "There is nothing to serve. Name a model, as in: flambeau serve model.mar");
+    return true;
 }
 
 static int run_with_pid(const struct config *config, const struct pid_file *pid_file,
@@ -117,14 +91,18 @@ static int start_torchserve(const struct config *config, bool foreground) {
 }
 
 int launcher_start(const struct cli *cli) {
-    if (!check_named_files(&cli->sources))
-        return EXIT_FAILURE;
-    struct config config;
     struct error error;
+    if (!preflight_files(&cli->sources, &error)) {
+        (void)puts(error.message); /* Scripts look for it on the standard output. */
+        return EXIT_FAILURE;
+    }
+    struct config config;
     int status = EXIT_FAILURE;
     if (!config_load(&config, &cli->sources, &error))
         printf("Invalid configuration: %s%s%s\n", ERROR_ARG(&error));
-    else if (check_folders(&config))
+    else if (!has_models(&config, &error) || !preflight_folders(&config, &error))
+        (void)puts(error.message);
+    else
         status = config.mode == CONFIG_SERVE ? server_run(&config, NULL, NULL)
                                              : start_torchserve(&config, cli->foreground);
     config_free(&config);

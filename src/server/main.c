@@ -1,4 +1,6 @@
+#include "server/inspect.h"
 #include "server/launcher.h"
+#include "server/subcommand.h"
 
 #include <fcntl.h>
 #include <stdlib.h>
@@ -25,6 +27,10 @@ int main(int argc, char **argv) {
         status = launcher_start(&cli);
     else if (cli.action == CLI_STOP)
         status = launcher_stop();
+    else if (cli.action == CLI_PYTHON)
+        status = subcommand_exec(argv + 1);
+    else if (cli.action == CLI_INSPECT)
+        inspect_run(&cli.sources);
     cli_free(&cli);
     return status;
 }

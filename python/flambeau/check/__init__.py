@@ -1,0 +1,1 @@
+"""`flambeau check`: what will work of a configuration, a store or a model."""

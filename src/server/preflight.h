@@ -1,0 +1,9 @@
+/* preflight: the files and folders that must exist for a server to start. */
+#pragma once
+
+#include "config/config.h"
+
+/* Before the settings are read. */
+bool preflight_files(const struct config_sources *sources, struct error *error);
+/* After they are. */
+bool preflight_folders(const struct config *config, struct error *error);
