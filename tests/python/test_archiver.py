@@ -3,6 +3,7 @@
 import argparse
 import json
 import os
+import pty
 import re
 import subprocess
 import sys
@@ -12,6 +13,7 @@ from pathlib import Path
 
 import pytest
 
+from flambeau.archiver import progress
 from model_archiver import ModelArchiver, ModelArchiverConfig
 from model_archiver.model_archiver_error import ModelArchiverError
 from model_archiver.model_packaging import package_model
@@ -189,3 +191,33 @@ def test_exporters_pass_a_namespace_and_their_own_manifest():
     assert contents() == {"h.py": "src/h.py", MANIFEST: manifest}
     with pytest.raises(ModelArchiverError, match="already exists"):
         package_model(config, manifest)
+
+
+def test_entries_too_large_for_plain_zip_become_zip64(monkeypatch):
+    monkeypatch.setattr(zipfile, "ZIP64_LIMIT", 1000)  # In place of gigabytes
+    Path("w.bin").write_text("w" * 5000)
+    ModelArchiver.generate_model_archive(ModelArchiverConfig("m", "src/h.py", "1", "w.bin"))
+    with zipfile.ZipFile("m.mar") as file:
+        assert file.getinfo("w.bin").extract_version == zipfile.ZIP64_VERSION
+    assert contents()["w.bin"] == "w" * 5000
+
+
+@pytest.mark.parametrize("form", ["zip-store", "tgz", "no-archive"])
+def test_only_a_terminal_sees_progress_and_only_for_large_files(form, monkeypatch, capsys):
+    monkeypatch.setattr(progress, "LARGE_BYTES", 200_000)
+    Path("w.bin").write_bytes(bytes(200_000))
+    small = ModelArchiverConfig("small", "src/h.py", "1", archive_format=form)
+    large = ModelArchiverConfig("large", "src/h.py", "1", "w.bin", archive_format=form, force=True)
+    ModelArchiver.generate_model_archive(large)
+    assert capsys.readouterr().err == ""
+
+    screen, device = pty.openpty()
+    with open(screen, "rb") as shown, open(device, "w") as terminal, monkeypatch.context() as patch:
+        patch.setattr(sys, "stderr", terminal)
+        ModelArchiver.generate_model_archive(small)
+        ModelArchiver.generate_model_archive(large)
+        print(flush=True, file=terminal)
+        _, *drawn, wiped = shown.readline().decode().split("\r\x1b[K")
+    percents = [int(re.match(r"Writing large\S*: (\d+)% of", line)[1]) for line in drawn]
+    assert len(percents) > 2
+    assert (percents, percents[-1], wiped.strip()) == (sorted(set(percents)), 100, "")

@@ -9,8 +9,9 @@ from pathlib import Path
 
 from flambeau.archiver.config import ModelArchiverConfig, ModelArchiverError
 from flambeau.archiver.contents import list_contents
-from flambeau.archiver.formats import FORMATS, Package
+from flambeau.archiver.formats import FORMATS, Format, Package
 from flambeau.archiver.manifest import manifest_json
+from flambeau.archiver.progress import Progress
 
 logger = logging.getLogger(__name__)
 
@@ -19,10 +20,7 @@ _NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9_\-.]*$"
 
 def build_archive(config: ModelArchiverConfig, manifest: str | None = None) -> Path:
     """Write the archive and return its path. A given `manifest` is stored as it is."""
-    if not re.fullmatch(_NAME_PATTERN, config.model_name):
-        raise ModelArchiverError(
-            f"Model name contains special characters. It must match {_NAME_PATTERN}"
-        )
+    check_name("Model", config.model_name)
     archive_format = FORMATS.get(config.archive_format)
     if archive_format is None:
         raise ModelArchiverError(
@@ -30,11 +28,16 @@ def build_archive(config: ModelArchiverConfig, manifest: str | None = None) -> P
         )
     folder = Path(config.export_path)
     output = folder / (config.model_name + archive_format.suffix)
-    _check_output(output, force=config.force)
+    check_output(output, force=config.force)
     files = list_contents(config, output)
-    _check_inputs_survive(output, files)
     package = Package(config.model_name, files, (manifest or manifest_json(config)).encode())
+    write_whole(archive_format, package, output)
+    return output
 
+
+def write_whole(archive_format: Format, package: Package, output: Path) -> None:
+    _check_inputs_survive(output, package.files)
+    folder = output.parent
     if not folder.exists():
         logger.warning("Creating the export path %s", folder)
         folder.mkdir(parents=True, exist_ok=True)
@@ -43,14 +46,22 @@ def build_archive(config: ModelArchiverConfig, manifest: str | None = None) -> P
     # Beside the output, since only a rename within one file system is atomic.
     with tempfile.TemporaryDirectory(prefix=".archiving-", dir=folder) as staging:
         staged = Path(staging, output.name)
-        archive_format.write(package, staged)
+        total_bytes = sum(source.stat().st_size for source in package.files.values())
+        with Progress(output.name, total_bytes) as progress:
+            archive_format.write(package, staged, progress)
         if output.exists() and (output.is_dir() or staged.is_dir()):
             output.rename(Path(staging, ".replaced"))  # A rename replaces only file with file.
         staged.replace(output)
-    return output
 
 
-def _check_output(output: Path, *, force: bool) -> None:
+def check_name(kind: str, name: str) -> None:
+    if not re.fullmatch(_NAME_PATTERN, name):
+        raise ModelArchiverError(
+            f"{kind} name contains special characters. It must match {_NAME_PATTERN}"
+        )
+
+
+def check_output(output: Path, *, force: bool) -> None:
     if output.parent.exists() and not output.parent.is_dir():
         raise ModelArchiverError(
             f"Given export-path {output.parent} is not a directory. Name a folder to write into."

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 import logging
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from flambeau.archiver.build import build_archive
 from flambeau.archiver.config import ModelArchiverConfig, ModelArchiverError, RuntimeType
@@ -23,7 +24,7 @@ def parse_arguments(arguments: Sequence[str] | None = None) -> ModelArchiverConf
     add("--model-name", required=True, help="the model's name, which also names the output")
     add("-v", "--version", required=True, help="the model's version, such as 1.0")
     add("--handler", required=True, help="a Python file, FILE:FUNCTION, or a built-in's name")
-    add("--serialized-file", help="the weights: a state dict, or a TorchScript .pt file")
+    add("--serialized-file", help="the weights: a state dict, or a .pt, .pt2 or .onnx model")
     add("--model-file", help="the Python file that defines the model for a state dict")
     add("--extra-files", help="comma-separated files, globs, and folders whose contents to add")
     add("-r", "--requirements-file", help="the model's pip requirements")
@@ -40,10 +41,16 @@ def parse_arguments(arguments: Sequence[str] | None = None) -> ModelArchiverConf
 
 
 def run(config: ModelArchiverConfig) -> None:
-    """Build the archive as a command does: an expected error is one line and exit code 1."""
+    with exit_on_error():
+        build_archive(config)
+
+
+@contextlib.contextmanager
+def exit_on_error() -> Iterator[None]:
+    """Behave as a command does: an expected error is one line and exit code 1."""
     logging.basicConfig(format="%(levelname)s - %(message)s")
     try:
-        build_archive(config)
+        yield
     except (ModelArchiverError, OSError, ValueError) as error:
         logger.error("%s", error)
         sys.exit(1)

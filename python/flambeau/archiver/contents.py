@@ -33,12 +33,7 @@ _Entries = Iterator[tuple[str, Path]]
 
 def list_contents(config: ModelArchiverConfig, output: Path) -> dict[str, Path]:
     """Each name in the archive and its source. Of two files with one name, the later wins."""
-    contents: dict[str, Path] = {}
-    for name, source in _entries(config, output.resolve()):
-        earlier = contents.get(name)
-        if earlier is not None and not filecmp.cmp(earlier, source, shallow=False):
-            logger.warning("%s replaces %s as %s in the archive", source, earlier, name)
-        contents[name] = source
+    contents = _by_name(_entries(config, output.resolve()))
     contents.pop(MANIFEST_PATH, None)  # From an unpacked archive; the new one takes its place.
     for name, source in contents.items():
         for folder in map(str, Path(name).parents):
@@ -46,6 +41,21 @@ def list_contents(config: ModelArchiverConfig, output: Path) -> dict[str, Path]:
                 raise FileExistsError(
                     f"{folder} would be both the file {contents[folder]} and the folder of {source}"
                 )
+    return contents
+
+
+def list_files(*paths: str | None) -> dict[str, Path]:
+    """The same for plain files, which all go to the root."""
+    return _by_name(_single_files(*paths))
+
+
+def _by_name(entries: _Entries) -> dict[str, Path]:
+    contents: dict[str, Path] = {}
+    for name, source in entries:
+        earlier = contents.get(name)
+        if earlier is not None and not filecmp.cmp(earlier, source, shallow=False):
+            logger.warning("%s replaces %s as %s in the archive", source, earlier, name)
+        contents[name] = source
     return contents
 
 

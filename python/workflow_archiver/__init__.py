@@ -1,0 +1,5 @@
+"""The import names of `torch-workflow-archiver`. The code behind them is in `flambeau.archiver`."""
+
+from flambeau.archiver.workflow import WORKFLOW_ARCHIVER_VERSION
+
+__version__ = WORKFLOW_ARCHIVER_VERSION

@@ -1,0 +1,16 @@
+"""The workflow archiver's entry points. Both report an error in one line and exit."""
+
+from flambeau.archiver.cli import exit_on_error
+from flambeau.archiver.workflow import argument_parser, build_workflow, workflow_manifest_json
+
+
+def generate_workflow_archive() -> None:
+    """The command: reads `sys.argv`."""
+    args = argument_parser().parse_args()
+    package_workflow(args, workflow_manifest_json(args))
+
+
+def package_workflow(args: object, manifest: str) -> None:
+    """Build an archive whose manifest is this JSON text. `args` has the flags as attributes."""
+    with exit_on_error():
+        build_workflow(args, manifest)

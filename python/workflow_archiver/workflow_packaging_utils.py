@@ -1,0 +1,9 @@
+"""Make a manifest, for callers of `package_workflow`."""
+
+from flambeau.archiver.workflow import workflow_manifest_json
+
+
+class WorkflowExportUtils:
+    @staticmethod
+    def generate_manifest_json(args: object) -> str:
+        return workflow_manifest_json(args)
