@@ -7,9 +7,9 @@ import sys
 
 import pytest
 import torch
-from PIL import Image
 
 from flambeau.torch_compat import restore_torchscript
+from support.tiny import picture, saved
 from ts.context import Context, RequestProcessor
 from ts.metrics.metrics_store import MetricsStore
 from ts.torch_handler.base_handler import BaseHandler
@@ -34,18 +34,6 @@ class Colours(torch.nn.Module):
     def forward(self, images):
         return images.mean(dim=(2, 3)) @ self.order
 """
-
-
-def saved(value):
-    file = io.BytesIO()
-    torch.save(value, file)
-    return file.getvalue()
-
-
-def picture(colour, mode="RGB", size=(40, 30), form="PNG"):
-    file = io.BytesIO()
-    Image.new("RGB", size, colour).convert(mode).save(file, form)
-    return file.getvalue()
 
 
 @pytest.fixture(scope="module")
@@ -102,6 +90,18 @@ def test_explanations_follow_the_target(classifier):
     assert image.shape == (3, 224, 224)
     assert [bool(channel.any()) for channel in image] == [False, True, False]
     assert best(classifier.predict(picture("red"), headers=[("explain", "False")])) == "red"
+
+
+def test_each_request_of_a_batch_has_its_own_target(classifier):
+    def asking(image, target):
+        form = [("data", "", image), ("target", "", target)]
+        return Request(parameters=form, headers=[("explain", "True")])
+
+    red = picture("red")
+    first, bad, last = classifier.batch(asking(red, b"2"), asking(b"junk", b"1"), asking(red, b"0"))
+    channels = [torch.tensor(result.json()).flatten(1).any(1).tolist() for result in (first, last)]
+    assert (channels, bad.status) == ([[False, False, True], [True, False, False]], 400)
+    assert classifier.batch_failure(asking(red, b"cat"))["status"] == 400
 
 
 def test_old_checkpoints_and_torchscript_calls_work_in_a_worker(spawn):

@@ -6,14 +6,18 @@ Each method imports torch for itself, so a subclass that replaces them all runs 
 from __future__ import annotations
 
 import abc
+import contextlib
 import importlib
 import logging
 import os
 import time
+from collections.abc import Callable
 from typing import Any
 
 from flambeau.classes import class_names, list_classes_from_module, most_derived
+from flambeau.handlers import compiling, exported, onnx_session, profiling
 from flambeau.handlers.device import allow_tensor_cores, choose_device
+from flambeau.handlers.explanations import input_and_target
 from flambeau.handlers.labels import load_label_mapping
 from flambeau.handlers.timer import timed
 from flambeau.model_files import manifest_field
@@ -42,30 +46,43 @@ class BaseHandler(abc.ABC):  # noqa: B024 (subclasses mix it with other abstract
         """Choose the device, then load the model and its labels."""
         if hasattr(context, "model_yaml_config"):
             self.model_yaml_config = context.model_yaml_config
-            if "pt2" in (self.model_yaml_config or {}):
-                logger.warning("The pt2 settings are ignored: the model runs uncompiled")
         self.device, self.map_location = choose_device(context.system_properties.get("gpu_id"))
         allow_tensor_cores(self.device)
+        compiling.import_backends()
 
         model_dir = context.system_properties.get("model_dir")
         self.manifest = context.manifest
         weights = manifest_field(self.manifest, "serializedFile")
         self.model_pt_path = os.path.join(model_dir, weights) if weights else None
-        model_file = manifest_field(self.manifest, "modelFile")
+        self._load_any_model(model_dir, manifest_field(self.manifest, "modelFile"))
+        self.mapping = load_label_mapping(os.path.join(model_dir, "index_to_name.json"))
+        self.initialized = True
+
+    def _load_any_model(self, model_dir: str, model_file: str | None) -> None:
+        path = self.model_pt_path or ""
+        config = getattr(self, "model_yaml_config", None)
         if model_file:
             self.model = self._load_pickled_model(model_dir, model_file, self.model_pt_path)
             self.model.to(self.device)
-        elif self.model_pt_path and self.model_pt_path.endswith(".pt"):
-            self.model = self._load_torchscript_model(self.model_pt_path)
+            self.model.eval()
+        elif path.endswith(".pt"):
+            self.model = self._load_torchscript_model(path)
+            self.model.eval()
+        elif path.endswith(".onnx"):
+            self.model = onnx_session.setup_ort_session(path, self.map_location, self.device.index)
+        elif path.endswith(".pt2"):
+            self.model = exported.load_package(path, self.device)
+        elif path.endswith(".so"):
+            self.model = self._load_torch_export_aot_compile(path)
         else:
             raise RuntimeError(
                 "No model weights could be loaded: the archive needs either a --model-file, "
-                "or a TorchScript --serialized-file whose name ends in .pt"
+                "or a --serialized-file that ends in .pt (TorchScript), .pt2, .onnx or .so"
             )
-        self.model.eval()
+        self.model = compiling.optimize(self.model, config)
 
-        self.mapping = load_label_mapping(os.path.join(model_dir, "index_to_name.json"))
-        self.initialized = True
+    def _load_torch_export_aot_compile(self, model_so_path: str) -> Any:
+        return exported.load_library(model_so_path, self.device)
 
     def _load_torchscript_model(self, model_pt_path: str) -> Any:
         import torch
@@ -106,15 +123,35 @@ class BaseHandler(abc.ABC):  # noqa: B024 (subclasses mix it with other abstract
         self.context = context
         if self._is_describe():
             output = [self.describe_handle()]
+        elif profiling.is_profiling():
+            output, _ = self._infer_with_profiler(data)
         else:
-            prepared = self.preprocess(data)
-            if self._is_explain():
-                output = self.explain_handle(prepared, data)
-            else:
-                output = self.postprocess(self.inference(prepared))
+            output = self._run_steps(data, contextlib.nullcontext)
         elapsed_ms = round((time.perf_counter() - started) * 1000, 2)
         context.metrics.add_time("HandlerTime", elapsed_ms, None, "ms")
         return output
+
+    def _run_steps(self, data: Any, step: Callable[[str], Any]) -> Any:
+        """`step` makes the context manager in which the step of that name runs."""
+        with step("preprocess"):
+            prepared = self.preprocess(data)
+        if self._is_explain():
+            with step("explain"):
+                return self.explain_handle(prepared, data)
+        with step("inference"):
+            output = self.inference(prepared)
+        with step("postprocess"):
+            return self.postprocess(output)
+
+    def _infer_with_profiler(self, data: Any) -> tuple[Any, Any]:
+        from torch.profiler import record_function
+
+        context = getattr(self, "context", None)
+        name = manifest_field(getattr(context, "manifest", None), "modelName")
+        name = name or getattr(context, "model_name", "model")
+        with profiling.profiled(getattr(self, "profiler_args", None), name) as profile:
+            output = self._run_steps(data, record_function)
+        return output, profile
 
     @timed
     def preprocess(self, data: Any) -> Any:
@@ -126,7 +163,11 @@ class BaseHandler(abc.ABC):  # noqa: B024 (subclasses mix it with other abstract
     def inference(self, data: Any, *args: Any, **kwargs: Any) -> Any:
         import torch
 
+        if onnx_session.is_session(self.model):
+            return onnx_session.run_session(self.model, data, *args, **kwargs)
         with torch.inference_mode():
+            if isinstance(data, list):  # Tensors of different sizes
+                return self.model([item.to(self.device) for item in data], *args, **kwargs)
             return self.model(data.to(self.device), *args, **kwargs)
 
     @timed
@@ -138,16 +179,23 @@ class BaseHandler(abc.ABC):  # noqa: B024 (subclasses mix it with other abstract
         return None
 
     def explain_handle(self, data_preprocess: Any, raw_data: Any) -> Any:
-        """Explain the batch with `get_insights`, which a subclass has to provide."""
+        """Explain each request's own target with `get_insights`, which a subclass provides."""
         import torch
 
-        inputs, target = None, 0
-        row = raw_data[0]
-        if isinstance(row, dict):
-            inputs = row.get("data") or row.get("body")
-            target = row.get("target") or 0
+        get_insights = self.get_insights  # type: ignore[attr-defined]
+        questions = [input_and_target(row) for row in raw_data]
         with torch.enable_grad():
-            return self.get_insights(data_preprocess, inputs, target)  # type: ignore[attr-defined]
+            if len(questions) == 1:
+                return get_insights(data_preprocess, *questions[0])
+            parts = self._split_batch(data_preprocess, len(questions))
+            if parts is not None:
+                return [get_insights(part, *asked)[0] for part, asked in zip(parts, questions)]
+            # One call has one input and one target, so each request needs a pass of its own.
+            return [get_insights(data_preprocess, *asked)[i] for i, asked in enumerate(questions)]
+
+    def _split_batch(self, prepared: Any, size: int) -> Any:
+        """What `preprocess` returned, as `size` batches of one, or None if that is not known."""
+        return None
 
     def get_device(self) -> Any:
         return self.device

@@ -32,6 +32,10 @@ def load_label_mapping(mapping_file_path: str | os.PathLike[str]) -> dict[str, s
     return mapping
 
 
+def label_of(index: object, mapping: Mapping[str, str] | None) -> str:
+    return str(index) if mapping is None else mapping[str(index)]
+
+
 def map_class_to_label(
     probs: Sequence[Sequence[Any]],
     mapping: Mapping[str, str] | None = None,
@@ -40,9 +44,6 @@ def map_class_to_label(
     """Make each row of values into `{label: value}`. `lbl_classes` gives each value's class."""
     classes = [range(len(row)) for row in probs] if lbl_classes is None else lbl_classes
     return [
-        {
-            str(index) if mapping is None else mapping[str(index)]: value
-            for index, value in zip(row_classes, row)
-        }
+        {label_of(index, mapping): value for index, value in zip(row_classes, row)}
         for row_classes, row in zip(classes, probs)
     ]

@@ -10,20 +10,38 @@ from typing import Any
 
 import torch
 from PIL import Image
+from torchvision import transforms
 
-from flambeau.context import RequestFailure
-from flambeau.errors import PredictionException
-from flambeau.handlers.base import BaseHandler
+from flambeau.handlers.decoding import DecodingHandler
+from flambeau.handlers.explanations import class_number
 from flambeau.handlers.timer import timed
 
-_NOT_AN_IMAGE = "The input could not be decoded as an image"
+
+def to_rgb(image: Any) -> Any:
+    """A step of the built-in transforms, so that a subclass's own still sees one-channel images."""
+    if not isinstance(image, Image.Image) or image.mode == "RGB":
+        return image
+    if image.mode.startswith("I;16"):  # `convert` would clip these values to white.
+        image = image.convert("I").point(lambda value: value / 257)
+    return image.convert("RGB")
 
 
-class VisionHandler(BaseHandler):
+def imagenet_transform() -> Any:
+    return transforms.Compose(
+        [
+            to_rgb,
+            transforms.Resize(256),
+            transforms.CenterCrop(224),
+            transforms.ToTensor(),
+            transforms.Normalize(mean=[0.485, 0.456, 0.406], std=[0.229, 0.224, 0.225]),
+        ]
+    )
+
+
+class VisionHandler(DecodingHandler):
     """Decodes each request's image and passes it through the subclass's `image_processing`."""
 
     image_processing: Callable[[Any], torch.Tensor]
-    _batch: object = None  # The server's `data`, while `handle` runs
 
     def initialize(self, context: Any) -> None:
         super().initialize(context)
@@ -37,49 +55,27 @@ class VisionHandler(BaseHandler):
 
         return IntegratedGradients(self.model)
 
-    def handle(self, data: Any, context: Any) -> Any:
-        self._batch = data
-        try:
-            return super().handle(data, context)
-        finally:
-            self._batch = None
-
     @timed
     def preprocess(self, data: Any) -> Any:
-        """Stack the images. A bad one's request gets a 400, and a blank image keeps its place."""
-        tensors: dict[int, torch.Tensor] = {}
-        errors: dict[int, Exception] = {}
-        for index, row in enumerate(data):
-            payload = row.get("data") or row.get("body")
-            try:
-                image = _decode(payload)
-            except MemoryError:
-                raise
-            except Exception as error:  # Pillow's decoders raise errors of many kinds.
-                errors[index] = error
-                continue
-            is_tensor = isinstance(image, torch.Tensor)
-            tensors[index] = image if is_tensor else self.image_processing(image)
-        if errors:
-            self._refuse(data, errors)
-            blank = torch.zeros_like(next(iter(tensors.values())))
-            tensors.update(dict.fromkeys(errors, blank))
-        return torch.stack([tensors[index] for index in sorted(tensors)]).to(self.device)
+        return torch.stack(self._image_tensors(data)).to(self.device)
 
     def get_insights(self, tensor_data: Any, _: Any, target: Any = 0) -> Any:
         """How much each pixel counts towards the class `target`."""
-        if isinstance(target, (str, bytes, bytearray)):  # From a form field
-            target = int(target)
-        return self.ig.attribute(tensor_data, target=target, n_steps=15).tolist()
+        return self.ig.attribute(tensor_data, target=class_number(target), n_steps=15).tolist()
 
-    def _refuse(self, data: Any, errors: dict[int, Exception]) -> None:
-        """Fail the requests at these positions, or raise if the batch cannot go on without them."""
-        # In a list that a subclass made, a position says nothing about whose image it is.
-        processors = data is self._batch and getattr(self.context, "request_processor", None)
-        if not processors or len(errors) == len(data):
-            raise PredictionException(_NOT_AN_IMAGE, 400) from next(iter(errors.values()))
-        for index, error in errors.items():
-            processors[index].failure = RequestFailure(400, _NOT_AN_IMAGE, type(error).__name__)
+    def _split_batch(self, prepared: Any, size: int) -> Any:
+        is_stack = isinstance(prepared, torch.Tensor) and len(prepared) == size
+        return prepared.split(1) if is_stack else None
+
+    def _image_tensors(self, data: Any) -> list[torch.Tensor]:
+        """One for each request. A bad image's request gets a 400, and a blank keeps its place."""
+        complaint = "The input could not be decoded as an image"
+        tensors = self._decode_rows(data, _decode, self._image_tensor, complaint)
+        first = next(iter(tensors.values()))
+        return [tensors[i] if i in tensors else torch.zeros_like(first) for i in range(len(data))]
+
+    def _image_tensor(self, image: Any) -> torch.Tensor:
+        return image if isinstance(image, torch.Tensor) else self.image_processing(image)
 
 
 def _decode(payload: Any) -> Any:

@@ -2,11 +2,16 @@
 
 from flambeau.classes import list_classes_from_module
 from flambeau.errors import PredictionException
+from flambeau.handlers.compiling import PT2Backend, check_valid_pt2_backend
+from flambeau.handlers.english import CLEANUP_REGEX
 from flambeau.handlers.labels import load_label_mapping, map_class_to_label
 from flambeau.model_files import get_yaml_config
 
 __all__ = [
+    "CLEANUP_REGEX",
+    "PT2Backend",
     "PredictionException",
+    "check_valid_pt2_backend",
     "get_yaml_config",
     "list_classes_from_module",
     "load_label_mapping",

@@ -1,0 +1,57 @@
+"""The base of handlers that decode each request's input, and refuse a bad one alone."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from flambeau.context import RequestFailure
+from flambeau.errors import PredictionException
+from flambeau.handlers.base import BaseHandler
+
+_Input = TypeVar("_Input")
+
+
+class DecodingHandler(BaseHandler):
+    _batch: object = None  # The server's `data`, while `handle` runs
+
+    def handle(self, data: Any, context: Any) -> Any:
+        self._batch = data
+        try:
+            return super().handle(data, context)
+        finally:
+            self._batch = None
+
+    def _decode_rows(
+        self,
+        data: Any,
+        decode: Callable[[Any], Any],
+        prepare: Callable[[Any], _Input],
+        complaint: str,
+    ) -> dict[int, _Input]:
+        """The prepared inputs by position; at least one.
+
+        If `decode` raises, the request is left out and gets `complaint` as a 400. If `prepare`
+        raises, that is the handler's fault, and the batch fails.
+        """
+        inputs: dict[int, _Input] = {}
+        errors: dict[int, Exception] = {}
+        for index, row in enumerate(data):
+            payload = row.get("data") or row.get("body")
+            try:
+                decoded = decode(payload)
+            except MemoryError:
+                raise
+            except Exception as error:  # Pillow's decoders raise errors of many kinds.
+                errors[index] = error
+            else:
+                inputs[index] = prepare(decoded)
+        if not errors:
+            return inputs
+        # In a list that a subclass made, a position says nothing about whose input it is.
+        processors = data is self._batch and getattr(self.context, "request_processor", None)
+        if not processors or not inputs:
+            raise PredictionException(complaint, 400) from next(iter(errors.values()))
+        for index, failure in errors.items():
+            processors[index].failure = RequestFailure(400, complaint, type(failure).__name__)
+        return inputs

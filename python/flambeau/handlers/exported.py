@@ -1,0 +1,47 @@
+"""Load what `torch.export` and AOTInductor write. These models are already in inference mode."""
+
+from __future__ import annotations
+
+import zipfile
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    import torch
+
+
+def load_package(path: str, device: torch.device) -> Any:
+    """A `.pt2` file, which holds either a program or the machine code compiled from one."""
+    import torch
+
+    with zipfile.ZipFile(path) as package:
+        is_compiled = any("data/aotinductor/" in name for name in package.namelist())
+    if is_compiled:
+        from torch._inductor import aoti_load_package
+
+        _make_current(device)
+        return aoti_load_package(path)
+    from torch.export.passes import move_to_device_pass
+
+    return move_to_device_pass(torch.export.load(path), device).module()
+
+
+def load_library(path: str, device: torch.device) -> Any:
+    """A `.so` file, which is what AOTInductor wrote before there were packages."""
+    import torch._export
+
+    load = getattr(torch._export, "aot_load", None)
+    if load is None:
+        raise RuntimeError(
+            f"torch {torch.__version__} cannot load a compiled .so model. "
+            "Make a .pt2 file with torch._inductor.aoti_compile_and_package"
+        )
+    _make_current(device)
+    return load(path, device.type)
+
+
+def _make_current(device: torch.device) -> None:
+    """Compiled code puts its weights on the current GPU."""
+    import torch
+
+    if device.type == "cuda":
+        torch.cuda.set_device(device)

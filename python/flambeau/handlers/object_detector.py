@@ -1,0 +1,55 @@
+"""The built-in `object_detector`, for models that behave like torchvision's detectors."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torchvision import transforms
+
+from flambeau.handlers.labels import label_of
+from flambeau.handlers.timer import timed
+from flambeau.handlers.vision import VisionHandler, to_rgb
+
+
+class ObjectDetector(VisionHandler):
+    """Answers each image with a `{label: box, "score": score}` for each confident detection."""
+
+    threshold = 0.5
+    image_processing = transforms.Compose([to_rgb, transforms.ToTensor()])
+
+    @timed
+    def preprocess(self, data: Any) -> Any:
+        """A stack, which is what subclasses expect, or a list if the sizes differ."""
+        images = self._image_tensors(data)
+        if len({image.shape for image in images}) == 1:
+            return torch.stack(images).to(self.device)
+        return [image.to(self.device) for image in images]
+
+    def inference(self, data: Any, *args: Any, **kwargs: Any) -> Any:
+        if _insists_on_a_list(self.model):
+            data = list(data)
+        return super().inference(data, *args, **kwargs)
+
+    @timed
+    def postprocess(self, data: Any) -> Any:
+        if isinstance(data, tuple) and isinstance(data[-1], list):
+            _losses, data = data  # As TorchScript, a detector always returns both.
+        mapping = getattr(self, "mapping", None)
+        answers = []
+        for found in data:
+            kept = found["scores"] >= self.threshold
+            columns = (found[name][kept].tolist() for name in ("labels", "boxes", "scores"))
+            answers.append(
+                [
+                    {label_of(index, mapping): box, "score": score}
+                    for index, box, score in zip(*columns)
+                ]
+            )
+        return answers
+
+
+def _insists_on_a_list(model: Any) -> bool:
+    """TorchScript checks its arguments' types, where Python would just iterate over a stack."""
+    schema = getattr(getattr(model, "forward", None), "schema", None)
+    return schema is not None and schema.arguments[1].type.kind() == "ListType"

@@ -1,0 +1,16 @@
+"""TorchServe's handlers that Flambeau does not provide, and what to do instead."""
+
+_ADVICE = {
+    "DALI": "Use image_classifier, or run your DALI pipeline in your own handler's preprocess.",
+    "DeepSpeed and PiPPy": (
+        "Extend BaseHandler, set parallelType in the model's YAML to get one process for each "
+        "rank, and call deepspeed.init_inference or torch.distributed.pipelining in initialize."
+    ),
+    "vLLM": "Run vLLM's own server, or drive its engine from a handler with asyncCommunication.",
+    "TensorRT-LLM": "Run trtllm-serve, or drive its engine from a handler with asyncCommunication.",
+}
+
+
+def refusal(library: str) -> ImportError:
+    """For a module under `ts` to raise when it is imported."""
+    return ImportError(f"Flambeau has no built-in {library} handlers. {_ADVICE[library]}")
