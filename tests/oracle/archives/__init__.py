@@ -1,0 +1,1 @@
+"""Archives in the styles that TorchServe's users write, each with requests to send it."""
