@@ -11,6 +11,8 @@
 /* A last resort: the hub's client gives up on a stalled download by itself. */
 #define PATIENCE_MS ((uint64_t)24 * 60 * 60 * 1000)
 
+static const char gatherer[] = PYTHON_CALL_MAIN("flambeau.hub.gather");
+
 struct gathering {
     const char *source;
     struct error *error;
@@ -44,8 +46,7 @@ static void take_line(void *data, struct str text) {
 bool hub_gather(const struct config *config, const char *source, const char *folder,
                 const atomic_bool *cancelled, struct error *error) {
     char *limit = mem_format("%" PRId64, config->max_archive_size);
-    const char *argv[] = {
-        config->python, "-c", PYTHON_CALL_MAIN("flambeau.hub.gather"), source, folder, limit, NULL};
+    const char *argv[] = {config->python, "-c", gatherer, source, folder, limit, NULL};
     struct gathering gathering = {source, error};
     struct command command = {.argv = (char *const *)argv,
                               .timeout_ns = PATIENCE_MS * NS_PER_MS,

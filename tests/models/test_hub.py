@@ -4,6 +4,7 @@ import base64
 import io
 import json
 import os
+import pickle
 import re
 import signal
 
@@ -29,8 +30,11 @@ TEXTS = [
 @pytest.fixture(scope="module")
 def server(module_site):
     """The first model is served from a folder, as `save_pretrained` leaves one."""
+    from huggingface_hub import hf_hub_download
     from transformers import pipeline
 
+    for name in (NER, EMBEDDER, RESNET):  # On a slow line this outlasts the wait for a server.
+        hf_hub_download(name, "model.safetensors")
     pipeline("text-classification", SENTIMENT).save_pretrained(module_site.folder / "saved")
     urls = [f"hf://{name}" for name in (NER, EMBEDDER, RESNET)]
     return module_site.serve("saved", *urls, "--disable-token-auth", env={"OMP_NUM_THREADS": "1"})
@@ -76,10 +80,11 @@ def test_text_classification(server):
     from transformers import pipeline
 
     classify = pipeline("text-classification", SENTIMENT, top_k=None, truncation=True)
-    texts = [*TEXTS, "far too long " * 300]
-    expected = [classify([text])[0] for text in texts]
-    for answers in ask(server, "saved", [text.encode() for text in texts], b"\xff"):
+    expected = [classify([text])[0] for text in TEXTS]
+    for answers in ask(server, "saved", [text.encode() for text in TEXTS], b"\xff"):
         assert_same(answers, expected)
+    long = "far too long " * 300
+    assert_same([server.predict("saved", long.encode()).ok()], classify([long]))
 
     pair = {"text": TEXTS[0], "text_pair": TEXTS[1]}
     replies = [
@@ -136,3 +141,58 @@ def test_image_classification(server):
     assert_same([send(base64.b64encode(bodies[0]).decode()).ok()], expected[:1])
     assert send(str(CAT)).error()[0] == 400  # The pipeline would have opened it.
     assert server.predict("resnet-50", png(Image.new("L", (1, 101)))).error()[0] == 400
+
+
+@pytest.fixture
+def tiny(tmp_path):
+    """A saved BERT with random weights, and the model itself."""
+    from transformers import BertConfig, BertModel
+
+    (tmp_path / "vocab.txt").write_text("[PAD]\n[UNK]\n[CLS]\n[SEP]\n[MASK]\na\nb\n")
+    sizes = {"hidden_size": 8, "intermediate_size": 8, "num_attention_heads": 1}
+    model = BertModel(BertConfig(vocab_size=7, num_hidden_layers=1, **sizes)).eval()
+    model.save_pretrained(tmp_path)
+    return model
+
+
+def load(folder):
+    import torch
+
+    from flambeau.hub.recipe import find_in, read_recipe
+    from flambeau.hub.tasks import load_runner
+
+    return load_runner(str(folder), read_recipe(find_in(folder)), torch.device("cpu"))
+
+
+@pytest.mark.parametrize("side", ["left", "right"])
+@pytest.mark.parametrize("mode", ["cls_token", "max_tokens", "lasttoken"])
+def test_pooling_follows_the_files_and_ignores_padding(tmp_path, tiny, mode, side):
+    import torch
+
+    steps = [{"type": "models.Transformer", "path": ""}, {"type": "models.Pooling", "path": "pool"}]
+    (tmp_path / "modules.json").write_text(json.dumps(steps))
+    (tmp_path / "tokenizer_config.json").write_text(json.dumps({"padding_side": side}))
+    (tmp_path / "pool").mkdir()
+    flags = {"pooling_mode_mean_tokens": False, f"pooling_mode_{mode}": True}
+    (tmp_path / "pool/config.json").write_text(json.dumps(flags))
+    states = tiny(torch.tensor([[2, 6, 3]])).last_hidden_state[0]
+    pooled = {"cls_token": states[0], "max_tokens": states.amax(0), "lasttoken": states[2]}
+    short, _ = load(tmp_path).run(["b", "a " * 600])
+    assert short == pytest.approx(pooled[mode].tolist(), abs=1e-5)
+
+
+def test_code_in_pickled_weights_does_not_run(tmp_path, tiny, monkeypatch):
+    import torch
+
+    class MakesAFolder:
+        def __reduce__(self):
+            return os.mkdir, (str(tmp_path / "ran"),)
+
+    monkeypatch.setenv("TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD", "1")  # As in a worker.
+    (tmp_path / "model.safetensors").unlink()
+    torch.save(tiny.state_dict(), tmp_path / "pytorch_model.bin")
+    assert len(load(tmp_path).run(["a"])[0]) == 8
+    torch.save({**tiny.state_dict(), "extra": MakesAFolder()}, tmp_path / "pytorch_model.bin")
+    with pytest.raises(pickle.UnpicklingError):
+        load(tmp_path)
+    assert not (tmp_path / "ran").exists()

@@ -32,7 +32,6 @@ def load_runner(folder: str, recipe: Recipe, device: torch.device) -> Runner:
 
 def _tokenizer(library: Any, model: Any, folder: str) -> Any:
     tokenizer = library.AutoTokenizer.from_pretrained(folder, **_NO_CODE)
-    tokenizer.padding_side = "right"  # On the left it would shift positions by the batch.
     positions = getattr(model.config, "max_position_embeddings", None) or 0
     if tokenizer.model_max_length > _UNLIMITED_TOKENS and positions > 0:
         # RoBERTa and its relatives number positions from after the padding token.
@@ -41,13 +40,23 @@ def _tokenizer(library: Any, model: Any, folder: str) -> Any:
     return tokenizer
 
 
+def _can_pad(tokenizer: Any) -> bool:
+    """Whether padding leaves a text's answer as it is. On the left it would shift positions."""
+    return (
+        tokenizer.pad_token_id is not None
+        and tokenizer.padding_side == "right"
+        and "attention_mask" in tokenizer.model_input_names
+    )
+
+
 def _text_pipeline(
     library: Any, model: Any, folder: str, task: Task, **options: Any
 ) -> Callable[[list[Any]], list[Any]]:
     tokenizer = _tokenizer(library, model, folder)
     pipeline = library.pipeline(task.value, model=model, tokenizer=tokenizer, device=model.device)
-    padding = tokenizer.pad_token_id
-    can_pad = padding is not None and padding == getattr(model.config, "pad_token_id", None)
+    # A decoder finds a text's last token by the padding that its own settings name.
+    model_padding = getattr(model.config, "pad_token_id", None)
+    can_pad = _can_pad(tokenizer) and tokenizer.pad_token_id == model_padding
 
     def run(texts: list[Any]) -> list[Any]:
         pipeline.call_count = 0  # Or it advises using a data set, in the log.
@@ -92,9 +101,7 @@ def _image_classification(library: Any, model: Any, folder: str, recipe: Recipe)
 
 def _embeddings(library: Any, model: Any, folder: str, recipe: Recipe) -> Runner:
     tokenizer = _tokenizer(library, model, folder)
-    can_pad = tokenizer.pad_token_id is not None
-    if model.config.model_type in ("t5", "mt5"):
-        model = model.get_encoder()
+    can_pad = _can_pad(tokenizer)
 
     def embed(texts: list[str]) -> list[Any]:
         tokens = tokenizer(
@@ -106,7 +113,7 @@ def _embeddings(library: Any, model: Any, folder: str, recipe: Recipe) -> Runner
         ).to(model.device)
         with torch.inference_mode():
             states = model(**tokens).last_hidden_state.float()
-        lengths = tokens["attention_mask"].sum(dim=1).tolist()
+        lengths = tokens["attention_mask"].sum(dim=1).tolist() if can_pad else [None]
         return [_pool(row[:length], recipe).tolist() for row, length in zip(states, lengths)]
 
     def run(texts: list[str]) -> list[Any]:
