@@ -8,7 +8,14 @@
 struct budget {
     uint64_t used_bytes;
     uint64_t limit_bytes;
+    uint64_t peak_bytes; /* The most used since its owner last reset this. */
 };
+
+static inline void budget_charge(struct budget *budget, uint64_t bytes) {
+    budget->used_bytes += bytes;
+    if (budget->used_bytes > budget->peak_bytes)
+        budget->peak_bytes = budget->used_bytes;
+}
 
 static inline bool budget_has_room(const struct budget *budget, uint64_t bytes) {
     return budget->used_bytes + bytes <= budget->limit_bytes;

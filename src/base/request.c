@@ -25,7 +25,7 @@ void request_unref(struct request *request) {
 
 void request_charge(struct request *request, uint64_t bytes) {
     request->charged_bytes += bytes;
-    request->budget->used_bytes += bytes;
+    budget_charge(request->budget, bytes);
 }
 
 void request_add_param(struct request *request, struct request_param param) {

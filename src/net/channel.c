@@ -61,7 +61,7 @@ static void write_later(struct channel *channel, struct str head, struct str bod
     }
     pending->owner = owner != NULL ? blob_ref(owner) : NULL;
     pending->charged_bytes = sizeof *pending + copied + (owner != NULL ? owner->size : 0);
-    channel->net->budget.used_bytes += pending->charged_bytes;
+    budget_charge(&channel->net->budget, pending->charged_bytes);
     channel->pending_bytes += pending->charged_bytes;
 }
 

@@ -6,6 +6,7 @@
 #include "net/internal.h"
 #include "net/tls_context.h"
 
+#include <malloc.h>
 #include <sys/resource.h>
 
 #define SWEEP_MS 500
@@ -13,6 +14,7 @@
 /* Kept from clients, so that workers can still be started and logs written. */
 #define RESERVED_FILES 1024
 #define SPARE_CONNS 64
+#define TRIM_ABOVE_BYTES (32 * MIB)
 
 /* Workers inherit the limit, and some libraries close every possible descriptor in a loop. */
 #define FILES_WANTED_MIN 65536
@@ -38,8 +40,19 @@ static void add_cors_header(struct net *net, const char *name, const char *value
         headers_add(&net->cors_headers, str_of(name), str_of(value));
 }
 
+/* glibc keeps the pages of a freed body that lies below a live one, and a larger body cannot use
+ * them. A light load keeps its pages, since it would only fault them in again. */
+static void return_freed_memory(struct budget *budget) {
+#ifdef __GLIBC__
+    if (budget->peak_bytes > TRIM_ABOVE_BYTES)
+        malloc_trim(0);
+#endif
+    budget->peak_bytes = budget->used_bytes;
+}
+
 static void on_sweep(uv_timer_t *timer) {
     struct net *net = timer->data;
+    return_freed_memory(&net->budget);
     LIST_EACH (link, &net->conns)
         conn_sweep(link);
     if (net->close_by_ms != UINT64_MAX && net->conn_count == 0) {

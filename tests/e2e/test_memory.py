@@ -84,6 +84,25 @@ def test_ten_thousand_idle_clients_and_two_hundred_full_bodies(site):
     wait_until(lambda: server.metric("flambeau_buffered_bytes") < MIB, "the bodies to be freed")
 
 
+def test_memory_is_given_back_from_between_bodies_that_are_still_held(site):
+    site.add_model("measure", MEASURE)
+    server = site.torchserve("--models", "all")
+    if server.process.is_sanitized():
+        pytest.skip("the sanitizer has its own allocator")
+    # From now on, glibc serves bodies of up to this size from its heap.
+    server.predict("measure", bytes(REQUEST_BYTES_MAX)).ok()
+    request = encode_request("POST", "/predictions/measure", bytes(3 * MIB))
+    with contextlib.ExitStack() as stack:
+        uploaders = [stack.enter_context(server.connect()) for _ in range(40)]
+        for connection in uploaders:
+            connection.send(request[:-1])
+        wait_until(lambda: server.process.memory_bytes("RssAnon") > 115 * MIB, "the bodies")
+        for connection in uploaders[::2]:
+            connection.close()
+        bound = BASE_BYTES + 20 * 3 * MIB
+        wait_until(lambda: server.process.memory_bytes("RssAnon") < bound, "memory to fall")
+
+
 def test_an_echo_holds_its_request_and_its_answer_and_no_copy(site):
     site.add_model("echo", handlers.ECHO)
     limits = {"max_request_size": 100 * MIB, "max_response_size": 100 * MIB}
