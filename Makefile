@@ -25,7 +25,7 @@ C_FILES = $(shell find src tests -name '*.[ch]' | sort)
 
 .DEFAULT_GOAL := help
 .PHONY: help run build test test-sanitize test-oracle bench lint format oracle-env clean packages
-.PHONY: fuzz soak seaweedfs
+.PHONY: fuzz soak seaweedfs bench-bodies
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-14s %s\n", $$1, $$2 }' Makefile
@@ -60,6 +60,9 @@ fuzz: $(FUZZ)/build.ninja ## Fuzz each parser for FUZZ_SECONDS (ARGS go to libFu
 bench: build oracle-env ## Measure Flambeau and TorchServe side by side (ARGS=--help for options)
 	@scripts/system-packages bench
 	@PYTHONPATH=tests $(BIN)/python -m bench $(ARGS)
+
+bench-bodies: build ## Measure how time and memory grow with a body's size
+	@PYTHONPATH=tests $(BIN)/python -m bench.bodies
 
 lint: $(VENV)/.installed $(RELEASE)/build.ninja ## Check formatting, lint and types
 	@scripts/system-packages lint
