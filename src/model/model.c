@@ -111,6 +111,16 @@ void model_end_waits(struct model *model, enum model_wait_result result,
     }
 }
 
+/* Workers that keep dying after they load may never be ready at one moment, so once is enough. */
+static bool all_have_loaded(const struct model *model) {
+    LIST_EACH (link, &model->slots) {
+        const struct model_slot *slot = CONTAINER_OF(link, struct model_slot, link);
+        if (!slot->proven && sched_worker_state(model->sched, slot->id) != SCHED_WORKER_FAILED)
+            return false;
+    }
+    return true;
+}
+
 static void check_waits(struct model *model) {
     struct sched_status status = model_status(model);
     if (model->closing) {
@@ -118,10 +128,8 @@ static void check_waits(struct model *model) {
         error_set(&error, ERROR_UNAVAILABLE, "Model \"%s\" was stopped while its workers started",
                   model->spec.name);
         model_end_waits(model, MODEL_CLOSED, &error);
-    } else if (status.surplus == 0 && status.workers[SCHED_WORKER_LOADING] == 0 &&
-               status.workers[SCHED_WORKER_WAITING] == 0 &&
-               status.workers[SCHED_WORKER_STOPPING] == 0) {
-        bool enough = status.workers[SCHED_WORKER_READY] >= model->spec.options.min_workers;
+    } else if (status.surplus == 0 && all_have_loaded(model)) {
+        bool enough = status.workers[SCHED_WORKER_FAILED] == 0;
         model_end_waits(model, enough ? MODEL_SCALED : MODEL_SHORT, NULL);
     }
 }

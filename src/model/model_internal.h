@@ -21,6 +21,7 @@ struct model_slot {
     struct worker *worker; /* NULL between processes. */
     uint64_t spawned_ns;
     bool loaded;
+    bool proven;    /* Its latest load that has ended was a success. */
     bool explained; /* This process's end is already in the fields below. */
     bool retired;
 

@@ -63,6 +63,9 @@ static void describe_failure(const struct model *model, const struct request *re
         error_set(error, ERROR_INTERNAL, "Worker died.");
         error_detail(error, "the worker took longer than responseTimeout allows (%" PRId64 " s)",
                      options->response_timeout_s);
+    } else if (action->cause == SCHED_CAUSE_SEQUENCE_LOST) {
+        error_set(error, ERROR_INTERNAL, "Worker died.");
+        error_detail(error, "the worker that held this sequence's state is gone; start it again");
     } else if (action->cause == SCHED_CAUSE_CLIENT_TIMEOUT) {
         error_set(error, ERROR_DEADLINE, "Request timed out.");
         error_detail(error, "there was no answer within clientTimeoutInMills (%" PRId64 " ms)",

@@ -38,7 +38,7 @@ static void explain(struct model_slot *slot, enum worker_loss loss, struct str c
 static void on_loaded(struct model_slot *slot) {
     struct metrics *metrics = slot->model->host->metrics;
     uint64_t load_ms = (uv_hrtime() - slot->spawned_ns) / NS_PER_MS;
-    slot->loaded = true;
+    slot->loaded = slot->proven = true;
     log_info("%s is ready, after %" PRIu64 " ms (process %d)", slot->label, load_ms,
              worker_pid(slot->worker));
     if (slot->load_time == NULL)
@@ -125,6 +125,7 @@ static void on_worker_exit(void *owner, const struct worker_exit *exit) {
     slot->worker = NULL;
     explain_exit(slot, exit);
     bool load_failed = !slot->loaded && !slot->retired;
+    slot->proven = slot->loaded;
     if (slot->retired)
         log_info("%s has stopped", slot->label);
     else

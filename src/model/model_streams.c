@@ -6,19 +6,15 @@ static const char *or_else(const char *text, const char *fallback) {
     return text != NULL ? text : fallback;
 }
 
-static void set_paused(struct model_slot *slot, bool paused) {
-    worker_pause(slot->worker, paused);
-    model_step(
-        slot->model,
-        (struct sched_event){.kind = paused ? SCHED_PAUSE : SCHED_RESUME, .worker = slot->id},
-        NULL);
-}
-
 void model_stream_release(struct request *request) {
     struct model_slot *slot = request->holds_up;
+    if (slot == NULL)
+        return;
     request->holds_up = NULL;
-    if (slot != NULL && --slot->congested_streams == 0 && slot->worker != NULL)
-        set_paused(slot, false);
+    if (--slot->congested_streams == 0 && slot->worker != NULL)
+        worker_pause(slot->worker, false);
+    model_step(slot->model, (struct sched_event){.kind = SCHED_RESUME, .request = request->id},
+               NULL);
 }
 
 void model_stream_chunk(struct model_slot *slot, struct request *request,
@@ -30,8 +26,10 @@ void model_stream_chunk(struct model_slot *slot, struct request *request,
     /* The only way to slow a handler down is to stop reading from it. */
     request->holds_up = slot;
     request->on_drained = model_stream_release;
-    if (slot->congested_streams++ == 0)
-        set_paused(slot, true);
+    slot->congested_streams++;
+    worker_pause(slot->worker, true);
+    model_step(slot->model, (struct sched_event){.kind = SCHED_PAUSE, .request = request->id},
+               NULL);
 }
 
 /* Two ids with one key would only share a worker and a queue, never an answer. */

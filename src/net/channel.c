@@ -26,6 +26,14 @@ void channel_close(struct channel *channel) {
     channel->closing = true;
 }
 
+void channel_reset(struct channel *channel) {
+    uv_os_fd_t fd = -1;
+    if (uv_fileno(&channel->socket.handle, &fd) == 0)
+        setsockopt(fd, SOL_SOCKET, SO_LINGER, &(struct linger){.l_onoff = 1},
+                   sizeof(struct linger));
+    channel_close(channel);
+}
+
 static void on_written(uv_write_t *write, int status) {
     struct pending_write *pending = write->data;
     struct channel *channel = write->handle->data;

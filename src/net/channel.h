@@ -50,3 +50,5 @@ uint64_t channel_taken_bytes(const struct channel *channel);
  * meanwhile: closing with some unread would reset the connection and lose the answer. */
 void channel_finish(struct channel *channel);
 void channel_close(struct channel *channel);
+/* Closes so that the peer sees an error, not an end. */
+void channel_reset(struct channel *channel);

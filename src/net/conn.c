@@ -104,10 +104,12 @@ static void on_reply(struct request *request, const struct reply *reply) {
     if (conn->channel.pending_bytes == 0)
         note_progress(conn, 0);
     /* A stream that fails ends without its last chunk, which is how its client can tell. */
-    if (request->streaming && request->failed)
-        conn->keep_alive = false;
-    else
+    if (!request->streaming || !request->failed)
         write_reply(conn, request, reply);
+    else if (framing_of(conn, request, reply) == HTTP1_FRAMED_BY_CLOSE)
+        channel_reset(&conn->channel);
+    else
+        conn->keep_alive = false;
     if (!request->streaming)
         log_access(conn, request, reply->status);
     request->congested = conn->channel.pending_bytes > STREAM_AHEAD_BYTES;

@@ -105,7 +105,8 @@ static void queue_retry(struct sched *sched, struct job *job, struct retry_budge
     jobs_wait(sched, job, &sched->retries);
 }
 
-void batches_lose(struct sched *sched, struct batch *batch, enum sched_cause cause) {
+static void lose(struct sched *sched, struct batch *batch, enum sched_cause cause,
+                 struct retry_budget **budget) {
     if (list_empty(&batch->jobs))
         return;
     sched->fast_streak = 0;
@@ -114,13 +115,13 @@ void batches_lose(struct sched *sched, struct batch *batch, enum sched_cause cau
     /* A lone request that raised or hung is its own culprit. A death may have any cause. */
     bool died = cause == SCHED_CAUSE_WORKER_DIED;
     bool retry = (batch->size > 1 || died) && !retries_paused(sched);
-    struct retry_budget *budget = NULL;
     for (struct job *job; (job = pop_job(batch)) != NULL;) {
         charge_retry(sched, batch, job);
         if (!job->settled && retry && !job->streamed && job->sequence == NULL &&
             ++job->attempts < sched->limits.max_attempts) {
             job->isolate = died || !sched->limits.async;
-            queue_retry(sched, job, &budget);
+            queue_retry(sched, job, budget);
+            sched->retry_worker = batch->slot->id;
             actions_add(sched, (struct sched_action){
                                    .kind = SCHED_RETRY, .cause = cause, .request = job->id});
             continue;
@@ -129,6 +130,11 @@ void batches_lose(struct sched *sched, struct batch *batch, enum sched_cause cau
             jobs_fail(sched, job, cause, batch->slot->id);
         jobs_free(job);
     }
+}
+
+void batches_lose(struct sched *sched, struct batch *batch, enum sched_cause cause) {
+    struct retry_budget *budget = NULL;
+    lose(sched, batch, cause, &budget);
 }
 
 void batches_give_up(struct sched *sched, struct batch *batch) {
@@ -156,11 +162,12 @@ void batches_remove(struct sched *sched, struct batch *batch) {
 
 void batches_recover(struct sched *sched, struct slot *slot) {
     struct list *front = sched->queue.next;
+    struct retry_budget *budget = NULL; /* One for all, which bounds what a crash costs. */
     bool begun = true;
     LIST_EACH (link, &slot->batches) {
         struct batch *batch = batch_of(link);
         if (begun)
-            batches_lose(sched, batch, SCHED_CAUSE_WORKER_DIED);
+            lose(sched, batch, SCHED_CAUSE_WORKER_DIED, &budget);
         for (struct job *job; (job = pop_job(batch)) != NULL;) {
             if (job->settled)
                 jobs_free(job);

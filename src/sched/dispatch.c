@@ -21,7 +21,7 @@ void dispatch_note_duration(struct sched *sched, uint64_t duration_ns) {
 static bool is_free(const struct sched *sched, const struct slot *slot) {
     return slot->state == SCHED_WORKER_READY &&
            (slot->batch_count == 0 ||
-            (sched->limits.async && slot->batch_count < ASYNC_BATCHES_MAX && !slot->paused &&
+            (sched->limits.async && slot->batch_count < ASYNC_BATCHES_MAX && !slot_paused(slot) &&
              !batch_of(slot->batches.next)->isolated));
 }
 
@@ -42,12 +42,33 @@ uint32_t dispatch_free_workers(const struct sched *sched) {
     return count;
 }
 
+/* A retry needs an empty worker, which one that is always refilled would never be. So the worker
+ * that lost the batch takes nothing else; if it cannot serve, none does. */
+static bool kept_for_retries(const struct sched *sched, const struct slot *slot) {
+    if (list_empty(&sched->retries))
+        return false;
+    LIST_EACH (link, &sched->slots) {
+        const struct slot *loser = CONTAINER_OF(link, struct slot, link);
+        if (loser->id == sched->retry_worker && !slot_retiring(loser) &&
+            loser->state != SCHED_WORKER_WAITING && loser->state != SCHED_WORKER_FAILED)
+            return loser == slot;
+    }
+    return true;
+}
+
+/* Where a worker serves many requests at once, a lone retry costs too much to spread them. */
+static bool suits(const struct sched *sched, const struct slot *slot, bool retry) {
+    bool concurrent = sched->limits.async || sched->limits.continuous;
+    return (retry && !concurrent) || kept_for_retries(sched, slot) == retry;
+}
+
 /* The least busy worker that takes work; among equals they take turns. */
-static struct slot *pick_worker(const struct sched *sched) {
+static struct slot *pick_worker(const struct sched *sched, bool retry) {
     struct slot *best = NULL;
     LIST_EACH (link, &sched->slots) {
         struct slot *slot = CONTAINER_OF(link, struct slot, link);
         if (!slot_retiring(slot) && (is_free(sched, slot) || takes_work_ahead(sched, slot)) &&
+            suits(sched, slot, retry) &&
             (best == NULL || slot->batch_count < best->batch_count ||
              (slot->batch_count == best->batch_count && slot->turn < best->turn)))
             best = slot;
@@ -99,8 +120,7 @@ void dispatch_step(struct sched *sched, struct slot *slot, struct list *survivor
     struct batch *batch = open_batch(sched, slot);
     while (batch->size < size)
         add_member(sched, batch, CONTAINER_OF(list_pop(survivors), struct job, link));
-    /* A retry needs an empty worker, which one that is always refilled would never be. */
-    if (list_empty(&sched->retries))
+    if (!kept_for_retries(sched, slot))
         fill(sched, batch);
     send(sched, batch);
 }
@@ -168,8 +188,10 @@ void dispatch_run(struct sched *sched) {
         return;
     }
     for (bool sent = true; sent && sched->waiting_count > 0;) {
-        struct slot *slot = pick_worker(sched);
-        sent = slot != NULL &&
-               (list_empty(&sched->retries) ? try_batch(sched, slot) : try_retry(sched, slot));
+        struct slot *slot = list_empty(&sched->retries) ? NULL : pick_worker(sched, true);
+        if (slot != NULL && try_retry(sched, slot))
+            continue;
+        slot = pick_worker(sched, false);
+        sent = slot != NULL && try_batch(sched, slot);
     }
 }

@@ -33,7 +33,7 @@ static void spawn(struct sched *sched, struct slot *slot) {
     enter(sched, slot, SCHED_WORKER_LOADING);
     slot->loaded = false;
     slot->worked = false;
-    slot->paused = false;
+
     actions_add(sched, (struct sched_action){.kind = SCHED_SPAWN, .worker = slot->id});
 }
 
@@ -56,6 +56,7 @@ static void add_slot(struct sched *sched) {
     slot->give_up_ns = NEVER_NS;
     slot->retire_by_ns = NEVER_NS;
     list_init(&slot->batches);
+    list_init(&slot->holders);
     list_append(&sched->slots, &slot->link);
     spawn(sched, slot);
 }
@@ -156,7 +157,9 @@ static uint64_t deadline_ns(const struct sched *sched, const struct slot *slot) 
         return slot->since_ns + sched->limits.startup_timeout_ns;
     if (slot->state == SCHED_WORKER_WAITING && !slot_retiring(slot))
         return slot->restart_ns;
-    if (slot->state == SCHED_WORKER_READY && slot->batch_count > 0 && !slot->paused)
+    if (slot->state == SCHED_WORKER_READY && slot_paused(slot))
+        return holds_deadline_ns(sched, slot);
+    if (slot->state == SCHED_WORKER_READY && slot->batch_count > 0)
         return batch_deadline_ns(most_urgent_batch(sched, slot));
     return NEVER_NS;
 }
@@ -164,6 +167,8 @@ static uint64_t deadline_ns(const struct sched *sched, const struct slot *slot) 
 static void pass_deadline(struct sched *sched, struct slot *slot) {
     if (slot->state == SCHED_WORKER_LOADING) {
         kill_process(sched, slot, SCHED_CAUSE_STARTUP_TIMEOUT);
+    } else if (slot_paused(slot)) {
+        holds_expire(sched, slot);
     } else if (slot->state == SCHED_WORKER_READY) {
         /* An async worker has other clients, so it gets a chance to drop just this batch. */
         struct batch *batch = most_urgent_batch(sched, slot);

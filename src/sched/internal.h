@@ -24,6 +24,8 @@ struct sequence {
     uint64_t mark; /* The last picker that has met it. */
     bool begun;    /* Its worker has state for it. */
     bool ending;
+    bool told; /* Its latest request failed with the worker, so its client knows. */
+    bool lost; /* Kept only to tell its next request. */
 };
 
 struct job {
@@ -36,8 +38,12 @@ struct job {
     struct retry_budget *budget;
     struct sequence *sequence; /* Until it has its outcome. */
     struct batch *batch;
-    bool streamed; /* The client has part of its answer, so it cannot run again. */
-    bool isolate;  /* Its retry needs a worker to itself. */
+    struct slot *holds_up; /* The worker that waits for its client, or NULL. */
+    struct list hold_link;
+    uint64_t held_since_ns;
+    uint64_t held_ns; /* Before that, in all. */
+    bool streamed;    /* The client has part of its answer, so it cannot run again. */
+    bool isolate;     /* Its retry needs a worker to itself. */
     bool waiting;
     bool settled; /* It has its outcome, and only keeps its place in a batch. */
 };
@@ -63,7 +69,8 @@ struct slot {
     struct list batches; /* Unanswered. Only the first has begun, unless in async mode. */
     uint32_t batch_count;
     uint32_t sequence_count;
-    bool paused;
+    struct list holders; /* The streams whose clients it waits for. */
+    uint64_t paused_ns;
     uint64_t turn; /* Lower for the worker whose last batch is older. */
 
     bool loaded;           /* Its current process has loaded the model. */
@@ -82,7 +89,8 @@ struct sched {
     struct idmap jobs; /* Those without an outcome. */
     struct list by_age;
     struct list queue;
-    struct list retries; /* Run before the queue, each alone. */
+    struct list retries;   /* Run before the queue, each alone. */
+    uint64_t retry_worker; /* The last to lose a batch, which is kept free for the retries. */
     size_t waiting_count;
     uint64_t gather_until_ns; /* When the first batch that a worker is waiting to fill is due. */
 
@@ -109,6 +117,10 @@ struct sched {
 
 static inline bool slot_retiring(const struct slot *slot) {
     return slot->retire_by_ns != NEVER_NS;
+}
+
+static inline bool slot_paused(const struct slot *slot) {
+    return !list_empty(&slot->holders);
 }
 
 static inline struct batch *batch_of(struct list *link) {
@@ -155,11 +167,19 @@ void dispatch_step(struct sched *sched, struct slot *slot, struct list *survivor
 uint32_t dispatch_free_workers(const struct sched *sched);
 void dispatch_note_duration(struct sched *sched, uint64_t duration_ns);
 
+/* holds.c: streams whose clients hold their worker up. Its timeouts stand still meanwhile. */
+void holds_begin(const struct sched *sched, struct job *job);
+/* Harmless for a job that holds nothing up. */
+void holds_end(const struct sched *sched, struct job *job);
+/* When the first of a worker's holders must give way to other requests. */
+uint64_t holds_deadline_ns(const struct sched *sched, const struct slot *slot);
+void holds_expire(struct sched *sched, struct slot *slot);
+
 /* sequences.c: the life of a sequence. */
 struct sequence *sequences_open(struct sched *sched, uint64_t key);
 /* Ends those that are over, and finds a worker for those that are new. */
 void sequences_tend(struct sched *sched);
-/* Their state went with the worker, so the requests that wait for it fail. */
+/* Their state went with the worker, so the next that each client hears is a failure. */
 void sequences_lose(struct sched *sched, struct slot *slot);
 uint64_t sequences_wakeup_ns(const struct sched *sched);
 void sequences_free(struct sched *sched);

@@ -33,6 +33,7 @@ void jobs_settle(struct sched *sched, struct job *job, struct sched_action outco
     CHECK(idmap_take(&sched->jobs, job->id) == job);
     list_remove(&job->age_link);
     job->settled = true;
+    holds_end(sched, job);
     outcome.request = job->id;
     actions_add(sched, outcome);
     bool waiting = job->waiting;
@@ -40,6 +41,9 @@ void jobs_settle(struct sched *sched, struct job *job, struct sched_action outco
         jobs_stop_waiting(sched, job);
     if (job->sequence != NULL) {
         job->sequence->jobs--;
+        job->sequence->told =
+            outcome.kind == SCHED_FAIL && (outcome.cause == SCHED_CAUSE_WORKER_DIED ||
+                                           outcome.cause == SCHED_CAUSE_RESPONSE_TIMEOUT);
         job->sequence->idle_since_ns = sched->now_ns;
         job->sequence = NULL;
     }

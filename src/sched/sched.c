@@ -84,8 +84,16 @@ static enum sched_cause refusal_for(const struct sched *sched, const struct sche
     if (sequence == NULL)
         return sched->sequences_by_key.count < limits->sequences_max ? SCHED_CAUSE_COUNT
                                                                      : SCHED_CAUSE_SEQUENCE_LIMIT;
+    if (sequence->lost)
+        return SCHED_CAUSE_SEQUENCE_LOST;
     return sequence->waiting < limits->sequence_queue_size ? SCHED_CAUSE_COUNT
                                                            : SCHED_CAUSE_QUEUE_FULL;
+}
+
+static void end_sequence(const struct sched *sched, uint64_t key) {
+    struct sequence *sequence = idmap_get(&sched->sequences_by_key, key);
+    if (sequence != NULL)
+        sequence->ending = true;
 }
 
 static void submit(struct sched *sched, const struct sched_event *event) {
@@ -94,18 +102,14 @@ static void submit(struct sched *sched, const struct sched_event *event) {
         tick(sched); /* What is due may make room. */
         cause = refusal_for(sched, event);
     }
+    if (cause == SCHED_CAUSE_SEQUENCE_LOST)
+        end_sequence(sched, event->sequence);
     if (cause != SCHED_CAUSE_COUNT)
         actions_add(sched, (struct sched_action){
                                .kind = SCHED_FAIL, .request = event->request, .cause = cause});
     else
         jobs_admit(sched, event->request, event->lane,
                    event->sequence != 0 ? sequences_open(sched, event->sequence) : NULL);
-}
-
-static void end_sequence(const struct sched *sched, uint64_t key) {
-    struct sequence *sequence = idmap_get(&sched->sequences_by_key, key);
-    if (sequence != NULL)
-        sequence->ending = true;
 }
 
 static void step_batch(struct sched *sched, const struct sched_event *event) {
@@ -121,10 +125,12 @@ static void step_batch(struct sched *sched, const struct sched_event *event) {
     }
 }
 
-static void set_paused(const struct sched *sched, struct slot *slot, bool paused) {
-    slot->paused = paused;
-    LIST_EACH (link, &slot->batches)
-        batch_of(link)->began_ns = sched->now_ns;
+static void set_paused(const struct sched *sched, uint64_t id, bool paused) {
+    struct job *job = idmap_get(&sched->jobs, id);
+    if (job != NULL && paused)
+        holds_begin(sched, job);
+    else if (job != NULL)
+        holds_end(sched, job);
 }
 
 static void cancel(struct sched *sched, uint64_t id) {
@@ -176,7 +182,7 @@ void sched_step(struct sched *sched, uint64_t now_ns, const struct sched_event *
         break;
     case SCHED_PAUSE:
     case SCHED_RESUME:
-        set_paused(sched, fleet_find(sched, event->worker), event->kind == SCHED_PAUSE);
+        set_paused(sched, event->request, event->kind == SCHED_PAUSE);
         break;
     case SCHED_EXITED:
         fleet_exited(sched, fleet_find(sched, event->worker));

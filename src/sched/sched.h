@@ -50,8 +50,8 @@ enum sched_event_kind {
     SCHED_STREAMED,     /* worker, position, request, index, last: an early word on one request */
     SCHED_BATCH_DONE,   /* worker, position, continues, duration_ns: the handler took this long */
     SCHED_BATCH_FAILED, /* worker, position: it failed as a whole */
-    SCHED_PAUSE,        /* worker: it is not being read, so it cannot time out */
-    SCHED_RESUME,       /* worker */
+    SCHED_PAUSE,        /* request: its client is behind, so its worker is not being read */
+    SCHED_RESUME,       /* request; both are ignored if it already has its outcome */
     SCHED_EXITED,       /* worker; once for each SPAWN, after all that the process sent */
 };
 
@@ -83,6 +83,8 @@ enum sched_cause {
     SCHED_CAUSE_RETIRED,
     SCHED_CAUSE_NO_TICKET,
     SCHED_CAUSE_SEQUENCE_LIMIT,
+    SCHED_CAUSE_SEQUENCE_LOST, /* Its worker went between two of its requests. */
+    SCHED_CAUSE_SLOW_CLIENT,
     SCHED_CAUSE_COUNT,
 };
 

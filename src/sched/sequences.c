@@ -59,7 +59,7 @@ void sequences_tend(struct sched *sched) {
         struct sequence *sequence = sequence_of(link);
         if (sched->now_ns >= end_ns(sched, sequence))
             end(sched, sequence);
-        else if (sequence->slot == NULL)
+        else if (sequence->slot == NULL && !sequence->lost)
             pin_to_least_busy(sched, sequence);
     }
 }
@@ -74,10 +74,12 @@ void sequences_lose(struct sched *sched, struct slot *slot) {
     }
     LIST_EACH (link, &sched->sequences) {
         struct sequence *sequence = sequence_of(link);
-        if (sequence->slot == slot && sequence->begun)
+        if (sequence->slot != slot)
+            continue;
+        unpin(sequence);
+        sequence->lost = sequence->begun;
+        if (sequence->lost && sequence->told)
             end(sched, sequence);
-        else if (sequence->slot == slot)
-            unpin(sequence);
     }
 }
 

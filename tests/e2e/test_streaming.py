@@ -65,3 +65,26 @@ def test_a_fault_after_the_first_chunk_cuts_the_stream(server, fault):
         with pytest.raises(StreamCut):
             next(stream)
     assert server.predict("model", b"next").body == b"next"
+
+
+def test_an_http_1_0_client_can_tell_a_cut_stream_from_a_whole_one(server):
+    def ask(body):
+        with server.connect() as connection:
+            head = f"POST /predictions/model HTTP/1.0\r\nContent-Length: {len(body)}\r\n\r\n"
+            connection.send(head.encode() + body)
+            return connection.read_to_end()
+
+    assert ask(b"one two last").endswith(b"\r\n\r\nonetwolast")
+    with pytest.raises(ConnectionResetError):
+        ask(b"one !raise last")
+
+
+def test_a_reader_that_stalls_is_cut_off_for_the_sake_of_those_who_wait(site):
+    config = {"responseTimeout": 2}
+    site.add_model("model", handlers.STREAMER, config=config, files={"gated.py": handlers.GATED})
+    server = site.torchserve("--models", "all", properties={"connection_stall_timeout": 3600})
+    with Stream(server, "model", b"!flood last") as stream:
+        next(stream)
+        assert server.predict("model", b"next").body == b"next"
+        with pytest.raises(StreamCut):
+            list(stream)

@@ -180,3 +180,15 @@ def test_a_failed_load_names_its_cause(server, register, name, source, words):
     assert reply.status == 500
     assert words in reply.json()["detail"]
     assert name not in server.model_names()
+
+
+def test_registering_workers_that_keep_dying_after_they_load_gets_an_answer(site):
+    handler = """
+import os, threading
+
+def handle(data, context):
+    threading.Timer(0.3, os._exit, [1]).start()
+"""
+    site.add_model("brief", handler)
+    server = site.torchserve()
+    assert server.management.post("/models?url=brief.mar&initial_workers=4").status in (200, 500)

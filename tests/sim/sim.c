@@ -189,7 +189,7 @@ static void run_to_the_end(struct sim *sim) {
         else if (next_ns == NEVER_NS)
             return;
         else
-            sim->now_ns = next_ns;
+            sim->now_ns = max_u64(sim->now_ns, next_ns); /* A pause leaves steps overdue. */
     }
 }
 

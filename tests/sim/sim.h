@@ -67,6 +67,7 @@ struct sim_worker {
     bool alive; /* As far as the scheduler has been told. */
     bool loaded;
     bool paused;
+    uint64_t holder;           /* The request whose client it waits for, while paused. */
     bool doomed;               /* Killed or crashed: it begins nothing more. */
     bool killed;               /* By the scheduler. */
     struct sim_batch *batches; /* Oldest first. */

@@ -127,6 +127,11 @@ static bool failure_is_fair(const struct sim *sim, const struct sim_request *req
                (request->sequence != 0 ? version->sequences[request->sequence].unfinished >
                                              sim->limits.sequence_queue_size
                                        : count_waiting(sim, version) > sim->limits.queue_size);
+    case SCHED_CAUSE_SLOW_CLIENT:
+        return version->workers[request->worker].paused &&
+               sim->now_ns >= request->arrived_ns + sim->limits.response_timeout_ns;
+    case SCHED_CAUSE_SEQUENCE_LOST:
+        return request->arrived_ns == sim->now_ns && request->sequence != 0 && version->disturbed;
     case SCHED_CAUSE_NO_TICKET:
         return request->arrived_ns == sim->now_ns && sim->limits.tickets;
     case SCHED_CAUSE_SEQUENCE_LIMIT:
@@ -163,6 +168,11 @@ static void finish(struct sim *sim, struct sim_request *request) {
     SIM_CHECK(sim, !request->finished);
     request->finished = true;
     sim->finished++;
+    struct sim_worker *worker = &request->version->workers[request->worker];
+    if (worker->paused && request == &sim->requests[worker->holder]) {
+        worker->paused = false;
+        worker->plan.step = worker->doomed ? worker->plan.step : STEP_NONE;
+    }
     struct sim_sequence *sequence = &request->version->sequences[request->sequence];
     sequence->unfinished--;
     /* A refusal does not keep a sequence open. */
@@ -243,6 +253,14 @@ void sim_apply(struct sim *sim, struct sim_version *version, const struct sched_
     }
 }
 
+static bool has_retries(const struct sim *sim, const struct sim_version *version) {
+    for (uint32_t id = 1; id <= sim->submitted; id++) {
+        if (is_waiting(&sim->requests[id], version) && sim->requests[id].losses > 0)
+            return true;
+    }
+    return false;
+}
+
 void sim_check_after_tick(struct sim *sim, struct sim_version *version) {
     SIM_CHECK(sim, version->wakeup_ns > sim->now_ns);
     struct sched_status status = sched_status(version->sched);
@@ -256,8 +274,11 @@ void sim_check_after_tick(struct sim *sim, struct sim_version *version) {
         idle = idle || (state == SCHED_WORKER_READY && worker->batch_count == 0);
     }
     SIM_CHECK(sim, active <= version->max_workers || version->drain_by_ns != NEVER_NS);
-    /* A worker may stand idle beside a queue only to fill a batch. */
-    if (idle && status.queued > 0 && sim->limits.sequences_max == 0)
+    /* A worker may stand idle beside a queue only to fill a batch, or while another runs retries.
+     */
+    bool concurrent = sim->limits.async || sim->limits.continuous;
+    if (idle && status.queued > 0 && sim->limits.sequences_max == 0 &&
+        !(concurrent && has_retries(sim, version)))
         SIM_CHECK(sim, status.queued < sim->limits.batch_size &&
                            version->wakeup_ns <= sim->now_ns + sim->limits.batch_delay_ns);
 }

@@ -119,10 +119,12 @@ static void stream(struct sim *sim, struct sim_version *version, struct sched_ev
         sim_send(sim, version, event, &sent);
     SIM_CHECK(sim, event.request == 0 || request->chunks_seen == due);
     /* A slow client can hold the worker up for longer than any timeout. */
-    if (!worker->doomed && sim_chance(sim, sim->fault_per_1000)) {
+    if (!worker->doomed && event.request != 0 && !request->finished &&
+        sim_chance(sim, sim->fault_per_1000)) {
         worker->paused = true;
+        worker->holder = event.request;
         worker->plan = plan(sim, STEP_RESUMED, sim_below(sim, 2 * sim->limits.response_timeout_ns));
-        sim_send(sim, version, (struct sched_event){.kind = SCHED_PAUSE, .worker = event.worker},
+        sim_send(sim, version, (struct sched_event){.kind = SCHED_PAUSE, .request = event.request},
                  NULL);
     }
 }
@@ -168,7 +170,8 @@ static void take_own_step(struct sim *sim, struct sim_version *version, uint64_t
     worker->paused = false;
     sim_send(sim, version,
              (struct sched_event){.kind = step == STEP_LOADED ? SCHED_LOADED : SCHED_RESUME,
-                                  .worker = id},
+                                  .worker = id,
+                                  .request = worker->holder},
              NULL);
 }
 

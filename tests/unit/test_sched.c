@@ -22,8 +22,9 @@ static struct sched_limits usual_limits(uint32_t batch_size) {
 }
 
 static void record(const struct sched_action *action) {
-    static const char *const causes[] = {"full", "no-worker", "cancelled", "client", "handler",
-                                         "died", "timeout",   "startup",   "drain",  "retired"};
+    static const char *const causes[] = {"full",   "no-worker", "cancelled", "client", "handler",
+                                         "died",   "timeout",   "startup",   "drain",  "retired",
+                                         "ticket", "sequences", "lost",      "slow"};
     uint64_t request = action->request;
     if (action->kind == SCHED_SPAWN)
         buf_format(&trace, "spawn:w%" PRIu64 " ", action->worker);
@@ -244,6 +245,70 @@ TEST(closing_serves_the_queue_until_the_deadline) {
     assert_true(sched_status(sched).closed);
 }
 
+static void stream_and_pause(uint64_t request) {
+    step((struct sched_event){.kind = SCHED_STREAMED, .worker = 1, .request = request});
+    step((struct sched_event){.kind = SCHED_PAUSE, .request = request});
+}
+
+TEST(a_slow_reader_gives_way_once_others_wait) {
+    start(usual_limits(1), 1);
+    submit(1, 1);
+    tick();
+    stream_and_pause(1);
+    now_ns += 5 * NS_PER_S;
+    step((struct sched_event){.kind = SCHED_RESUME, .request = 1});
+    stream_and_pause(1);
+    now_ns += 5 * NS_PER_S;
+    assert_str(tick(), "");
+    submit(2, 2);
+    assert_str(tick(), "fail:1:slow");
+}
+
+TEST(a_pause_delays_a_timeout_and_does_not_restart_it) {
+    struct sched_limits limits = usual_limits(1);
+    limits.async = true;
+    start(limits, 1);
+    submit(1, 2);
+    tick();
+    now_ns += 6 * NS_PER_S;
+    stream_and_pause(1);
+    now_ns += 5 * NS_PER_S;
+    assert_str(tick(), "");
+    step((struct sched_event){.kind = SCHED_RESUME, .request = 1});
+    now_ns += 2 * NS_PER_S;
+    assert_str(tick(), "fail:2:timeout");
+}
+
+TEST(after_an_async_crash_the_other_workers_keep_serving) {
+    struct sched_limits limits = usual_limits(1);
+    limits.async = true;
+    start(limits, 2);
+    submit(1, 4);
+    assert_str(tick(), "w1<1 w2<2 w1<3 w2<4");
+    tell(SCHED_EXITED, 1);
+    submit(5, 5);
+    assert_str(tick(), "spawn:w1 w2<5");
+    tell(SCHED_LOADED, 1);
+    submit(6, 6);
+    assert_str(tick(), "w1<1 w2<6");
+}
+
+TEST(a_sequence_hears_once_that_its_state_is_gone) {
+    struct sched_limits limits = usual_limits(1);
+    limits.sequences_max = limits.sequence_queue_size = 1;
+    limits.sequence_idle_ns = NS_PER_S;
+    start(limits, 1);
+    step((struct sched_event){.kind = SCHED_SUBMIT, .request = 1, .sequence = 7});
+    tick();
+    tell(SCHED_BATCH_DONE, 1);
+    tell(SCHED_EXITED, 1);
+    tick();
+    tell(SCHED_LOADED, 1);
+    step((struct sched_event){.kind = SCHED_SUBMIT, .request = 2, .sequence = 7});
+    step((struct sched_event){.kind = SCHED_SUBMIT, .request = 3, .sequence = 7});
+    assert_str(tick(), "fail:2:lost w1<3");
+}
+
 int main(void) {
 #define CASE(name) cmocka_unit_test_teardown(name, finish)
     const struct CMUnitTest tests[] = {
@@ -258,6 +323,10 @@ int main(void) {
         CASE(a_worker_restarts_at_once_and_then_backs_off),
         CASE(scaling_down_waits_for_the_running_batch),
         CASE(closing_serves_the_queue_until_the_deadline),
+        CASE(a_slow_reader_gives_way_once_others_wait),
+        CASE(a_pause_delays_a_timeout_and_does_not_restart_it),
+        CASE(after_an_async_crash_the_other_workers_keep_serving),
+        CASE(a_sequence_hears_once_that_its_state_is_gone),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,0 +1,53 @@
+#include "base/check.h"
+#include "sched/internal.h"
+
+static struct job *holder_of(struct list *link) {
+    return CONTAINER_OF(link, struct job, hold_link);
+}
+
+void holds_begin(const struct sched *sched, struct job *job) {
+    CHECK(job->batch != NULL && job->holds_up == NULL);
+    struct slot *slot = job->holds_up = job->batch->slot;
+    if (!slot_paused(slot))
+        slot->paused_ns = sched->now_ns;
+    job->held_since_ns = sched->now_ns;
+    list_append(&slot->holders, &job->hold_link);
+}
+
+void holds_end(const struct sched *sched, struct job *job) {
+    struct slot *slot = job->holds_up;
+    if (slot == NULL)
+        return;
+    job->holds_up = NULL;
+    job->held_ns += sched->now_ns - job->held_since_ns;
+    list_remove(&job->hold_link);
+    if (slot_paused(slot))
+        return;
+    LIST_EACH (link, &slot->batches) {
+        struct batch *batch = batch_of(link);
+        batch->began_ns += sched->now_ns - max_u64(slot->paused_ns, batch->began_ns);
+    }
+}
+
+/* A client may take its time while nobody else waits. Otherwise it gets one response timeout in
+ * all, which is as long as any request may keep a worker from the others. */
+static uint64_t deadline_ns(const struct sched *sched, const struct job *job) {
+    uint64_t allowed_ns = sched->limits.response_timeout_ns;
+    return sched->jobs.count > 1
+               ? job->held_since_ns + allowed_ns - min_u64(job->held_ns, allowed_ns)
+               : NEVER_NS;
+}
+
+uint64_t holds_deadline_ns(const struct sched *sched, const struct slot *slot) {
+    uint64_t first_ns = NEVER_NS;
+    LIST_EACH (link, &slot->holders)
+        first_ns = min_u64(first_ns, deadline_ns(sched, holder_of(link)));
+    return first_ns;
+}
+
+void holds_expire(struct sched *sched, struct slot *slot) {
+    LIST_EACH (link, &slot->holders) {
+        if (sched->now_ns >= deadline_ns(sched, holder_of(link)))
+            jobs_fail(sched, holder_of(link), SCHED_CAUSE_SLOW_CLIENT, slot->id);
+    }
+}
