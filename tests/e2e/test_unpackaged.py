@@ -77,6 +77,18 @@ def test_a_missing_extra_is_named(site):
     assert hub.downloads == []
 
 
+def test_stopping_does_not_wait_for_a_download(site):
+    with serve_hub(REPOSITORIES, site.folder / "cache") as hub:
+        hub.weights_may_flow.clear()
+        env = {**hub.environment, "HF_HUB_DOWNLOAD_TIMEOUT": "600"}
+        server = site.torchserve(properties={"allowed_urls": "hf://.*"}, env=env)
+        reply = server.management.begin("POST", "/models?url=hf://org/slow")
+        wait_until(lambda: "org/slow/model.safetensors" in hub.downloads, "the download to begin")
+        server.stop()
+        assert reply.result().error()[0] == 503
+    assert os.listdir(site.temp) == []
+
+
 @pytest.fixture(scope="module")
 def hub(module_site):
     with serve_hub(REPOSITORIES, module_site.folder / "cache") as hub:

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from threading import Event, Thread
@@ -43,8 +43,9 @@ def serve_hub(repositories: Mapping[str, Mapping[str, bytes]], cache: Path) -> I
             if self.command == "GET" and name in files:
                 hub.downloads.append(f"{repository}/{name}")
                 if name.endswith(".safetensors"):
-                    hub.weights_may_flow.wait(PATIENCE_S)
-                self.wfile.write(body)
+                    hub.weights_may_flow.wait(2 * PATIENCE_S)
+                with suppress(ConnectionError):
+                    self.wfile.write(body)
 
         do_GET = do_HEAD
 
