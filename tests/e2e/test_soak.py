@@ -12,6 +12,7 @@ def test_thirty_seconds_of_faults_lose_nothing(site):
 
 
 POISONED = Attempt(1, ["a", "b"], [None, "exit"])
+RAISED = Attempt(1, ["a", "b"], [None, "raise"])
 HEALTHY = Attempt(1, ["a", "b"], [None, None])
 RETRY = Attempt(2, ["a"], [None])
 
@@ -22,6 +23,8 @@ RETRY = Attempt(2, ["a"], [None])
         ([POISONED, RETRY], [2], True),
         ([HEALTHY, RETRY], [1, 2], True),
         ([POISONED], [2], True),
+        ([RAISED], [1], True),
+        ([POISONED], [1], False),
         ([], [], False),
         ([POISONED], [], False),
         ([HEALTHY], [1], False),

@@ -12,6 +12,8 @@ ATTEMPTS_MAX = 2
 NOTICE_S = 1.0
 # These spoil one result. Every other fault costs the whole batch an attempt.
 LONE_FAULTS = ("unserialisable", "oversized")
+# The worker outlives these, so it may be the one that is killed with the second attempt.
+SURVIVED_FAULTS = {"raise", "wrong-length", "wrong-type"}
 
 
 @dataclass(frozen=True)
@@ -61,7 +63,8 @@ class Ledger:
             if self._lost_both_attempts(failure, runs, last_of_process):
                 self.count("lost both attempts")
             else:
-                self.problems.append(f"{failure} had no reason to fail; its attempts: {runs}")
+                near = [kill for kill in self.kills if abs(kill.at_s - failure.sent_s) < 10]
+                self.problems.append(f"{failure} had no reason to fail, after {runs} and {near}")
 
     def _lost_both_attempts(
         self, failure: Failure, runs: list[Attempt], last_of_process: dict[int, Attempt]
@@ -78,7 +81,9 @@ class Ledger:
             for run in runs
         )
         # A worker that is killed before it reads a batch leaves no record of that attempt.
-        unrecorded = len(killed - {run.pid for run in runs})
+        unrecorded = len(
+            killed - {run.pid for run in runs if SURVIVED_FAULTS.isdisjoint(run.faults)}
+        )
         # A second attempt has no batch mates, so only a kill can have ended it.
         return (
             each_run_was_lost
