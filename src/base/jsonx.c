@@ -48,7 +48,7 @@ static struct str copy_word(struct buf *out, struct str text) {
 
 static struct str skip_comment(struct str text) {
     struct str end = str_starts(text, "/*") ? STR("*/") : STR("\n");
-    const char *found = memmem(text.ptr + 1, text.len - 1, end.ptr, end.len);
+    const char *found = memmem(text.ptr + end.len, text.len - end.len, end.ptr, end.len);
     return found != NULL ? str_skip(text, (size_t)(found - text.ptr) + end.len) : STR("");
 }
 

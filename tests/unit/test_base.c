@@ -92,7 +92,7 @@ TEST(headers_are_found_and_removed_in_any_case) {
 TEST(lenient_json_reads_what_people_write) {
     struct error error;
     json_t *value = jsonx_parse_lenient(
-        STR("{a:{1.0: {'it\\'s \"x\"': m.mar, n: -2, on: true,}}, // note\n b: [1,/* c */],}"),
+        STR("{a:{1.0: {'it\\'s \"x\"': m.mar, n: -2, on: true,}}, // note\n b: [1,/*/ c */],}"),
         &error);
     struct buf out = {0};
     jsonx_dump(&out, value, JSON_COMPACT);
