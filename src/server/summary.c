@@ -7,13 +7,15 @@
 /* TorchServe's distributions own the same import names as we do, so the two mix their files. */
 static void warn_of_original(const char *python) {
     size_t prefix_len = strlen(python) - str_after_last(str_of(python), '/').len;
-    char *pattern = mem_format("%.*s../lib/python3*/*-packages/"
-                               "{torchserve,torch_model_archiver}-[0-9]*-info",
-                               (int)prefix_len, python);
+    char *pattern =
+        mem_format("%.*s../lib/python3*/*-packages/"
+                   "{torchserve,torch_model_archiver,torch_workflow_archiver}-[0-9]*-info",
+                   (int)prefix_len, python);
     glob_t found;
     if (prefix_len > 0 && glob(pattern, GLOB_BRACE, NULL, &found) == 0) {
         log_warn("TorchServe is installed beside Flambeau, and each overwrites the other's files. "
-                 "Run `%s -m pip uninstall -y torchserve torch-model-archiver`, and then install "
+                 "Run `%s -m pip uninstall -y torchserve torch-model-archiver "
+                 "torch-workflow-archiver`, and then install "
                  "Flambeau again with `pip install --force-reinstall --no-deps`.",
                  python);
         globfree(&found);

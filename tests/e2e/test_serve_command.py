@@ -1,7 +1,9 @@
 """`flambeau serve`: its arguments, its defaults and how it stops."""
 
+import shutil
 import signal
 import socket
+import sys
 import tarfile
 import zipfile
 
@@ -10,6 +12,7 @@ import pytest
 import flambeau
 from support import handlers, wait_until, write_archive
 from support.ports import HOST, is_listening
+from support.site import BIN_DIR
 from support.web import serve_folder
 
 
@@ -172,3 +175,13 @@ def test_help_and_version(site):
         assert result.returncode == 0
         assert expected in result.stdout
     assert site.run("flambeau", "no-such-command").returncode == 2
+
+
+def test_an_installed_torchserve_is_noticed_with_the_repair(site):
+    prefix = site.folder / "environment"
+    (prefix / "lib/python3.11/site-packages/torchserve-0.12.0.dist-info").mkdir(parents=True)
+    (prefix / "bin").mkdir()
+    (prefix / "bin/python3").symlink_to(sys.executable)
+    program = shutil.copy(BIN_DIR / "flambeau", prefix / "bin")
+    server = site.start(program, "serve", "--port", str(site.ports.inference), "--enable-model-api")
+    assert f"{prefix}/bin/python3 -m pip uninstall -y torchserve" in server.output()

@@ -209,7 +209,7 @@ class Site:
             "UBSAN_OPTIONS": f"print_stacktrace=1:{sanitizer_log}",
             **(env or {}),
         }
-        output = self._outputs / f"{len(os.listdir(self._outputs)):02}-{program}"
+        output = self._outputs / f"{len(os.listdir(self._outputs)):02}-{Path(program).name}"
         # A file, since a server in the background would hold a pipe open.
         with output.open("ab") as file:
             command = subprocess.Popen(
