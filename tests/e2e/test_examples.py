@@ -130,7 +130,8 @@ def test_without_the_hub_run_serves_echo_until_it_is_stopped(site, no_hub):
     examples = shutil.copytree(ROOT / "examples", site.folder / "examples")  # With its own build/
     output = site.folder / "run.txt"
     command = [sys.executable, examples / "run.py", "--port", str(site.ports.inference)]
-    env = os.environ | no_hub | {"PATH": f"{BIN_DIR}{os.pathsep}{os.environ['PATH']}"}
+    folders = [str(BIN_DIR), os.path.dirname(sys.executable), os.environ["PATH"]]
+    env = os.environ | no_hub | {"PATH": os.pathsep.join(folders)}
     with output.open("wb") as file:
         run = subprocess.Popen(command, env=env, stdout=file, stderr=subprocess.STDOUT)
     try:
