@@ -55,7 +55,7 @@ bool dependencies_install(struct package *package, const struct config *config,
     }
     if (!ok)
         error_wrap(error, ERROR_DEPENDENCIES, "%s failed for model %s",
-                   requirements == NULL || str_is(failed, "venv")
+                   requirements == NULL || (failed.ptr != NULL && str_is(failed, "venv"))
                        ? "Virtual environment creation"
                        : "Custom pip package installation",
                    name);
