@@ -3,6 +3,8 @@
 #include "base/units.h"
 #include "model/model_internal.h"
 
+#include <sched.h>
+
 struct waiter {
     struct list link;
     model_wait_fn *done;
@@ -169,6 +171,11 @@ static void on_turn(uv_idle_t *turn) {
             worker_flush(worker);
     }
     arm_timer(model);
+    if (sched_event_imminent(model->sched)) {
+        /* An active idle handle makes the loop poll. The worker may be waiting for this core. */
+        uv_idle_start(turn, on_turn);
+        sched_yield();
+    }
     if (!list_empty(&model->waiters))
         check_waits(model);
     if (model->closing && list_empty(&model->waiters) && model_status(model).closed) {

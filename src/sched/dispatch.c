@@ -8,6 +8,7 @@
 #define FAST_STREAK 100
 #define OVERRUN_NS NS_PER_MS
 #define BATCHES_WRITTEN_MAX 32
+#define IMMINENT_NS (200 * NS_PER_US)
 #define ASYNC_BATCHES_MAX 1024
 
 void dispatch_note_duration(struct sched *sched, uint64_t duration_ns) {
@@ -31,6 +32,15 @@ static bool takes_work_ahead(const struct sched *sched, const struct slot *slot)
         return false;
     const struct batch *running = batch_of(slot->batches.next);
     return !running->retry && sched->now_ns - running->began_ns < OVERRUN_NS;
+}
+
+bool sched_event_imminent(const struct sched *sched) {
+    if (sched->fast_streak < FAST_STREAK || sched->jobs.count > 1)
+        return false;
+    if (sched->jobs.count == 0)
+        return sched->last_gap_ns < IMMINENT_NS && sched->now_ns - sched->settled_ns < IMMINENT_NS;
+    const struct batch *batch = CONTAINER_OF(sched->by_age.next, struct job, age_link)->batch;
+    return batch != NULL && sched->now_ns - batch->began_ns < IMMINENT_NS;
 }
 
 uint32_t dispatch_free_workers(const struct sched *sched) {

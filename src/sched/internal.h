@@ -108,6 +108,8 @@ struct sched {
     uint32_t fast_streak;   /* Batches in a row that were fast enough to write ahead. */
     uint16_t retry_history; /* A bit for each recent outcome, set for a lone retry that failed. */
     uint64_t retry_failed_ns;
+    uint64_t settled_ns;  /* When a request last had its outcome. */
+    uint64_t last_gap_ns; /* From an outcome to the latest arrival. */
 
     struct sched_action *actions;
     size_t action_count;

@@ -6,6 +6,7 @@ void jobs_admit(struct sched *sched, uint64_t id, enum sched_lane lane, struct s
     *job = (struct job){.id = id, .arrived_ns = sched->now_ns, .lane = lane, .sequence = sequence};
     if (sequence != NULL)
         sequence->jobs++;
+    sched->last_gap_ns = sched->now_ns - sched->settled_ns;
     idmap_put(&sched->jobs, id, job);
     list_append(&sched->by_age, &job->age_link);
     jobs_wait(sched, job, &sched->queue);
@@ -33,6 +34,7 @@ void jobs_settle(struct sched *sched, struct job *job, struct sched_action outco
     CHECK(idmap_take(&sched->jobs, job->id) == job);
     list_remove(&job->age_link);
     job->settled = true;
+    sched->settled_ns = sched->now_ns;
     holds_end(sched, job);
     outcome.request = job->id;
     actions_add(sched, outcome);

@@ -137,5 +137,9 @@ bool sched_next_action(struct sched *sched, struct sched_action *action);
 /* When the next TICK is due, as of the last TICK. UINT64_MAX when no timer is needed. */
 uint64_t sched_wakeup_ns(const struct sched *sched);
 
+/* Whether the next event should come sooner than a sleeping core can be woken for it: a fast
+ * handler's answer to the one request that there is, or the next from a client that never waits. */
+bool sched_event_imminent(const struct sched *sched);
+
 struct sched_status sched_status(const struct sched *sched);
 enum sched_worker_state sched_worker_state(const struct sched *sched, uint64_t worker);

@@ -188,6 +188,29 @@ TEST(only_a_handler_that_is_fast_gets_work_ahead) {
     assert_str(tick(), "answer:3");
 }
 
+TEST(the_loop_polls_only_briefly_and_only_around_a_fast_handler) {
+    start(usual_limits(1), 1);
+    submit(1, 1);
+    tick();
+    assert_false(sched_event_imminent(sched));
+    tell(SCHED_BATCH_DONE, 1);
+    prove_fast();
+    assert_true(sched_event_imminent(sched));
+    now_ns += NS_PER_MS;
+    tick();
+    assert_false(sched_event_imminent(sched));
+    submit(2, 2);
+    tick();
+    assert_true(sched_event_imminent(sched));
+    tell(SCHED_BATCH_DONE, 1);
+    assert_false(sched_event_imminent(sched)); /* This client took its time. */
+    submit(3, 3);
+    tick();
+    now_ns += NS_PER_MS;
+    tick();
+    assert_false(sched_event_imminent(sched));
+}
+
 TEST(work_written_ahead_loses_no_attempt_in_a_crash) {
     struct sched_limits limits = usual_limits(1);
     limits.max_attempts = 1;
@@ -319,6 +342,7 @@ int main(void) {
         CASE(a_hanging_retry_leaves_half_of_the_timeout_to_its_mates),
         CASE(retrying_pauses_while_retries_keep_failing),
         CASE(only_a_handler_that_is_fast_gets_work_ahead),
+        CASE(the_loop_polls_only_briefly_and_only_around_a_fast_handler),
         CASE(work_written_ahead_loses_no_attempt_in_a_crash),
         CASE(a_worker_restarts_at_once_and_then_backs_off),
         CASE(scaling_down_waits_for_the_running_batch),
