@@ -1,4 +1,4 @@
-"""Judge results against their targets, and write them as Markdown."""
+"""Write the measured figures into the manual, and judge them against targets for the terminal."""
 
 from dataclasses import dataclass
 
@@ -90,9 +90,6 @@ def write_page() -> None:
     parts = [
         f"![A bar chart of the first figure in each table below]({_CHART})",
         *contexts,
-        "## Targets",
-        "A ratio is against the best of the rivals that its target names.",
-        verdict_table(results),
         "## Results",
         *(section(case, result) for case, result in results),
     ]
