@@ -20,7 +20,7 @@ WHEEL_TOOLS := build/wheel
 
 VERSION := $(shell sed -n 's/^__version__ = "\(.*\)"/\1/p' python/flambeau/__init__.py)
 WHEEL := dist/flambeau-$(VERSION)-py3-none-manylinux_2_28_x86_64.whl
-WHEEL_SOURCES := CMakeLists.txt pyproject.toml README.md LICENSE \
+WHEEL_SOURCES := CMakeLists.txt pyproject.toml README.md LICENSE NOTICE \
 	$(shell find cmake python scripts/wheel src web -type f -not -name '*.pyc')
 
 UV_INSTALL := $(BIN)/uv pip install --compile-bytecode --constraint constraints.txt

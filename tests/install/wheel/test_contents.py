@@ -72,6 +72,12 @@ def test_no_binary_names_the_folder_that_built_it(binaries):
     assert [name for name, path in binaries.items() if prefix in path.read_bytes()] == []
 
 
+@pytest.mark.parametrize("name", ["LICENSE", "NOTICE"])
+def test_it_holds_the_licence_and_the_notice(tree, name):
+    (path,) = tree.glob(f"*.dist-info/licenses/{name}")
+    assert path.read_bytes() == (ROOT / name).read_bytes()
+
+
 def test_bundled_code_comes_with_its_licence(tree):
     (folder,) = tree.glob("*.dist-info/licenses/bundled")
     listed = (folder / "README").read_text()
