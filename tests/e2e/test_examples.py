@@ -15,6 +15,7 @@ from support import ROOT, wait_until
 from support.ports import HOST, is_listening
 from support.processes import Process
 from support.site import BIN_DIR
+from support.tools import download_failed
 from support.waiting import PATIENCE_S
 
 STORE = ROOT / "build/examples"
@@ -39,7 +40,7 @@ def prepare(store, **env):
 def real_archives():
     output = prepare(STORE).stderr
     if "cannot download" in output:
-        pytest.skip(output.strip())
+        download_failed(output.strip())
     return [STORE / "resnet18.mar", STORE / "sentiment.mar"]
 
 

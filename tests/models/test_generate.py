@@ -8,6 +8,7 @@ import yaml
 
 from support import ROOT
 from support.streams import Stream
+from support.tools import download_failed
 
 EXAMPLE = ROOT / "examples/generate"
 CONFIG = yaml.safe_load((EXAMPLE / "model-config.yaml").read_text())
@@ -32,7 +33,7 @@ def direct():
     try:
         return AutoTokenizer.from_pretrained(name), AutoModelForCausalLM.from_pretrained(name)
     except OSError as error:
-        pytest.skip(f"cannot download {name}: {error}")
+        download_failed(f"cannot download {name}: {error}")
 
 
 def generate(direct, prompts, count, **options):

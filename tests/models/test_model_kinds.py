@@ -13,6 +13,7 @@ from PIL import Image
 from torchvision.models import ResNet18_Weights, resnet18
 
 from support import ROOT, multipart, tiny, wait_until
+from support.tools import download_failed
 
 CAT = ROOT / "examples/resnet18/cat.jpg"
 RECIPE = ResNet18_Weights.IMAGENET1K_V1
@@ -25,7 +26,7 @@ def files(tmp_path_factory):
     prepare = runpy.run_path(str(ROOT / "examples/prepare.py"))["prepare"]
     archives = prepare(ROOT / "build/examples", ["resnet18"])
     if not archives:
-        pytest.skip("cannot download ResNet-18")
+        download_failed("cannot download ResNet-18")
     folder = tmp_path_factory.mktemp("resnet18")
     with zipfile.ZipFile(archives[0]) as archive:
         archive.extractall(folder)

@@ -1,7 +1,8 @@
-"""Other people's programs, which `make test-tools` installs."""
+"""Other people's programs, which `make test-tools` installs, and the models that tests download."""
 
 import os
 from pathlib import Path
+from typing import NoReturn
 
 import pytest
 
@@ -26,3 +27,10 @@ def needs(program: Path) -> pytest.MarkDecorator:
         not program.exists() and not os.environ.get("FLAMBEAU_REQUIRE_TOOLS"),
         reason=f"{program.name} is not installed; `make test-tools` needs micromamba for it",
     )
+
+
+def download_failed(reason: str) -> NoReturn:
+    """Skip a test whose real model could not be downloaded. In CI, fail it instead."""
+    if os.environ.get("FLAMBEAU_REQUIRE_TOOLS"):
+        pytest.fail(reason)
+    pytest.skip(reason)

@@ -9,6 +9,7 @@ import pytest
 from install.embeddings import check_serves_embeddings
 from install.environments import NO_PATH, Environment, built_wheel, run
 from support import ROOT, onnx_models, write_archive
+from support.tools import download_failed
 
 BASE = "from ts.torch_handler.base_handler import BaseHandler\nclass Own(BaseHandler): pass"
 MARIAN = {"architectures": ["MarianMTModel"], "model_type": "marian"}
@@ -110,6 +111,8 @@ def test_an_onnx_model_is_served_with_no_python_process(site, tmp_path):
 def test_the_advice_makes_a_real_resnet_work(site):
     run(sys.executable, ROOT / "examples/prepare.py", ROOT / "build/examples", "resnet18")
     model, cat = ROOT / "build/examples/resnet18.mar", ROOT / "examples/resnet18/cat.jpg"
+    if not model.exists():  # prepare.py succeeds even when it has to leave an archive out.
+        download_failed("cannot download ResNet-18")
     environment = with_wheel(site.folder / "venv")  # Gigabytes, which must not outlast the test.
     advice = advised(environment.failure(site, "flambeau", "check", model))
     environment.uv_install(advice.replace("flambeau", str(built_wheel())))
