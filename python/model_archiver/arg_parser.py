@@ -1,7 +1,7 @@
 """Read the archiver's command line."""
 
-from flambeau.archiver.cli import parse_arguments
-from flambeau.archiver.config import ModelArchiverConfig
+from flambeau.commands.archiver.cli import parse_arguments
+from flambeau.commands.archiver.config import ModelArchiverConfig
 
 
 class ArgParser:

@@ -1,7 +1,7 @@
 """Build an archive from Python."""
 
-from flambeau.archiver.build import build_archive
-from flambeau.archiver.config import ModelArchiverConfig
+from flambeau.commands.archiver.build import build_archive
+from flambeau.commands.archiver.config import ModelArchiverConfig
 
 
 class ModelArchiver:

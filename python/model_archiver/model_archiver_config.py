@@ -1,5 +1,5 @@
 """What to package, and where."""
 
-from flambeau.archiver.config import ModelArchiverConfig
+from flambeau.commands.archiver.config import ModelArchiverConfig
 
 __all__ = ["ModelArchiverConfig"]

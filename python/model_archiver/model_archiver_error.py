@@ -1,5 +1,5 @@
 """The archiver's own error."""
 
-from flambeau.archiver.config import ModelArchiverError
+from flambeau.commands.archiver.config import ModelArchiverError
 
 __all__ = ["ModelArchiverError"]

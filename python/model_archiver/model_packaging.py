@@ -1,8 +1,8 @@
 """The archiver's entry points. `config` is any object with `ModelArchiverConfig`'s fields."""
 
-from flambeau.archiver.build import build_archive
-from flambeau.archiver.cli import run
-from flambeau.archiver.config import ModelArchiverConfig
+from flambeau.commands.archiver.build import build_archive
+from flambeau.commands.archiver.cli import run
+from flambeau.commands.archiver.config import ModelArchiverConfig
 from model_archiver.arg_parser import ArgParser
 
 __all__ = ["ArgParser", "ModelArchiverConfig", "generate_model_archive", "package_model"]

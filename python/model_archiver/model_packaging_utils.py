@@ -1,7 +1,7 @@
 """Make a manifest, for exporters that pass it to `package_model`."""
 
-from flambeau.archiver.config import ModelArchiverConfig
-from flambeau.archiver.manifest import manifest_json
+from flambeau.commands.archiver.config import ModelArchiverConfig
+from flambeau.commands.archiver.manifest import manifest_json
 
 
 class ModelExportUtils:

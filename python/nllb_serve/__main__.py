@@ -1,4 +1,4 @@
-from flambeau.translation.serve_cli import main
+from flambeau.commands.nllb.serve import main
 
 if __name__ == "__main__":
     main()

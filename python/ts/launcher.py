@@ -1,5 +1,5 @@
 """Starts and stops a server from Python."""
 
-from flambeau.launcher import register_model, register_model_with_params, start, stop
+from flambeau.commands.launcher import register_model, register_model_with_params, start, stop
 
 __all__ = ["register_model", "register_model_with_params", "start", "stop"]

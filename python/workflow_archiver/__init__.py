@@ -1,5 +1,5 @@
-"""The import names of `torch-workflow-archiver`. The code behind them is in `flambeau.archiver`."""
+"""The import names of `torch-workflow-archiver`. The code behind them is in `flambeau.commands.archiver`."""
 
-from flambeau.archiver.workflow import WORKFLOW_ARCHIVER_VERSION
+from flambeau.commands.archiver.workflow import WORKFLOW_ARCHIVER_VERSION
 
 __version__ = WORKFLOW_ARCHIVER_VERSION

@@ -1,7 +1,11 @@
 """The workflow archiver's entry points. Both report an error in one line and exit."""
 
-from flambeau.archiver.cli import exit_on_error
-from flambeau.archiver.workflow import argument_parser, build_workflow, workflow_manifest_json
+from flambeau.commands.archiver.cli import exit_on_error
+from flambeau.commands.archiver.workflow import (
+    argument_parser,
+    build_workflow,
+    workflow_manifest_json,
+)
 
 
 def generate_workflow_archive() -> None:

@@ -1,6 +1,6 @@
 """Make a manifest, for callers of `package_workflow`."""
 
-from flambeau.archiver.workflow import workflow_manifest_json
+from flambeau.commands.archiver.workflow import workflow_manifest_json
 
 
 class WorkflowExportUtils:

@@ -143,7 +143,7 @@ def doubler(endpoint):
     """A TorchScript file with no script beside it."""
     import torch
 
-    from flambeau.torch_compat import restore_torchscript
+    from flambeau.loading.torch_compat import restore_torchscript
 
     restore_torchscript(torch)
     layer = torch.nn.Linear(2, 2, bias=False)

@@ -9,8 +9,8 @@ from contextlib import contextmanager
 
 import pytest
 
-from flambeau.status import cli
-from flambeau.status.address import parse_address
+from flambeau.commands.status import cli
+from flambeau.commands.status.address import parse_address
 from support import ROOT, handlers, wait_until
 from support.ports import HOST
 from support.site import BIN_DIR

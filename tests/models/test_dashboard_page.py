@@ -14,7 +14,7 @@ import pytest
 from PIL import Image
 from selenium.webdriver.common.keys import Keys
 
-from flambeau.status.load import with_load
+from flambeau.commands.status.load import with_load
 from support import handlers, wait_until
 from support.browser import INSECURE_HOST, Browser
 from support.ports import HOST

@@ -192,7 +192,7 @@ def test_pooling_follows_the_files_and_ignores_padding(tmp_path, tiny, mode, sid
 
 
 def test_texts_are_grouped_by_length():
-    from flambeau.hub.padding import group_by_length
+    from flambeau.tasks.padding import group_by_length
 
     lengths = [200, 5, 9, 190, 5, 60]
     assert group_by_length(lengths, 24) == [[3, 0], [5], [1, 4, 2]]
@@ -205,7 +205,7 @@ def test_packed_texts_get_the_logits_that_each_gets_alone(family):
     import torch
     import transformers
 
-    from flambeau.hub.packing import packed_classifier
+    from flambeau.tasks.packing import packed_classifier
 
     torch.manual_seed(0)
     sizes = {"hidden_size": 8, "num_attention_heads": 2, "num_hidden_layers": 2}

@@ -9,7 +9,7 @@ import zipfile
 
 import pytest
 
-import flambeau.torch_compat
+import flambeau.loading.torch_compat
 from oracle.archives.plain import FORMATS, STYLES
 from oracle.archives.pytorch import PYTORCH
 from support import ORACLE_BIN_DIR, wait_until
@@ -31,7 +31,7 @@ def original(original_site):
     """TorchServe predates this torch, so its workers get the old calls back, as Flambeau's do."""
     folder = original_site.folder / "python"
     folder.mkdir()
-    shutil.copy(flambeau.torch_compat.__file__, folder)
+    shutil.copy(flambeau.loading.torch_compat.__file__, folder)
     (folder / "sitecustomize.py").write_text(
         "import torch_compat\ntorch_compat.restore_old_torch()"
     )

@@ -3,7 +3,7 @@
 import sys
 from types import SimpleNamespace
 
-from flambeau.translation import batch_cli
+from flambeau.commands.nllb import batch
 from flambeau.translation.languages import Languages
 
 
@@ -27,4 +27,4 @@ def open_translator(model, options, on_progress):
 
 if __name__ == "__main__":
     sys.modules["flambeau.translation.translator"] = sys.modules[__name__]
-    batch_cli.main()
+    batch.main()

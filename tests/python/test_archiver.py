@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 
-from flambeau.archiver import progress
+from flambeau.commands.archiver import progress
 from model_archiver import ModelArchiver, ModelArchiverConfig
 from model_archiver.model_archiver_error import ModelArchiverError
 from model_archiver.model_packaging import package_model

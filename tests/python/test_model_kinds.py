@@ -11,7 +11,7 @@ import types
 import pytest
 import torch
 
-from flambeau.handlers.compiling import compile_options
+from flambeau.loading.compiling import compile_options
 from support import tiny
 from ts.torch_handler.base_handler import BaseHandler, setup_ort_session
 from ts.torch_handler.unit_tests.test_utils.mock_context import MockContext

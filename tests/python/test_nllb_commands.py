@@ -12,7 +12,7 @@ from subprocess import PIPE
 
 import pytest
 
-from flambeau.translation import serve_cli
+from flambeau.commands.nllb import serve as serve_cli
 from flambeau.translation.text_lines import LINE_CHARS_MAX, Unreadable, read_lines
 from support.processes import Process
 

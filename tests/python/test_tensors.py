@@ -7,9 +7,9 @@ import struct
 
 import pytest
 
-from flambeau.envelopes import raw
-from flambeau.envelopes.tensors import Misfit
-from flambeau.envelopes.v2_request import decode_binary, text_or_bytes
+from flambeau.tensors import raw
+from flambeau.tensors.tensor import Misfit
+from flambeau.tensors.v2_request import decode_binary, text_or_bytes
 from flambeau.worker.tensor_requests import handle_tensors
 from flambeau.worker.wire import TENSORS, TensorBatch
 from support.oip import LENGTH, binary_request, binary_response, strings, tensor

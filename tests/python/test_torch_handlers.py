@@ -8,7 +8,7 @@ import sys
 import pytest
 import torch
 
-from flambeau.torch_compat import restore_torchscript
+from flambeau.loading.torch_compat import restore_torchscript
 from support.tiny import picture, saved
 from ts.context import Context, RequestProcessor
 from ts.metrics.metrics_store import MetricsStore

@@ -7,7 +7,7 @@ import pytest
 import torch
 from torch import nn
 
-from flambeau.handlers.weights import build_with_weights
+from flambeau.loading.weights import build_with_weights
 
 
 def layer():

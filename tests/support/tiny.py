@@ -6,7 +6,7 @@ import warnings
 import torch
 from PIL import Image
 
-from flambeau.torch_compat import restore_torchscript
+from flambeau.loading.torch_compat import restore_torchscript
 
 COLOUR_LABELS = '{"0": ["n0", "red"], "1": "green", "2": "blue"}'
 

@@ -9,10 +9,10 @@ import logging
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
-from flambeau.envelopes.rows import Steps, refuse, run, seen_as, spread
-from flambeau.envelopes.tensors import Misfit
-from flambeau.envelopes.v2_request import json_object
+from flambeau.batch.rows import Steps, refuse, run, seen_as, spread
 from flambeau.errors import PredictionException
+from flambeau.tensors.tensor import Misfit
+from flambeau.tensors.v2_request import json_object
 
 logger = logging.getLogger(__name__)
 

@@ -6,10 +6,10 @@ import base64
 import json
 from typing import Any
 
+from flambeau.batch.rows import bad_request, processor_at, refuse
 from flambeau.envelopes.base import BaseEnvelope, payload_object
-from flambeau.envelopes.rows import bad_request, processor_at, refuse
-from flambeau.envelopes.tensors import Misfit
 from flambeau.errors import PredictionException
+from flambeau.tensors.tensor import Misfit
 
 
 class _InstancesEnvelope(BaseEnvelope):

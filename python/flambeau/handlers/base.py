@@ -14,14 +14,15 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from flambeau.classes import class_names, list_classes_from_module, most_derived
-from flambeau.handlers import compiling, exported, onnx_session, profiling
-from flambeau.handlers.device import allow_tensor_cores, choose_device
+from flambeau.files.model_files import manifest_field
+from flambeau.handlers import profiling
 from flambeau.handlers.explanations import input_and_target
 from flambeau.handlers.labels import load_label_mapping
 from flambeau.handlers.timer import timed
-from flambeau.model_files import manifest_field
-from flambeau.torch_compat import restore_torchscript
+from flambeau.loading import compiling, exported, onnx_session
+from flambeau.loading.classes import class_names, list_classes_from_module, most_derived
+from flambeau.loading.device import allow_tensor_cores, choose_device
+from flambeau.loading.torch_compat import restore_torchscript
 
 logger = logging.getLogger(__name__)
 
@@ -102,7 +103,7 @@ class BaseHandler(abc.ABC):  # noqa: B024 (subclasses mix it with other abstract
         """Build the model that `model_file` defines, and give it the saved weights, if any."""
         import torch
 
-        from flambeau.handlers.weights import build_with_weights
+        from flambeau.loading.weights import build_with_weights
 
         if not os.path.isfile(os.path.join(model_dir, model_file)):
             raise RuntimeError(f"Missing the model.py file: the archive has no {model_file}")

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from flambeau.handlers.channels_last import undo_if_to_blame, use_channels_last, wants_channels_last
-from flambeau.handlers.compiling import is_ipex_enabled
+from flambeau.files.model_files import manifest_field
 from flambeau.handlers.labels import map_class_to_label
 from flambeau.handlers.timer import timed
 from flambeau.handlers.vision import VisionHandler, imagenet_transform
-from flambeau.model_files import manifest_field
+from flambeau.loading.channels_last import undo_if_to_blame, use_channels_last, wants_channels_last
+from flambeau.loading.compiling import is_ipex_enabled
 
 
 class ImageClassifier(VisionHandler):

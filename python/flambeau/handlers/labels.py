@@ -7,7 +7,7 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from flambeau.model_files import read_json
+from flambeau.files.model_files import read_json
 
 logger = logging.getLogger(__name__)
 

@@ -6,8 +6,8 @@ import os
 import uuid
 from typing import Any
 
+from flambeau.files.model_files import get_yaml_config
 from flambeau.metrics.store import MetricsStore
-from flambeau.model_files import get_yaml_config
 
 
 class MockContext:

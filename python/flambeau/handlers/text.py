@@ -7,10 +7,10 @@ import os
 from collections.abc import Iterable
 from typing import Any
 
+from flambeau.files.model_files import manifest_field
 from flambeau.handlers import english
 from flambeau.handlers.decoding import DecodingHandler
 from flambeau.handlers.vocabulary import load_vocabulary
-from flambeau.model_files import manifest_field
 
 
 class TextHandler(DecodingHandler):

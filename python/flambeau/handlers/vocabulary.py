@@ -7,7 +7,7 @@ import types
 from collections.abc import Mapping
 from typing import Any
 
-from flambeau.handlers.compiling import is_installed
+from flambeau.loading.compiling import is_installed
 
 _UNKNOWN_TOKEN = "<unk>"
 

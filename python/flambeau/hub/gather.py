@@ -11,9 +11,9 @@ import sys
 from pathlib import Path
 
 from flambeau import extras
+from flambeau.files.model_files import read_json
 from flambeau.hub.recipe import Find, Task, Unservable, find_in, read_recipe
 from flambeau.hub.repository import Repository, UnknownModel, parse_url
-from flambeau.model_files import read_json
 from flambeau.translation import families
 from flambeau.translation.options import Options
 from flambeau.translation.prepare import prepare

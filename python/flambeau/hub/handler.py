@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from flambeau.context import Context, RequestFailure
-from flambeau.handlers.device import choose_device
-from flambeau.hub.inputs import BadInput
 from flambeau.hub.recipe import Task, find_in, read_recipe
+from flambeau.loading.device import choose_device
+from flambeau.tasks.inputs import BadInput
 
 
 class HubHandler:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Optional
 
-from flambeau.model_files import read_json
+from flambeau.files.model_files import read_json
 
 #: Gives the path of one of the model's files, or None if it has no such file.
 Find = Callable[[str], Optional[Path]]

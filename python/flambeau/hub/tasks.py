@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 import torch
 import transformers
 
-from flambeau.hub import inputs
-from flambeau.hub.packing import packed_classifier
-from flambeau.hub.padding import Tokens, length_of, run_in_groups
 from flambeau.hub.recipe import Recipe, Task
+from flambeau.tasks import inputs
+from flambeau.tasks.packing import packed_classifier
+from flambeau.tasks.padding import Tokens, length_of, run_in_groups
 
 _SAMPLES = ("Two texts of different lengths, to check that packing changes nothing.", "Good.")
 _NO_CODE = {"trust_remote_code": False, "local_files_only": True}

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from flambeau.handlers.device import choose_device
+from flambeau.loading.device import choose_device
 from flambeau.sagemaker.formats import decode
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any, Protocol
 
-from flambeau.model_files import read_json
+from flambeau.files.model_files import read_json
 from flambeau.translation.profile import Profile
 
 TOKENIZER_FILE = "tokenizer.json"

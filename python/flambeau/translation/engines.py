@@ -91,7 +91,7 @@ class _Transformers:
     def __init__(self, folder: Path, record: Record, profile: Profile, gpu_id: int | None) -> None:
         import torch
 
-        from flambeau.handlers.device import choose_device
+        from flambeau.loading.device import choose_device
         from flambeau.translation.export import NO_CODE, import_transformers
 
         library = import_transformers()

@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from flambeau.model_files import read_json
+from flambeau.files.model_files import read_json
 
 RECORD_FILE = "flambeau-translation.json"
 PROFILE_FILE = "profile.json"

@@ -11,10 +11,10 @@ from collections.abc import Callable
 from time import perf_counter_ns
 from typing import Any, NoReturn
 
+from flambeau.batch.failures import batch_failure, shape_failure
 from flambeau.errors import BatchCancelled
 from flambeau.metrics.cache import MetricsCache
 from flambeau.worker.batch_context import BatchContext
-from flambeau.worker.failures import batch_failure, shape_failure
 from flambeau.worker.loader import Handle, call
 from flambeau.worker.reader import Reader
 from flambeau.worker.replies import Replies, Role

@@ -9,7 +9,7 @@ import logging
 import os
 import sys
 
-from flambeau.torch_compat import restore_old_torch
+from flambeau.loading.torch_compat import restore_old_torch
 from flambeau.worker.wire import LIFELINE_FD, SOCKET_FD
 
 

@@ -7,8 +7,8 @@ from collections.abc import Callable
 from types import CoroutineType, ModuleType
 from typing import Any
 
-from flambeau.classes import class_names, list_classes_from_module, most_derived
 from flambeau.context import Context
+from flambeau.loading.classes import class_names, list_classes_from_module, most_derived
 from flambeau.worker.wire import TensorBatch
 
 Handle = Callable[[Any, Context], Any]

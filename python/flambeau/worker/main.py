@@ -10,13 +10,13 @@ from collections.abc import Callable
 from typing import NoReturn
 
 from flambeau import TORCHSERVE_VERSION
+from flambeau.batch.failures import load_failure, log_failure
+from flambeau.files.model_files import read_manifest, read_model_config
 from flambeau.metrics.cache import MetricsCache
 from flambeau.metrics.sample import MetricTypes
 from flambeau.metrics.sink import set_sink
-from flambeau.model_files import read_manifest, read_model_config
 from flambeau.worker.batch_context import BatchContext
 from flambeau.worker.environment import add_model_to_path, prepare_process
-from flambeau.worker.failures import load_failure, log_failure
 from flambeau.worker.loader import Handle, load_handler
 from flambeau.worker.reader import Load, Reader
 from flambeau.worker.replies import Replies, Role

@@ -8,11 +8,11 @@ import importlib.util
 import os
 import sys
 
-from flambeau.model_files import manifest_field, read_manifest
+from flambeau.files.model_files import manifest_field, read_manifest
 from flambeau.worker.survey import Survey
 
 _VISION = ("torch", "torchvision")
-_BUILT_IN_VISION = (*_VISION, "flambeau.handlers.vision", "flambeau.handlers.weights")
+_BUILT_IN_VISION = (*_VISION, "flambeau.handlers.vision", "flambeau.loading.weights")
 # transformers imports its parts on first use.
 _TRANSFORMERS = (
     "torch",

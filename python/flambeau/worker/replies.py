@@ -5,7 +5,7 @@ from __future__ import annotations
 import enum
 from typing import NamedTuple
 
-from flambeau.worker.failures import Failure, log_request_failure
+from flambeau.batch.failures import Failure, log_request_failure
 from flambeau.worker.results import ResultEncoder
 from flambeau.worker.wire import BATCH_FAILED, Bytes, Request, frame
 from flambeau.worker.writer import Writer

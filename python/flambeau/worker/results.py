@@ -7,9 +7,9 @@ import re
 import sys
 from typing import Any
 
+from flambeau.batch.failures import INVALID_OUTPUT, log_request_failure, valid_status
 from flambeau.context import RequestFailure, RequestProcessor
 from flambeau.worker import indented_json
-from flambeau.worker.failures import INVALID_OUTPUT, log_request_failure, valid_status
 from flambeau.worker.wire import (
     CHUNKS,
     FORMAT_JSON,

@@ -6,11 +6,11 @@ from collections.abc import Callable
 from time import perf_counter_ns
 from typing import Any, NoReturn
 
+from flambeau.batch.failures import batch_failure, shape_failure
 from flambeau.context import Context
 from flambeau.errors import BatchCancelled
 from flambeau.worker.batch_context import BatchContext
 from flambeau.worker.connection import Connection
-from flambeau.worker.failures import batch_failure, shape_failure
 from flambeau.worker.loader import Handle, call
 from flambeau.worker.reader import Reader
 from flambeau.worker.replies import Replies, Role

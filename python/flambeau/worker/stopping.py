@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+from flambeau.batch.failures import batch_failure, log_request_failure
 from flambeau.context import Context, RequestFailure
-from flambeau.worker.failures import batch_failure, log_request_failure
 from flambeau.worker.wire import (
     OUTCOME_ANSWERED,
     OUTCOME_CHUNK,

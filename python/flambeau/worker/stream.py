@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Container, Mapping
 from typing import Any
 
+from flambeau.batch.failures import valid_status
 from flambeau.context import Context, RequestFailure, RequestProcessor
 from flambeau.errors import BatchCancelled
-from flambeau.worker.failures import valid_status
 from flambeau.worker.replies import Replies, Role
 from flambeau.worker.wire import OUTCOME_CHUNK, OUTCOME_FAILED, Request, clean_text
 

@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from flambeau.model_files import manifest_field, read_manifest
+from flambeau.files.model_files import manifest_field, read_manifest
 from flambeau.sagemaker import program
 
 _FILES_MAX = 500

@@ -5,9 +5,10 @@ from __future__ import annotations
 import json
 from typing import Any
 
-from flambeau.envelopes.rows import Steps, bad_request, is_success, refuse, run, seen_as, spread
-from flambeau.envelopes.tensors import Misfit
-from flambeau.envelopes.v2_request import (
+from flambeau.batch.rows import Steps, bad_request, is_success, refuse, run, seen_as, spread
+from flambeau.errors import PredictionException
+from flambeau.tensors.tensor import Misfit
+from flambeau.tensors.v2_request import (
     LENGTH_HEADER,
     Asked,
     base64_text,
@@ -20,8 +21,7 @@ from flambeau.envelopes.v2_request import (
     read_tensor,
     text_or_bytes,
 )
-from flambeau.envelopes.v2_response import Output, invalid_response, respond
-from flambeau.errors import PredictionException
+from flambeau.tensors.v2_response import Output, invalid_response, respond
 from flambeau.worker.loader import Handle
 from flambeau.worker.wire import TENSORS_BASE64, TensorBatch
 

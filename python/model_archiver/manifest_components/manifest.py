@@ -1,5 +1,5 @@
 """The runtimes that a manifest can name."""
 
-from flambeau.archiver.config import RuntimeType
+from flambeau.commands.archiver.config import RuntimeType
 
 __all__ = ["RuntimeType"]

@@ -1,8 +1,8 @@
 """The handler that most others extend, and which optional libraries it can use."""
 
 from flambeau.handlers.base import BaseHandler, logger
-from flambeau.handlers.compiling import is_installed, is_ipex_enabled
-from flambeau.handlers.onnx_session import setup_ort_session
+from flambeau.loading.compiling import is_installed, is_ipex_enabled
+from flambeau.loading.onnx_session import setup_ort_session
 
 __all__ = ["BaseHandler", "logger", "setup_ort_session"]
 

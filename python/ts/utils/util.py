@@ -1,11 +1,11 @@
 """Helpers for handlers."""
 
-from flambeau.classes import list_classes_from_module
 from flambeau.errors import PredictionException
-from flambeau.handlers.compiling import PT2Backend, check_valid_pt2_backend
+from flambeau.files.model_files import get_yaml_config
 from flambeau.handlers.english import CLEANUP_REGEX
 from flambeau.handlers.labels import load_label_mapping, map_class_to_label
-from flambeau.model_files import get_yaml_config
+from flambeau.loading.classes import list_classes_from_module
+from flambeau.loading.compiling import PT2Backend, check_valid_pt2_backend
 
 __all__ = [
     "CLEANUP_REGEX",

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from queue import SimpleQueue
 from typing import Any, NoReturn
 
-from flambeau.worker.failures import Failure, load_failure, log_failure
+from flambeau.batch.failures import Failure, load_failure, log_failure
 from flambeau.worker.ranks.group import Group, Rank
 from flambeau.worker.ranks.torchrun import start_torchrun
 from flambeau.worker.reader import Load, Reader

@@ -7,7 +7,7 @@ import subprocess
 import sys
 from typing import Any
 
-from flambeau.model_files import read_manifest, read_model_config
+from flambeau.files.model_files import read_manifest, read_model_config
 from flambeau.worker.reader import Load
 
 # As for any worker, the current folder is the model's and must not shadow these imports.

@@ -1,0 +1,93 @@
+"""Run a handler on rows that are not its batch's requests, one for one."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Awaitable, Generator, Iterator, Sequence
+from typing import Any
+
+from flambeau.batch.failures import batch_failure, shape_failure, valid_status
+from flambeau.context import RequestFailure
+from flambeau.errors import PredictionException
+from flambeau.tensors.tensor import Misfit
+
+#: Yields what a handler returned, and is sent it back, awaited if need be.
+Steps = Generator[Any, Any, Any]
+
+
+def run(steps: Steps) -> Any:
+    """What `steps` returns. If the handler is a coroutine, a coroutine that gives this."""
+    value = None
+    try:
+        while not isinstance(value := steps.send(value), Awaitable):
+            pass
+    except StopIteration as end:
+        return end.value
+    return _run_async(steps, value)
+
+
+async def _run_async(steps: Steps, value: Any) -> Any:
+    with contextlib.closing(steps):
+        while True:
+            value = await value if isinstance(value, Awaitable) else value
+            try:
+                value = steps.send(value)
+            except StopIteration as end:
+                return end.value
+
+
+@contextlib.contextmanager
+def seen_as(context: Any, owners: Sequence[int]) -> Iterator[None]:
+    """Make position `i` of the context mean the request that is now at `owners[i]`.
+
+    This changes the context itself, since handlers keep the one that they were loaded with.
+    """
+    processors = getattr(context, "request_processor", None)
+    if not processors or list(owners) == list(range(len(processors))):
+        yield
+        return
+    request_ids, outer = context.request_ids, getattr(context, "_batch_processors", None)
+    context._batch_processors = outer or processors
+    context.request_processor = [processors[owner] for owner in owners]
+    if request_ids:
+        context.request_ids = {row: request_ids.get(owner) for row, owner in enumerate(owners)}
+    try:
+        yield
+    finally:
+        context.request_processor, context.request_ids = processors, request_ids
+        context._batch_processors = outer
+
+
+def spread(results: Any, kept: Sequence[int], size: int) -> Any:
+    """The results of the requests at `kept`, in their places in a batch of `size`."""
+    if len(kept) == size:
+        return results
+    if not isinstance(results, list) or len(results) != len(kept):
+        failure = shape_failure(results, len(kept))
+        raise PredictionException(failure.message, failure.status)
+    by_position = dict(zip(kept, results))
+    return [by_position.get(position, b"") for position in range(size)]
+
+
+def processor_at(context: Any, index: int) -> Any:
+    """None outside a server, as in a handler's unit tests."""
+    processors = getattr(context, "request_processor", None)
+    return processors[index] if processors else None
+
+
+def refuse(context: Any, index: int, error: PredictionException) -> None:
+    """Fail one request. Outside a server there is no such thing, so this raises `error`."""
+    processor = processor_at(context, index)
+    if processor is None:
+        raise error
+    if processor.failure is None:
+        processor.failure = RequestFailure(*batch_failure(error)[:3])
+
+
+def bad_request(error: Misfit) -> PredictionException:
+    return PredictionException(f"Invalid request: {error}", 400)
+
+
+def is_success(processor: Any) -> bool:
+    status = valid_status(processor.get_response_status_code())
+    return processor.failure is None and status is not None and status < 300

@@ -1,0 +1,27 @@
+"""The commands of `flambeau` that are written in Python. The C program hands over to `main`."""
+
+from __future__ import annotations
+
+import sys
+
+
+def main() -> None:
+    """The arguments are the C program's path, the command, and the command's own."""
+    program, command, *arguments = sys.argv[1:]
+    sys.argv = [f"flambeau {command}", *arguments]
+    if command == "archive":
+        from model_archiver.model_packaging import generate_model_archive
+
+        generate_model_archive()
+    elif command == "sagemaker":
+        from flambeau.commands import sagemaker
+
+        sys.exit(sagemaker.main(program, arguments))
+    elif command == "status":
+        from flambeau.commands.status import cli
+
+        sys.exit(cli.main(arguments))
+    else:
+        from flambeau.commands.check.cli import check
+
+        sys.exit(check(program, arguments))

@@ -1,0 +1,1 @@
+"""The translation commands, `nllb-serve` and `nllb-batch`."""

@@ -1,0 +1,195 @@
+"""`nllb-batch`: translate a file of any size, one line out for each line in."""
+
+from __future__ import annotations
+
+import argparse
+import itertools
+import os
+import signal
+import stat
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, redirect_stdout
+from io import FileIO
+from typing import TYPE_CHECKING, Any
+
+from flambeau import extras
+from flambeau.commands.nllb import flags
+from flambeau.hub.recipe import Unservable
+from flambeau.translation import segments
+from flambeau.translation.languages import Language, UnknownLanguage
+from flambeau.translation.options import Options
+from flambeau.translation.text_lines import Unreadable, read_lines
+
+if TYPE_CHECKING:
+    from flambeau.translation.translator import Translator
+
+
+def main() -> None:
+    parser = _parser()
+    arguments = parser.parse_args()
+    if shortage := extras.shortage(extras.TRANSLATION, "translation"):
+        sys.exit(f"nllb-batch: {shortage}")
+    try:
+        with _open_input(parser, arguments) as source:
+            _run(arguments, source)
+    except BrokenPipeError:
+        sys.exit(128 + signal.SIGPIPE)
+    except KeyboardInterrupt:
+        sys.exit(128 + signal.SIGINT)
+    except Unreadable as error:
+        sys.exit(f"nllb-batch: {'stdin' if arguments.inp == '-' else arguments.inp}: {error}")
+    except ModuleNotFoundError as error:
+        sys.exit(f"nllb-batch: {error}. Run: {extras.pip_line('translation')}")
+    except (UnknownLanguage, Unservable, OSError) as error:
+        sys.exit(f"nllb-batch: {error}")
+
+
+def _run(arguments: argparse.Namespace, file: FileIO) -> None:
+    with ExitStack() as stack:
+        stack.enter_context(redirect_stdout(sys.stderr))  # Libraries print; stdout is for results.
+        translator = _load(arguments)
+        source, target = translator.pair(arguments.src_lang, arguments.tgt_lang)
+        to_stdout = arguments.out == "-"
+        out = stack.enter_context(open(1 if to_stdout else arguments.out, "wb"))
+        bar = stack.enter_context(_progress_bar(file, hidden=file.isatty() or out.isatty()))
+        done = 0
+        for lines in _groups(read_lines(file.read), arguments.batch_size):
+            results = _translate(translator, lines, source, target, arguments.max_src_chars)
+            for text, truncated in results:
+                done += 1
+                out.write(text.replace("\r", " ").replace("\n", " ").encode() + b"\n")
+                if truncated:
+                    bar.write(
+                        f"nllb-batch: line {done}: the translation was cut at the output limit; "
+                        "see --max-output-tokens.",
+                        file=sys.stderr,
+                    )
+            out.flush()
+            bar.update(len(lines))
+
+
+def _load(arguments: argparse.Namespace) -> Translator:
+    from flambeau.translation.translator import open_translator
+
+    options = Options(gpu=_has_gpu(), **flags.decoding(arguments))
+    return open_translator(arguments.model, options, lambda text: print(text, file=sys.stderr))
+
+
+def _has_gpu() -> bool:
+    if not any(map(os.path.exists, ("/dev/nvidiactl", "/dev/dxg"))):
+        return False
+    import torch  # Takes seconds, which a machine with no GPU is spared.
+
+    return torch.cuda.is_available()
+
+
+def _groups(lines: Iterator[str], size: int) -> Iterator[list[str]]:
+    """The lines before an unreadable one still make a group."""
+    group: list[str] = []
+    try:
+        for line in lines:
+            group.append(line.strip())
+            if len(group) == size:
+                yield group
+                group = []
+    except Unreadable:
+        if group:
+            yield group
+        raise
+    if group:
+        yield group
+
+
+def _translate(
+    translator: Translator, lines: list[str], source: Language, target: Language, chars_max: int
+) -> Iterator[tuple[str, bool]]:
+    """Each line's translation, and whether it hit the output limit."""
+    layouts = [segments.split(line, source, sentences=True) for line in lines]
+    parts = [[_shorten(piece, chars_max) for piece in layout.pieces] for layout in layouts]
+    texts = [part for line in parts for piece in line for part in piece]
+    results = iter(translator.translate(texts, source, target, False))
+    for layout, line in zip(layouts, parts):
+        pieces = [list(itertools.islice(results, len(piece))) for piece in line]
+        glued = [segments.glue([part.text for part in piece], target) for piece in pieces]
+        yield layout.join(glued, target), any(part.truncated for piece in pieces for part in piece)
+
+
+def _shorten(piece: str, chars_max: int) -> list[str]:
+    halves = segments.halve(piece) if len(piece) > chars_max else None
+    return [part for half in halves for part in _shorten(half, chars_max)] if halves else [piece]
+
+
+def _progress_bar(file: FileIO, hidden: bool) -> Any:
+    from tqdm import tqdm
+
+    hidden = hidden or not sys.stderr.isatty()
+    total = None if hidden else _count_lines(file)
+    return tqdm(total=total, unit=" lines", disable=hidden, file=sys.stderr, dynamic_ncols=True)
+
+
+def _count_lines(file: FileIO) -> int | None:
+    if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
+        return None
+    start = file.tell()
+    try:
+        return sum(1 for _ in read_lines(file.read))
+    except Unreadable:
+        return None  # Reported when the translation gets there.
+    finally:
+        file.seek(start)
+
+
+def _open_input(parser: argparse.ArgumentParser, arguments: argparse.Namespace) -> FileIO:
+    """Also checks the output's path, since loading a model can take minutes."""
+    try:
+        file = FileIO(0 if arguments.inp == "-" else arguments.inp)
+    except OSError as error:
+        parser.error(f"cannot read {arguments.inp}: {error.strerror}")
+    out = 1 if arguments.out == "-" else arguments.out
+    if os.path.isfile(out) and os.path.samestat(os.fstat(file.fileno()), os.stat(out)):
+        parser.error("the input and the output are the same file")
+    if os.path.isdir(out):
+        parser.error(f"cannot write {out}: it is a folder")
+    if not os.path.isdir(os.path.dirname(arguments.out) or "."):
+        parser.error(f"cannot write {out}: its folder does not exist")
+    return file
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="nllb-batch", description="Translate text, one line out for each line in."
+    )
+    flags.add_model(parser, "--model-id")
+    for short, long, side in (("-sl", "--src-lang", "input"), ("-tl", "--tgt-lang", "output")):
+        parser.add_argument(
+            short,
+            long,
+            required=True,
+            metavar="CODE",
+            help=f"the {side}'s language, as in deu_Latn, de or German",
+        )
+    parser.add_argument(
+        "-i", "--inp", default="-", metavar="FILE", help="UTF-8 or UTF-16 text (default: -, stdin)"
+    )
+    parser.add_argument(
+        "-o", "--out", default="-", metavar="FILE", help="written as UTF-8 (default: -, stdout)"
+    )
+    parser.add_argument(
+        "-msl",
+        "--max-src-chars",
+        type=flags.whole_number(1),
+        default=512,
+        metavar="N",
+        help="a longer sentence is translated in parts, never cut (default: %(default)s)",
+    )
+    parser.add_argument(
+        "-b",
+        "--batch-size",
+        type=flags.whole_number(1),
+        default=10,
+        metavar="N",
+        help="lines translated together (default: %(default)s)",
+    )
+    flags.add_decoding(parser)
+    return parser

@@ -1,0 +1,66 @@
+"""Find the management key."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from flambeau.commands.status.address import Address
+from flambeau.commands.status.errors import StatusError
+
+VARIABLE = "FLAMBEAU_MANAGEMENT_KEY"
+SERVERS_FILE = "key_file.json"
+
+_KEY = re.compile(r"[!-~]{1,512}")
+
+
+@dataclass(frozen=True)
+class Key:
+    text: str | None = field(repr=False)
+    origin: str  # Where it came from, or else why there is none.
+
+
+def find_key(address: Address, named_file: str | None) -> Key:
+    """A server may need no key, so finding none is not yet an error."""
+    if named_file is not None:
+        return _read_file(named_file)
+    if text := os.environ.get(VARIABLE, "").strip():
+        return _checked(text, VARIABLE)
+    if not os.path.lexists(SERVERS_FILE):
+        return Key(None, f"this folder has no {SERVERS_FILE}")
+    # The file belongs to a server on this machine, and no other should learn its key unasked.
+    if not address.is_local:
+        return Key(None, f"this folder's {SERVERS_FILE} is only used for a local address")
+    try:
+        return _read_file(SERVERS_FILE)
+    except StatusError as error:
+        return Key(None, str(error))
+
+
+def _read_file(path: str) -> Key:
+    """It holds JSON as the server writes or reads it, or only the key, as a mounted secret does."""
+    try:
+        data = Path(path).read_bytes()
+    except OSError as error:
+        raise StatusError(f"cannot read {path}: {error.strerror}") from None
+    text = data.decode(json.detect_encoding(data), "replace").strip()
+    if not text.startswith("{"):
+        return _checked(text, path)
+    try:
+        entries = {name.lower(): entry for name, entry in json.loads(text).items()}
+    except ValueError as error:
+        raise StatusError(f"{path} is not valid JSON: {error}") from None
+    entry = entries.get("management")
+    key = entry.get("key") if isinstance(entry, dict) else entry
+    if not isinstance(key, str):
+        raise StatusError(f"{path} has no management key")
+    return _checked(key.strip(), path)
+
+
+def _checked(text: str, origin: str) -> Key:
+    if not _KEY.fullmatch(text):
+        raise StatusError(f"{origin} does not hold a key: up to 512 ASCII characters, no blanks")
+    return Key(text, origin)

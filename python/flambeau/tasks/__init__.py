@@ -1,0 +1,1 @@
+"""The kinds of Hugging Face model that are served with no handler. `table` lists them."""

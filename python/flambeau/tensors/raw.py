@@ -1,0 +1,66 @@
+"""A tensor's elements as the binary extension lays them out: little-endian, with no padding."""
+
+from __future__ import annotations
+
+import json
+import struct
+from typing import Any
+
+from flambeau.tensors.tensor import CODES, Misfit
+
+_LENGTH = struct.Struct("<I")
+
+
+def unpack(datatype: str, raw: memoryview) -> list[Any]:
+    """BYTES elements come as `bytes`."""
+    if datatype == "BYTES":
+        return _unpack_strings(raw)
+    code = CODES[datatype]
+    size = 2 if datatype == "BF16" else struct.calcsize(f"<{code}")
+    count, rest = divmod(len(raw), size)
+    if rest:
+        raise Misfit(f"its {len(raw)} bytes are not a whole number of {datatype} elements")
+    if datatype == "BOOL" and bytes(raw).translate(None, b"\0\1"):
+        raise Misfit("a BOOL element must be the byte 0 or 1")
+    if datatype == "BF16":
+        wide = bytearray(4 * count)
+        wide[2::4], wide[3::4] = bytes(raw[0::2]), bytes(raw[1::2])
+        raw = memoryview(wide)
+    return list(struct.unpack(f"<{count}{code}", raw))
+
+
+def pack(datatype: str, values: list[Any]) -> bytes:
+    """`values` must fit `datatype`."""
+    if datatype == "BYTES":
+        return b"".join(_LENGTH.pack(len(x)) + x for x in map(_element_bytes, values))
+    count = len(values)
+    raw = struct.pack(
+        f"<{count}{CODES[datatype]}", *(map(int, values) if "INT" in datatype else values)
+    )
+    if datatype == "BF16":
+        return struct.pack(f"<{count}H", *map(_upper_half, struct.unpack(f"<{count}I", raw)))
+    return raw
+
+
+def _unpack_strings(raw: memoryview) -> list[bytes]:
+    elements: list[bytes] = []
+    end = 0
+    while end < len(raw):
+        start = end + _LENGTH.size
+        if start > len(raw) or (end := start + _LENGTH.unpack_from(raw, end)[0]) > len(raw):
+            raise Misfit(f"element {len(elements)} runs past the end of its data")
+        elements.append(bytes(raw[start:end]))
+    return elements
+
+
+def _element_bytes(value: Any) -> bytes:
+    if isinstance(value, (bytes, bytearray)):
+        return bytes(value)
+    return (value if isinstance(value, str) else json.dumps(value)).encode()
+
+
+def _upper_half(bits: int) -> int:
+    """Rounds to the nearest, and ties to even."""
+    if bits & 0x7FFFFFFF > 0x7F800000:
+        return bits >> 16 | 0x40  # A NaN stays one.
+    return (bits + 0x7FFF + (bits >> 16 & 1)) >> 16

@@ -1,0 +1,154 @@
+"""Read a v2 inference request, from JSON or from the binary extension's body."""
+
+from __future__ import annotations
+
+import base64
+import contextlib
+import json
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+from flambeau.tensors import raw
+from flambeau.tensors.tensor import Misfit, Tensor, check_datatype, checked, fit_shape, shown
+
+LENGTH_HEADER = "Inference-Header-Content-Length"
+
+
+class Asked(NamedTuple):
+    """What a request says about its response."""
+
+    id: str | None = None
+    #: By name, whether each output is to be binary. Empty asks for all of them.
+    outputs: dict[str, bool] = {}  # noqa: RUF012 (never changed)
+    binary: bool = False
+
+    @property
+    def any_binary(self) -> bool:
+        return any(self.outputs.values()) if self.outputs else self.binary
+
+
+def json_object(payload: Any, what: str = "the body") -> dict[str, Any]:
+    """`payload` may be parsed already."""
+    if isinstance(payload, (str, bytes, bytearray)):
+        try:
+            payload = json.loads(payload.lstrip("\ufeff") if isinstance(payload, str) else payload)
+        except (ValueError, RecursionError) as error:
+            raise Misfit(f"{what} is not JSON: {error}") from None
+    if not isinstance(payload, dict):
+        raise Misfit(f"{what} is not a JSON object")
+    return payload
+
+
+def named_objects(message: dict[str, Any], member: str) -> list[dict[str, Any]]:
+    objects = message.get(member)
+    if not isinstance(objects, list):
+        raise Misfit(f'"{member}" must be a list')
+    for index, item in enumerate(objects):
+        if not isinstance(item, dict) or not isinstance(item.get("name"), str):
+            raise Misfit(f'{member}[{index}] must be an object with a "name"')
+    return objects
+
+
+def parameters_of(item: dict[str, Any]) -> dict[str, Any]:
+    parameters = item.get("parameters")
+    if parameters is not None and not isinstance(parameters, dict):
+        raise Misfit('"parameters" must be an object')
+    return parameters or {}
+
+
+@contextlib.contextmanager
+def naming(kind: str, name: str) -> Iterator[None]:
+    """Say which tensor a `Misfit` is about."""
+    try:
+        yield
+    except Misfit as error:
+        raise Misfit(f"{kind} {shown(name)}: {error}") from None
+
+
+def read_asked(request: dict[str, Any]) -> Asked:
+    request_id = request.get("id")
+    if request_id is not None and not isinstance(request_id, str):
+        raise Misfit('"id" must be a string')
+    binary = _flag(request, "binary_data_output", False)
+    outputs = {}
+    if request.get("outputs") is not None:
+        for output in named_objects(request, "outputs"):
+            with naming("output", output["name"]):
+                outputs[output["name"]] = _flag(output, "binary_data", binary)
+    return Asked(request_id if request_id and request_id.strip() else None, outputs, binary)
+
+
+def read_tensor(item: dict[str, Any]) -> Tensor:
+    """Of an input or an output whose data is in the JSON."""
+    if item.get("data") is None:
+        raise Misfit('it has no "data"')
+    return checked(item.get("datatype"), item.get("shape"), item["data"])
+
+
+def read_input(item: dict[str, Any]) -> Tensor:
+    if "binary_data_size" in parameters_of(item):
+        raise Misfit(f"binary data needs the header {LENGTH_HEADER}")
+    tensor = read_tensor(item)
+    if tensor.datatype == "BYTES":
+        for index, value in enumerate(tensor.data):
+            if not isinstance(value, (str, bytes, dict)):
+                raise Misfit(f"element {index} is {shown(value)}, which does not fit BYTES")
+    return tensor
+
+
+def decode_binary(
+    body: bytes | bytearray, json_length: object, string: Callable[[bytes], object]
+) -> dict[str, Any]:
+    """The request as JSON would give it, with flat data. `string` makes each BYTES element."""
+    length = str(json_length).strip()
+    if not (length.isascii() and length.isdigit() and len(length) < 20) or int(length) > len(body):
+        raise Misfit(f"{LENGTH_HEADER} must be from 0 to {len(body)}, not {shown(json_length)}")
+    request = json_object(body[: int(length)], f"the start of the body ({length} bytes)")
+    rest = memoryview(body)[int(length) :]
+    for item in named_objects(request, "inputs"):
+        with naming("input", item["name"]):
+            if "binary_data_size" in parameters_of(item):
+                rest = _take_binary(item, rest, string)
+            else:
+                item["data"] = read_input(item).data
+    if len(rest):
+        raise Misfit(f"the body's last {len(rest)} bytes belong to no input")
+    return request
+
+
+def text_or_bytes(element: bytes) -> str | bytes:
+    try:
+        return element.decode()
+    except UnicodeError:
+        return element
+
+
+def base64_text(element: bytes) -> str:
+    return base64.b64encode(element).decode()
+
+
+def _take_binary(
+    item: dict[str, Any], rest: memoryview, string: Callable[[bytes], object]
+) -> memoryview:
+    """Moves the input's bytes into its `data`, and returns those that follow."""
+    size = item["parameters"].pop("binary_data_size")
+    if not item["parameters"]:
+        del item["parameters"]
+    if type(size) is not int or not 0 <= size <= len(rest):
+        raise Misfit(f"its binary_data_size is {shown(size)}, but {len(rest)} bytes are left")
+    if item.get("data") is not None:
+        raise Misfit('it has both "data" and binary data')
+    check_datatype(item.get("datatype"))
+    values = raw.unpack(item["datatype"], rest[:size])
+    is_bytes = item["datatype"] == "BYTES"
+    if not is_bytes or len(values) != 1:
+        fit_shape(item.get("shape"), len(values))
+    item["data"] = list(map(string, values)) if is_bytes else values
+    return rest[size:]
+
+
+def _flag(item: dict[str, Any], name: str, default: bool) -> bool:
+    value = parameters_of(item).get(name, default)
+    if not isinstance(value, bool):
+        raise Misfit(f"the parameter {name} must be true or false")
+    return value

@@ -1,0 +1,84 @@
+"""Write a v2 inference response, as JSON or as the binary extension's body."""
+
+from __future__ import annotations
+
+import json
+from typing import Any, NamedTuple
+
+from flambeau.errors import PredictionException
+from flambeau.tensors import raw
+from flambeau.tensors.tensor import Misfit, Tensor, shown
+from flambeau.tensors.v2_request import LENGTH_HEADER, Asked, naming
+
+
+class Output(NamedTuple):
+    name: str
+    tensor: Tensor  # Checked
+    parameters: dict[str, Any] | None = None
+
+
+def respond(
+    head: dict[str, Any], outputs: list[Output], asked: Asked, headers: dict[str, Any] | None
+) -> Any:
+    """`head` and the outputs that were asked for: a dict, or bytes that `headers` then describe.
+
+    Without `headers`, it is always a dict.
+    """
+    is_binary = headers is not None and asked.any_binary
+    described, parts = [], []
+    for name, tensor, parameters in _select(outputs, asked):
+        item: dict[str, Any] = {"name": name, "datatype": tensor.datatype}
+        with naming("output", name):
+            if is_binary and asked.outputs.get(name, asked.binary):
+                parts.append(_packed(tensor))
+                parameters = {**(parameters or {}), "binary_data_size": len(parts[-1])}
+            else:
+                item["data"] = _json_data(tensor)
+        item["shape"] = list(tensor.shape)
+        if parameters:
+            item["parameters"] = parameters
+        described.append(item)
+    response = {**head, "outputs": described}
+    if headers is None or not is_binary:
+        return response
+    try:
+        text = json.dumps(response, separators=(",", ":")).encode()
+    except (TypeError, ValueError, RecursionError) as error:
+        raise Misfit(f"JSON cannot hold it ({type(error).__name__})") from error
+    for key in [key for key in headers if str(key).lower() == "content-type"]:
+        del headers[key]
+    headers.update({"content-type": "application/octet-stream", LENGTH_HEADER: str(len(text))})
+    return b"".join([text, *parts])
+
+
+def invalid_response(error: Misfit) -> PredictionException:
+    return PredictionException(f"The handler's answer is not a valid v2 response: {error}", 500)
+
+
+def _select(outputs: list[Output], asked: Asked) -> list[Output]:
+    if not asked.outputs:
+        return outputs
+    by_name: dict[str, list[Output]] = {}
+    for output in outputs:
+        by_name.setdefault(output.name, []).append(output)
+    for name in asked.outputs:
+        if name not in by_name:
+            message = f"There is no output {shown(name)}; the model gave {shown(list(by_name))}"
+            raise PredictionException(message, 400)
+    return [output for name in asked.outputs for output in by_name[name]]
+
+
+def _packed(tensor: Tensor) -> bytes:
+    try:
+        return raw.pack(tensor.datatype, tensor.data)
+    except (TypeError, ValueError, RecursionError) as error:
+        raise Misfit(f"an element is not bytes, text or JSON ({type(error).__name__})") from error
+
+
+def _json_data(tensor: Tensor) -> Any:
+    if tensor.datatype != "BYTES":
+        return tensor.data
+    try:
+        return [x.decode() if isinstance(x, (bytes, bytearray)) else x for x in tensor.data]
+    except UnicodeError:
+        raise Misfit("JSON cannot hold bytes that are not UTF-8; ask for binary_data") from None
