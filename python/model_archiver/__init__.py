@@ -1,4 +1,4 @@
-"""The import names of `torch-model-archiver`. The code behind them is in `flambeau.commands.archiver`."""
+"""The import names of `torch-model-archiver`. See `flambeau.commands.archiver`."""
 
 from flambeau import TORCHSERVE_VERSION
 from model_archiver.model_archiver import ModelArchiver

@@ -1,4 +1,4 @@
-"""The import names of `torch-workflow-archiver`. The code behind them is in `flambeau.commands.archiver`."""
+"""The import names of `torch-workflow-archiver`. See `flambeau.commands.archiver`."""
 
 from flambeau.commands.archiver.workflow import WORKFLOW_ARCHIVER_VERSION
 

@@ -168,10 +168,11 @@ def tiny(tmp_path):
 def load(folder):
     import torch
 
-    from flambeau.hub.recipe import find_in, read_recipe
-    from flambeau.hub.tasks import load_runner
+    from flambeau.files.checkpoint import find_in
+    from flambeau.tasks.table import choose_task
+    from flambeau.tasks.task import LoadRequest
 
-    return load_runner(str(folder), read_recipe(find_in(folder)), torch.device("cpu"))
+    return choose_task(find_in(folder)).load(LoadRequest(str(folder), torch.device("cpu")))
 
 
 @pytest.mark.parametrize("side", ["left", "right"])

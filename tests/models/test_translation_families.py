@@ -9,11 +9,10 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import transformers
 
+from flambeau.files.checkpoint import Unservable
 from flambeau.hub import gather
-from flambeau.hub.recipe import Unservable
 from flambeau.translation import cache
 from flambeau.translation.languages import UnknownLanguage
-from flambeau.translation.options import Options
 from flambeau.translation.translator import Translator
 from support import translators
 
@@ -52,7 +51,7 @@ def load(tmp_path_factory, checkpoint):
 
     def load(folder, **options):
         links = tmp_path_factory.mktemp("links")
-        gather._gather(str(folder), links, 1 << 30, Options(**options))
+        gather._gather(str(folder), links, 1 << 30, options)
         return Translator(links, None)
 
     return load

@@ -7,9 +7,9 @@ import json
 import os
 from pathlib import Path
 
+from flambeau.batch.pending import PENDING
 from flambeau.translation import about
 from flambeau.translation.languages import Languages
-from flambeau.worker.stopping import PENDING
 
 MODEL = "stand-in/<i>model</i>"
 CODES = """

@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 from flambeau.errors import PredictionException
 from flambeau.extras import remedy_for
-from flambeau.worker.wire import STATUSES, Request, clean_text
 
 INVALID_OUTPUT = "Invalid model predict output"
 
+_STATUSES = range(200, 600)
 _TEXT_CHARS_MAX = 16 * 1024  # Keeps the frame under its limit, however the text is escaped.
 _OUT_OF_MEMORY_TEXTS = (
     "CUDA out of memory",
@@ -67,7 +67,7 @@ def valid_status(code: object) -> int | None:
         status: int = int(code)  # type: ignore[call-overload]
     except (TypeError, ValueError, OverflowError):
         return None
-    return status if status in STATUSES else None
+    return status if status in _STATUSES else None
 
 
 def log_failure(summary: str, error: BaseException | None = None) -> None:
@@ -81,10 +81,15 @@ def log_failure(summary: str, error: BaseException | None = None) -> None:
 
 
 def log_request_failure(
-    requests: Iterable[Request], cause: str, error: BaseException | None = None
+    request_ids: Iterable[bytes], cause: str, error: BaseException | None = None
 ) -> None:
-    ids = ", ".join(request[1].decode() for request in requests)
+    ids = ", ".join(request_id.decode() for request_id in request_ids)
     log_failure(f"Prediction failed for request {ids}: {cause}", error)
+
+
+def clean_text(value: object) -> str:
+    """`value` as text that the server's JSON parser accepts: valid Unicode without NUL."""
+    return str(value).encode("utf-8", "backslashreplace").decode().replace("\0", "\\x00")
 
 
 def _failure(status: int, message: str, error: BaseException) -> Failure:

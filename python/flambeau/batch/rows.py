@@ -9,7 +9,6 @@ from typing import Any
 from flambeau.batch.failures import batch_failure, shape_failure, valid_status
 from flambeau.context import RequestFailure
 from flambeau.errors import PredictionException
-from flambeau.tensors.tensor import Misfit
 
 #: Yields what a handler returned, and is sent it back, awaited if need be.
 Steps = Generator[Any, Any, Any]
@@ -82,10 +81,6 @@ def refuse(context: Any, index: int, error: PredictionException) -> None:
         raise error
     if processor.failure is None:
         processor.failure = RequestFailure(*batch_failure(error)[:3])
-
-
-def bad_request(error: Misfit) -> PredictionException:
-    return PredictionException(f"Invalid request: {error}", 400)
 
 
 def is_success(processor: Any) -> bool:

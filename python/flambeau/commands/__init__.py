@@ -10,9 +10,9 @@ def main() -> None:
     program, command, *arguments = sys.argv[1:]
     sys.argv = [f"flambeau {command}", *arguments]
     if command == "archive":
-        from model_archiver.model_packaging import generate_model_archive
+        from flambeau.commands.archiver.cli import parse_arguments, run
 
-        generate_model_archive()
+        run(parse_arguments())
     elif command == "sagemaker":
         from flambeau.commands import sagemaker
 

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import Any
 
 from flambeau.envelopes.base import BaseEnvelope, BodyEnvelope
 from flambeau.envelopes.instances import JSONEnvelope, KServeEnvelope
 from flambeau.envelopes.kservev2 import KServev2Envelope
-from flambeau.worker.loader import Handle
 
 NOT_CONTINUOUS = "it is not applied to a model with continuousBatching"
 
-ENVELOPES: dict[str, Callable[[Handle], BaseEnvelope]] = {
+#: Takes the handler's `handle` function.
+MakeEnvelope = Callable[[Callable[[Any, Any], Any]], BaseEnvelope]
+
+ENVELOPES: dict[str, MakeEnvelope] = {
     "body": BodyEnvelope,
     "json": JSONEnvelope,
     "kserve": KServeEnvelope,
@@ -19,7 +22,7 @@ ENVELOPES: dict[str, Callable[[Handle], BaseEnvelope]] = {
 }
 
 
-def choose_envelope(name: str, mode: str) -> Callable[[Handle], BaseEnvelope] | None:
+def choose_envelope(name: str, mode: str) -> MakeEnvelope | None:
     """None if a model in this mode must do without."""
     if name not in ENVELOPES:
         raise ValueError(f"service_envelope is {name!r}, but must be one of {', '.join(ENVELOPES)}")

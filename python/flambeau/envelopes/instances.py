@@ -6,10 +6,11 @@ import base64
 import json
 from typing import Any
 
-from flambeau.batch.rows import bad_request, processor_at, refuse
+from flambeau.batch.rows import processor_at, refuse
 from flambeau.envelopes.base import BaseEnvelope, payload_object
 from flambeau.errors import PredictionException
 from flambeau.tensors.tensor import Misfit
+from flambeau.tensors.v2_request import bad_request
 
 
 class _InstancesEnvelope(BaseEnvelope):

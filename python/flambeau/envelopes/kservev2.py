@@ -5,13 +5,20 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from flambeau.batch.rows import bad_request, is_success, processor_at, refuse
+from flambeau.batch.rows import is_success, processor_at, refuse
 from flambeau.envelopes.base import BaseEnvelope, payload_object
 from flambeau.errors import PredictionException
 from flambeau.files.model_files import manifest_field
 from flambeau.tensors.inferring import is_named_tensors, to_tensor
 from flambeau.tensors.tensor import Misfit, Tensor, list_count, nest, shown
-from flambeau.tensors.v2_request import Asked, named_objects, naming, read_asked, read_input
+from flambeau.tensors.v2_request import (
+    Asked,
+    bad_request,
+    named_objects,
+    naming,
+    read_asked,
+    read_input,
+)
 from flambeau.tensors.v2_response import Output, invalid_response, respond
 
 

@@ -1,1 +1,1 @@
-"""Serve a Hugging Face model by its task, with no handler of its own."""
+"""Fetch a Hugging Face model's files, and serve the model by its task."""

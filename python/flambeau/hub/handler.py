@@ -6,23 +6,22 @@ from pathlib import Path
 from typing import Any
 
 from flambeau.context import Context, RequestFailure
-from flambeau.hub.recipe import Task, find_in, read_recipe
+from flambeau.files.checkpoint import Unservable, find_in
 from flambeau.loading.device import choose_device
 from flambeau.tasks.inputs import BadInput
+from flambeau.tasks.table import choose_task
+from flambeau.tasks.task import LoadRequest
 
 
 class HubHandler:
     def initialize(self, context: Context) -> None:
-        from flambeau.hub.tasks import load_runner
-
         properties = context.system_properties
         folder = properties["model_dir"]
-        recipe = read_recipe(find_in(Path(folder)))
-        if recipe.task is Task.IMAGE_CLASSIFICATION and not properties["limit_max_image_pixels"]:
-            from PIL import Image
-
-            Image.MAX_IMAGE_PIXELS = None
-        self._runner = load_runner(folder, recipe, choose_device(properties["gpu_id"])[0])
+        task = choose_task(find_in(Path(folder)))
+        if task.load is None:
+            raise Unservable(f"A {task.name} model needs the handler of its own task.")
+        device, _ = choose_device(properties["gpu_id"])
+        self._runner = task.load(LoadRequest(folder, device, properties["limit_max_image_pixels"]))
 
     def handle(self, data: list[dict[str, Any]], context: Context) -> list[Any]:
         """A request with a bad input gets a 400, and the model runs on the others."""

@@ -6,18 +6,15 @@ import inspect
 import io
 import re
 import time
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from flambeau.hub.recipe import Unservable
+from flambeau.files.checkpoint import Report, Unservable
 
 _URL = re.compile(r"hf://(\w[\w.-]*/\w[\w.-]*)(?:@(\w[\w./-]*))?", re.ASCII)
 _ANSWER_TIMEOUT_S = 10
 _PROGRESS_INTERVAL_S = 2
 _SILENT_BYTES_MAX = 1_000_000
-
-Report = Callable[[str], None]
 
 
 class UnknownModel(Exception):

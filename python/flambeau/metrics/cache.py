@@ -5,17 +5,21 @@ from __future__ import annotations
 import copy
 import logging
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from flambeau.metrics.errors import MetricsCacheKeyError, MetricsCacheTypeError
 from flambeau.metrics.recorder import Dimensions, Recorder
 from flambeau.metrics.sample import Dimension, Metric, MetricTypes, long_unit
 from flambeau.metrics.sink import emit
 
-if TYPE_CHECKING:
-    from flambeau.context import Context
-
 logger = logging.getLogger(__name__)
+
+
+class _Context(Protocol):
+    """What the metrics need of a handler's context."""
+
+    model_name: str
+    request_ids: dict[int, str] | None
 
 
 class CachedMetric:
@@ -63,14 +67,14 @@ class CachedMetric:
 class MetricsCache(Recorder):
     """Definitions by type and name. A metric without one is defined by its first use."""
 
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: _Context) -> None:
         super().__init__(context.model_name)
         self.store: list[Metric] = []  # Older handlers pass this to `emit_metrics`.
         self._context = context
         self._metrics: dict[tuple[MetricTypes, str], CachedMetric] = {}
         self._load_id: str | None = None
 
-    def for_context(self, context: Context) -> MetricsCache:
+    def for_context(self, context: _Context) -> MetricsCache:
         """The same definitions, reporting with the request ids of `context`."""
         twin = copy.copy(self)
         twin._context = context

@@ -5,13 +5,12 @@ from __future__ import annotations
 import os
 from typing import Any
 
-from flambeau.batch.failures import batch_failure, log_failure, valid_status
+from flambeau.batch.failures import batch_failure, clean_text, log_failure, valid_status
 from flambeau.batch.rows import seen_as
 from flambeau.context import Context, RequestFailure
 from flambeau.errors import PredictionException
 from flambeau.sagemaker import formats
 from flambeau.sagemaker.hooks import load_hooks
-from flambeau.worker.wire import clean_text
 
 
 class ScriptHandler:

@@ -8,6 +8,7 @@ import json
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
+from flambeau.errors import PredictionException
 from flambeau.tensors import raw
 from flambeau.tensors.tensor import Misfit, Tensor, check_datatype, checked, fit_shape, shown
 
@@ -25,6 +26,10 @@ class Asked(NamedTuple):
     @property
     def any_binary(self) -> bool:
         return any(self.outputs.values()) if self.outputs else self.binary
+
+
+def bad_request(error: Misfit) -> PredictionException:
+    return PredictionException(f"Invalid request: {error}", 400)
 
 
 def json_object(payload: Any, what: str = "the body") -> dict[str, Any]:

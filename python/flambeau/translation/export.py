@@ -9,7 +9,7 @@ import warnings
 from pathlib import Path
 from typing import Any
 
-from flambeau.hub.recipe import Unservable, find_in
+from flambeau.files.checkpoint import Unservable, find_in
 from flambeau.translation import codec
 from flambeau.translation.families import Family, read_settings
 from flambeau.translation.profile import Profile

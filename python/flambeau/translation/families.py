@@ -5,8 +5,8 @@ from __future__ import annotations
 import enum
 from typing import Any
 
+from flambeau.files.checkpoint import Find, Unservable
 from flambeau.files.model_files import read_json
-from flambeau.hub.recipe import Find, Unservable
 
 
 class Family(enum.Enum):

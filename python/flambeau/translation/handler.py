@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from flambeau import __version__
+from flambeau.batch.pending import PENDING
 from flambeau.context import Context
 from flambeau.translation import about
 from flambeau.translation.document import Document
@@ -18,7 +19,6 @@ from flambeau.translation.options import Options
 from flambeau.translation.parameters import BadRequest, read_prediction, read_translate
 from flambeau.translation.profile import RECORD_FILE
 from flambeau.translation.translator import Translator, open_translator
-from flambeau.worker.stopping import PENDING
 
 logger = logging.getLogger(__name__)
 

@@ -11,8 +11,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from flambeau import extras
-from flambeau.hub.recipe import Unservable
-from flambeau.hub.repository import Report
+from flambeau.files.checkpoint import Report, Unservable
 from flambeau.translation import cache
 from flambeau.translation.convert import convert
 from flambeau.translation.export import export

@@ -11,8 +11,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from pathlib import Path
 
+from flambeau.files.checkpoint import Unservable
 from flambeau.files.model_files import read_json
-from flambeau.hub.recipe import Unservable
 from flambeau.translation.codec import load_codec
 from flambeau.translation.document import Document, Translation
 from flambeau.translation.engines import load_engine

@@ -28,7 +28,12 @@ _LIBRARIES = {
     "transformers": _TRANSFORMERS,
     "sentence_transformers": _TRANSFORMERS,
     "transformers.pipeline": ("transformers.pipelines",),
-    "flambeau.hub.handler": (*_TRANSFORMERS, "transformers.pipelines", "flambeau.hub.tasks"),
+    "flambeau.hub.handler": (
+        *_TRANSFORMERS,
+        "transformers.pipelines",
+        "flambeau.tasks.table",
+        "flambeau.tasks.packing",
+    ),
     "image_classifier": _BUILT_IN_VISION,
     "image_segmenter": _BUILT_IN_VISION,
     "object_detector": _BUILT_IN_VISION,

@@ -71,7 +71,7 @@ class ResultEncoder:
                 outcome = OUTCOME_ANSWERED if outcomes is None else outcomes[index]
             except _RequestFailed as error:
                 status, message, cause = error.failure
-                log_request_failure([request], f"{message} ({cause})", error.__cause__)
+                log_request_failure([request[1]], f"{message} ({cause})", error.__cause__)
                 outcome, form = OUTCOME_FAILED, FORMAT_NONE
                 if outcomes is not None:
                     outcomes[index] = outcome

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from flambeau.batch.failures import batch_failure, log_request_failure
+from flambeau.batch.pending import PENDING
 from flambeau.context import Context, RequestFailure
 from flambeau.worker.wire import (
     OUTCOME_ANSWERED,
@@ -13,14 +14,6 @@ from flambeau.worker.wire import (
     OUTCOME_PENDING,
     Request,
 )
-
-
-class _Pending(bytes):
-    """Empty, so that it is encoded like any result, and a type of its own, so that it is unique."""
-
-
-#: From a built-in handler with no stopping criteria: the request has nothing to send yet.
-PENDING = _Pending()
 
 
 def step_outcomes(
@@ -40,7 +33,7 @@ def step_outcomes(
             if stop is not None:
                 outcomes[index] = OUTCOME_LAST_CHUNK if stop else OUTCOME_CHUNK
         except Exception as error:
-            log_request_failure([requests[index]], "its stopping criterion failed", error)
+            log_request_failure([requests[index][1]], "its stopping criterion failed", error)
             status, message, cause, _ = batch_failure(error)
             assert context.request_processor is not None
             context.request_processor[index].failure = RequestFailure(status, message, cause)

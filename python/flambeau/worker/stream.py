@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Container, Mapping
 from typing import Any
 
-from flambeau.batch.failures import valid_status
+from flambeau.batch.failures import clean_text, valid_status
 from flambeau.context import Context, RequestFailure, RequestProcessor
 from flambeau.errors import BatchCancelled
 from flambeau.worker.replies import Replies, Role
-from flambeau.worker.wire import OUTCOME_CHUNK, OUTCOME_FAILED, Request, clean_text
+from flambeau.worker.wire import OUTCOME_CHUNK, OUTCOME_FAILED, Request
 
 _MESSAGE_CHARS_MAX = 16 * 1024
 

@@ -5,12 +5,13 @@ from __future__ import annotations
 import json
 from typing import Any
 
-from flambeau.batch.rows import Steps, bad_request, is_success, refuse, run, seen_as, spread
+from flambeau.batch.rows import Steps, is_success, refuse, run, seen_as, spread
 from flambeau.errors import PredictionException
 from flambeau.tensors.tensor import Misfit
 from flambeau.tensors.v2_request import (
     LENGTH_HEADER,
     Asked,
+    bad_request,
     base64_text,
     decode_binary,
     json_object,

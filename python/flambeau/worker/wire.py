@@ -40,7 +40,6 @@ FORMAT_TEXT = 2
 TENSORS = b"application/vnd.flambeau.tensors"
 TENSORS_BASE64 = TENSORS + b"+base64"
 
-STATUSES = range(200, 600)
 JSON_BYTES_MAX = 1024 * 1024
 RESULT_HEAD_BYTES_MAX = 64 * 1024
 
@@ -66,8 +65,3 @@ class TensorBatch(list[dict[str, Any]]):
 def frame(kind: int, payload: bytes = b"") -> bytes:
     """A whole frame that has no items."""
     return FRAME.pack(len(payload), kind, 0) + payload
-
-
-def clean_text(value: object) -> str:
-    """`value` as text that the server's JSON parser accepts: valid Unicode without NUL."""
-    return str(value).encode("utf-8", "backslashreplace").decode().replace("\0", "\\x00")

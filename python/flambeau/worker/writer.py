@@ -8,9 +8,10 @@ import os
 import threading
 from typing import Union
 
+from flambeau.batch.failures import clean_text
 from flambeau.metrics.sample import Metric
 from flambeau.metrics.sink import log_metric
-from flambeau.worker.wire import JSON_BYTES_MAX, METRICS, Bytes, Request, clean_text, frame
+from flambeau.worker.wire import JSON_BYTES_MAX, METRICS, Bytes, Request, frame
 
 logger = logging.getLogger(__name__)
 

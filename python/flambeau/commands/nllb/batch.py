@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 
 from flambeau import extras
 from flambeau.commands.nllb import flags
-from flambeau.hub.recipe import Unservable
+from flambeau.files.checkpoint import Unservable
 from flambeau.translation import segments
 from flambeau.translation.languages import Language, UnknownLanguage
 from flambeau.translation.options import Options

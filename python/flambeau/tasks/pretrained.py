@@ -1,0 +1,39 @@
+"""Load a gathered model with transformers, without running any of its repository's code."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+from flambeau.tasks.task import LoadRequest
+
+NO_CODE = {"trust_remote_code": False, "local_files_only": True}
+
+
+def import_transformers() -> Any:
+    import transformers
+
+    library: Any = transformers
+    library.logging.disable_progress_bar()  # It would be drawn in the log.
+    return library
+
+
+def load_model(class_name: str, request: LoadRequest) -> Any:
+    """`class_name` is one of transformers' auto classes, such as `AutoModel`."""
+    model_class = getattr(import_transformers(), class_name)
+    model = model_class.from_pretrained(request.folder, weights_only=True, **NO_CODE)
+    if request.device.type == "cpu":
+        model.float()  # Half precision is slow there, and its answers vary with the batch.
+        if _weights_can_change(request.folder):  # transformers has mapped them.
+            for tensor in (*model.parameters(), *model.buffers()):
+                tensor.data = tensor.data.clone()
+    return model.to(request.device).eval()
+
+
+def _weights_can_change(folder: str) -> bool:
+    """The hub's cache names each of its blobs by its contents, and never rewrites one."""
+    return any(
+        path.is_symlink() and path.resolve().parent.name != "blobs"
+        for path in Path(folder).iterdir()
+        if path.suffix in (".safetensors", ".bin")
+    )

@@ -1,0 +1,91 @@
+"""What the tasks whose input is text share: the tokenizer, its files and the pipeline."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from flambeau.files.checkpoint import find_some, find_weights
+from flambeau.tasks.pretrained import NO_CODE, import_transformers
+from flambeau.tasks.task import GatherRequest, require
+
+if TYPE_CHECKING:
+    import torch
+
+    from flambeau.tasks.padding import Tokens
+
+_UNLIMITED_TOKENS = 10**9  # A tokenizer that names no limit claims more than this.
+_VOCABULARIES = (
+    "tokenizer.json",
+    "vocab.txt",
+    "vocab.json",
+    "spiece.model",
+    "spm.model",
+    "sentencepiece.bpe.model",
+    "sentencepiece.model",
+    "tokenizer.model",
+)
+_TOKENIZER_FILES = (
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+    "added_tokens.json",
+    "merges.txt",
+    "bpe.codes",
+    "entity_vocab.json",
+)
+
+
+def gather_text_model(request: GatherRequest) -> None:
+    require("torch", "transformers")
+    find_some(request.link, _VOCABULARIES, "tokenizer")
+    for file in _TOKENIZER_FILES:
+        request.link(file)
+    find_weights(request.link)
+
+
+def load_tokenizer(model: Any, folder: str) -> Any:
+    tokenizer = import_transformers().AutoTokenizer.from_pretrained(folder, **NO_CODE)
+    positions = getattr(model.config, "max_position_embeddings", None) or 0
+    if tokenizer.model_max_length > _UNLIMITED_TOKENS and positions > 0:
+        # RoBERTa and its relatives number positions from after the padding token.
+        padding = getattr(getattr(model.base_model, "embeddings", None), "padding_idx", None)
+        tokenizer.model_max_length = positions - (0 if padding is None else padding + 1)
+    return tokenizer
+
+
+def padding_values(tokenizer: Any) -> dict[str, int] | None:
+    """None unless padding leaves a text's answer as it is. On the left it would shift positions."""
+    if (
+        tokenizer.pad_token_id is None
+        or tokenizer.padding_side != "right"
+        or "attention_mask" not in tokenizer.model_input_names
+    ):
+        return None
+    return {"input_ids": tokenizer.pad_token_id, "token_type_ids": tokenizer.pad_token_type_id}
+
+
+def text_pipeline(
+    model: Any, folder: str, task_name: str
+) -> tuple[Any, Callable[[list[Tokens]], list[torch.Tensor]]]:
+    """The pipeline, for its first and last steps, and a function that gives each text's logits."""
+    from flambeau.tasks.padding import run_in_groups
+
+    tokenizer = load_tokenizer(model, folder)
+    pipeline = import_transformers().pipeline(
+        task_name, model=model, tokenizer=tokenizer, device=model.device
+    )
+    # A decoder finds a text's last token by the padding that its own settings name.
+    model_padding = getattr(model.config, "pad_token_id", None)
+    padding = padding_values(tokenizer) if tokenizer.pad_token_id == model_padding else None
+    has_cache = "use_cache" in inspect.signature(model.forward).parameters
+    options = {"use_cache": False} if has_cache else {}
+
+    def forward(batch: Tokens) -> Any:
+        return model(**batch, **options)["logits"]
+
+    return pipeline, lambda texts: run_in_groups(forward, texts, padding, model.device)
+
+
+def with_float_scores(answer: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    return [{**item, "score": float(item["score"])} for item in answer]
