@@ -8,7 +8,7 @@ import struct
 import pytest
 
 from flambeau.tensors import raw
-from flambeau.tensors.tensor import Misfit
+from flambeau.tensors.tensor import InvalidTensor
 from flambeau.tensors.v2_request import decode_binary, text_or_bytes
 from flambeau.worker.tensor_requests import handle_tensors
 from flambeau.worker.wire import TENSORS, TensorBatch
@@ -104,7 +104,7 @@ def test_bf16_rounds_as_torch_does():
 )
 def test_a_bad_tensor_is_named(item, complaint):
     body, headers = binary_request(item)
-    with pytest.raises(Misfit, match=r"^input 'x': ") as caught:
+    with pytest.raises(InvalidTensor, match=r"^input 'x': ") as caught:
         decode_binary(body, headers[LENGTH], text_or_bytes)
     assert complaint in str(caught.value)
 

@@ -11,26 +11,26 @@ from flambeau.context import RequestFailure
 from flambeau.errors import PredictionException
 
 #: Yields what a handler returned, and is sent it back, awaited if need be.
-Steps = Generator[Any, Any, Any]
+HandlerCall = Generator[Any, Any, Any]
 
 
-def run(steps: Steps) -> Any:
-    """What `steps` returns. If the handler is a coroutine, a coroutine that gives this."""
+def run(call: HandlerCall) -> Any:
+    """What `call` returns. If the handler is a coroutine, a coroutine that gives this."""
     value = None
     try:
-        while not isinstance(value := steps.send(value), Awaitable):
+        while not isinstance(value := call.send(value), Awaitable):
             pass
     except StopIteration as end:
         return end.value
-    return _run_async(steps, value)
+    return _run_async(call, value)
 
 
-async def _run_async(steps: Steps, value: Any) -> Any:
-    with contextlib.closing(steps):
+async def _run_async(call: HandlerCall, value: Any) -> Any:
+    with contextlib.closing(call):
         while True:
             value = await value if isinstance(value, Awaitable) else value
             try:
-                value = steps.send(value)
+                value = call.send(value)
             except StopIteration as end:
                 return end.value
 

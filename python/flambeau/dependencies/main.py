@@ -17,14 +17,14 @@ _OUR_PACKAGES = ("flambeau", "ts")
 
 
 def main() -> None:
-    """Reads its order from standard input, as docs/worker-protocol.md describes."""
-    order = json.load(sys.stdin)
-    requirements, use_venv = order["requirements"], order["use_venv"]
-    upgrade = order.get("upgrade", True)
+    """Reads its request from standard input, as docs/worker-protocol.md describes."""
+    request = json.load(sys.stdin)
+    requirements, use_venv = request["requirements"], request["use_venv"]
+    upgrade = request.get("upgrade", True)
     try:
-        answer = install(Path(order["model_dir"]), requirements, use_venv, upgrade)
+        answer = install(Path(request["model_dir"]), requirements, use_venv, upgrade)
     except InstallError as error:
-        answer = {"failed": error.step, "detail": str(error)}
+        answer = {"failed": error.tool, "detail": str(error)}
     except (OSError, ValueError) as error:
         answer = {"failed": "pip" if requirements else "venv", "detail": str(error)}
     print(json.dumps(answer), flush=True)

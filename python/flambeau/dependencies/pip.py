@@ -15,9 +15,9 @@ _DETAIL_CHARS_MAX = 2000
 
 
 class InstallError(Exception):
-    def __init__(self, step: str, detail: str) -> None:
+    def __init__(self, tool: str, detail: str) -> None:
         super().__init__(detail)
-        self.step = step  # "venv" or "pip"
+        self.tool = tool  # "venv" or "pip"
 
 
 def spare_pip() -> str | None:

@@ -9,9 +9,9 @@ import logging
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
-from flambeau.batch.rows import Steps, refuse, run, seen_as, spread
+from flambeau.batch.rows import HandlerCall, refuse, run, seen_as, spread
 from flambeau.errors import PredictionException
-from flambeau.tensors.tensor import Misfit
+from flambeau.tensors.tensor import InvalidTensor
 from flambeau.tensors.v2_request import json_object
 
 logger = logging.getLogger(__name__)
@@ -42,7 +42,7 @@ class BaseEnvelope(abc.ABC):
         is_whole = self._takes_batches or len(data) == 1
         return run(self._answer(data, context) if is_whole else self._answer_each(data, context))
 
-    def _answer(self, data: Any, context: Any) -> Steps:
+    def _answer(self, data: Any, context: Any) -> HandlerCall:
         self.context = context
         kept, rows = self._parse_sound(data)
         if not kept:
@@ -61,7 +61,7 @@ class BaseEnvelope(abc.ABC):
             is_empty = results is None or (isinstance(results, list) and not results)
             return spread(results if is_empty else envelope.format_output(results), kept, len(data))
 
-    def _answer_each(self, data: Any, context: Any) -> Steps:
+    def _answer_each(self, data: Any, context: Any) -> HandlerCall:
         answers = []
         for index, request in enumerate(data):
             with seen_as(context, [index]):
@@ -151,5 +151,5 @@ class BodyEnvelope(BaseEnvelope):
 def payload_object(row: dict[str, Any]) -> dict[str, Any]:
     payload = row.get("data") or row.get("body")
     if payload is None:
-        raise Misfit("there is no JSON body; send one with Content-Type: application/json")
+        raise InvalidTensor("there is no JSON body; send one with Content-Type: application/json")
     return json_object(payload)

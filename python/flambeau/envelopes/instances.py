@@ -9,7 +9,7 @@ from typing import Any
 from flambeau.batch.rows import processor_at, refuse
 from flambeau.envelopes.base import BaseEnvelope, payload_object
 from flambeau.errors import PredictionException
-from flambeau.tensors.tensor import Misfit
+from flambeau.tensors.tensor import InvalidTensor
 from flambeau.tensors.v2_request import bad_request
 
 
@@ -17,7 +17,7 @@ class _InstancesEnvelope(BaseEnvelope):
     def parse_input(self, data: Any) -> Any:
         try:
             requests = [self._instances(row) for row in data]
-        except Misfit as error:
+        except InvalidTensor as error:
             raise bad_request(error) from None
         self._counts = list(map(len, requests))
         return [instance for instances in requests for instance in instances]
@@ -25,7 +25,7 @@ class _InstancesEnvelope(BaseEnvelope):
     def _instances(self, row: dict[str, Any]) -> list[Any]:
         instances = (row if "instances" in row else payload_object(row)).get("instances")
         if not isinstance(instances, list) or not instances:
-            raise Misfit('"instances" must be a list that is not empty')
+            raise InvalidTensor('"instances" must be a list that is not empty')
         return instances
 
 
@@ -74,4 +74,4 @@ def _decoded(value: Any) -> Any:
     try:
         return base64.b64decode(value["b64"])
     except (TypeError, ValueError):
-        raise Misfit('a "b64" member is not base64') from None
+        raise InvalidTensor('a "b64" member is not base64') from None

@@ -10,14 +10,14 @@ from flambeau.envelopes.base import BaseEnvelope, payload_object
 from flambeau.errors import PredictionException
 from flambeau.files.model_files import manifest_field
 from flambeau.tensors.inferring import is_named_tensors, to_tensor
-from flambeau.tensors.tensor import Misfit, Tensor, list_count, nest, shown
+from flambeau.tensors.tensor import InvalidTensor, Tensor, list_count, nest, shown
 from flambeau.tensors.v2_request import (
-    Asked,
+    ResponseOptions,
     bad_request,
     named_objects,
     naming,
-    read_asked,
     read_input,
+    read_response_options,
 )
 from flambeau.tensors.v2_response import Output, invalid_response, respond
 
@@ -25,14 +25,14 @@ from flambeau.tensors.v2_response import Output, invalid_response, respond
 class KServev2Envelope(BaseEnvelope):
     """Each input is a row. Each result is an output, or a dict of a request's named outputs."""
 
-    _asked: Sequence[Asked] = (Asked(),)
+    _asked: Sequence[ResponseOptions] = (ResponseOptions(),)
 
     def parse_input(self, data: Any) -> Any:
         try:
             requests = [payload_object(row) for row in data]
-            self._asked = [read_asked(request) for request in requests]
+            self._asked = [read_response_options(request) for request in requests]
             inputs = [_rows(request) for request in requests]
-        except Misfit as error:
+        except InvalidTensor as error:
             raise bad_request(error) from None
         self._counts = list(map(len, inputs))
         rows = [row for rows in inputs for row in rows]
@@ -78,10 +78,10 @@ class KServev2Envelope(BaseEnvelope):
         processor = processor_at(context, index)
         headers = processor.get_response_headers() if processor else None
         if processor and not is_success(processor):
-            asked = Asked()  # The results say what went wrong, whatever was asked for.
+            asked = ResponseOptions()  # The results say what went wrong, whatever was asked for.
         try:
             return respond(head, _outputs(results, names), asked, headers)
-        except Misfit as error:
+        except InvalidTensor as error:
             refuse(context, index, invalid_response(error))
         except PredictionException as error:
             refuse(context, index, error)
@@ -97,10 +97,12 @@ def _rows(request: dict[str, Any]) -> list[dict[str, Any]]:
             elements += len(tensor.data)
             lists += list_count(tensor.shape)
             if lists > _lists_max(elements):
-                raise Misfit(f"the shape {tensor.shape} has too many rows for so few elements")
+                raise InvalidTensor(
+                    f"the shape {tensor.shape} has too many rows for so few elements"
+                )
         rows.append({**item, "data": _row_data(tensor, item["data"])})
     if not rows:
-        raise Misfit('"inputs" is empty')
+        raise InvalidTensor('"inputs" is empty')
     return rows
 
 
@@ -132,7 +134,9 @@ def _outputs(results: Sequence[Any], names: Sequence[str]) -> list[Output]:
             continue
         for name, value in result.items():
             if not isinstance(name, str) or name in named:
-                raise Misfit(f"outputs need different strings as names, unlike {shown(name)}")
+                raise InvalidTensor(
+                    f"outputs need different strings as names, unlike {shown(name)}"
+                )
             named.add(name)
             with naming("output", name):
                 outputs.append(Output(name, to_tensor(value)))

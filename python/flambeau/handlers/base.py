@@ -1,4 +1,4 @@
-"""The handler that most others extend: load a PyTorch model, then run three steps per batch.
+"""The handler that most others extend: load a PyTorch model, then run three stages per batch.
 
 Each method imports torch for itself, so a subclass that replaces them all runs without it.
 """
@@ -128,21 +128,21 @@ class BaseHandler(abc.ABC):  # noqa: B024 (subclasses mix it with other abstract
         elif profiling.is_profiling():
             output, _ = self._infer_with_profiler(data)
         else:
-            output = self._run_steps(data, contextlib.nullcontext)
+            output = self._run_stages(data, contextlib.nullcontext)
         elapsed_ms = round((time.perf_counter() - started) * 1000, 2)
         context.metrics.add_time("HandlerTime", elapsed_ms, None, "ms")
         return output
 
-    def _run_steps(self, data: Any, step: Callable[[str], Any]) -> Any:
-        """`step` makes the context manager in which the step of that name runs."""
-        with step("preprocess"):
+    def _run_stages(self, data: Any, stage: Callable[[str], Any]) -> Any:
+        """`stage` makes the context manager in which the stage of that name runs."""
+        with stage("preprocess"):
             prepared = self.preprocess(data)
         if self._is_explain():
-            with step("explain"):
+            with stage("explain"):
                 return self.explain_handle(prepared, data)
-        with step("inference"):
+        with stage("inference"):
             output = self.inference(prepared)
-        with step("postprocess"):
+        with stage("postprocess"):
             return self.postprocess(output)
 
     def _infer_with_profiler(self, data: Any) -> tuple[Any, Any]:
@@ -152,7 +152,7 @@ class BaseHandler(abc.ABC):  # noqa: B024 (subclasses mix it with other abstract
         name = manifest_field(getattr(context, "manifest", None), "modelName")
         name = name or getattr(context, "model_name", "model")
         with profiling.profiled(getattr(self, "profiler_args", None), name) as profile:
-            output = self._run_steps(data, record_function)
+            output = self._run_stages(data, record_function)
         return output, profile
 
     @timed
@@ -185,15 +185,17 @@ class BaseHandler(abc.ABC):  # noqa: B024 (subclasses mix it with other abstract
         import torch
 
         get_insights = self.get_insights  # type: ignore[attr-defined]
-        questions = [input_and_target(row) for row in raw_data]
+        requests = [input_and_target(row) for row in raw_data]
         with torch.enable_grad():
-            if len(questions) == 1:
-                return get_insights(data_preprocess, *questions[0])
-            parts = self._split_batch(data_preprocess, len(questions))
+            if len(requests) == 1:
+                return get_insights(data_preprocess, *requests[0])
+            parts = self._split_batch(data_preprocess, len(requests))
             if parts is not None:
-                return [get_insights(part, *asked)[0] for part, asked in zip(parts, questions)]
+                return [get_insights(part, *request)[0] for part, request in zip(parts, requests)]
             # One call has one input and one target, so each request needs a pass of its own.
-            return [get_insights(data_preprocess, *asked)[i] for i, asked in enumerate(questions)]
+            return [
+                get_insights(data_preprocess, *request)[i] for i, request in enumerate(requests)
+            ]
 
     def _split_batch(self, prepared: Any, size: int) -> Any:
         """What `preprocess` returned, as `size` batches of one, or None if that is not known."""

@@ -96,7 +96,11 @@ class DeviceImages:
 
 
 def _transform(image: torch.Tensor, transform: Any) -> torch.Tensor:
-    """Every step of a built-in transform also takes a tensor, except for this one."""
-    for step in transform.transforms:
-        image = image.float().div_(255) if isinstance(step, transforms.ToTensor) else step(image)
+    """Every operation of a built-in transform also takes a tensor, except for this one."""
+    for operation in transform.transforms:
+        image = (
+            image.float().div_(255)
+            if isinstance(operation, transforms.ToTensor)
+            else operation(image)
+        )
     return image

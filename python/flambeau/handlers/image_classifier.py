@@ -34,13 +34,13 @@ class ImageClassifier(VisionHandler):
         is_eager = bool(manifest_field(self.manifest, "modelFile")) and "pt2" not in config
         return is_eager and wants_channels_last(config) and not is_ipex_enabled()
 
-    def _run_steps(self, data: Any, step: Callable[[str], Any]) -> Any:
+    def _run_stages(self, data: Any, stage: Callable[[str], Any]) -> Any:
         try:
-            return super()._run_steps(data, step)
+            return super()._run_stages(data, stage)
         except RuntimeError as error:
             if not undo_if_to_blame(getattr(self, "_reordered", []), error):
                 raise
-        return super()._run_steps(data, step)
+        return super()._run_stages(data, stage)
 
     def set_max_result_classes(self, topk: int) -> None:
         self.topk = topk

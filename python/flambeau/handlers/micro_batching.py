@@ -9,11 +9,11 @@ from collections.abc import Mapping
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import Any
 
-STEPS = ("preprocess", "inference", "postprocess")
+STAGES = ("preprocess", "inference", "postprocess")
 
 
 class MicroBatching:
-    """A handler assigns one to `self.handle` in its `__init__`. Each step has its own threads."""
+    """A handler assigns one to `self.handle` in its `__init__`. Each stage has its own threads."""
 
     def __init__(
         self,
@@ -25,24 +25,24 @@ class MicroBatching:
         self.micro_batch_size = micro_batch_size
         self._thread = threading.local()
         self._pools: dict[str, ThreadPoolExecutor] = {}
-        self._parallelism = dict.fromkeys(STEPS, 1)
+        self._parallelism = dict.fromkeys(STAGES, 1)
         self.parallelism = parallelism or {}
 
     @property
     def parallelism(self) -> Mapping[str, int]:
-        """Threads by step. Assigning changes only the steps that are named."""
+        """Threads by stage. Assigning changes only the stages that are named."""
         return dict(self._parallelism)
 
     @parallelism.setter
     def parallelism(self, threads: Mapping[str, int]) -> None:
-        for step, count in threads.items():
-            if step not in STEPS or count < 1:
-                raise ValueError(f"{step}: {count} must give one of {STEPS} at least 1 thread")
+        for stage, count in threads.items():
+            if stage not in STAGES or count < 1:
+                raise ValueError(f"{stage}: {count} must give one of {STAGES} at least 1 thread")
         self._parallelism.update(threads)
         self.shutdown()
 
     def get_micro_batch_idx(self) -> int | None:
-        """The number of the slice that this thread is working on, or None outside a step."""
+        """The number of the slice that this thread is working on, or None outside a stage."""
         return getattr(self._thread, "index", None)
 
     def shutdown(self) -> None:
@@ -63,19 +63,20 @@ class MicroBatching:
         return results
 
     def handle(self, data: Any) -> list[Any]:
-        """Run the steps on every slice, and join the results in order."""
+        """Run the stages on every slice, and join the results in order."""
         size = self.micro_batch_size
         if size < 1:
             raise ValueError(f"micro_batch_size is {size}, but must be at least 1")
         if not self._pools:
             self._pools = {
-                step: ThreadPoolExecutor(count, step) for step, count in self._parallelism.items()
+                stage: ThreadPoolExecutor(count, stage)
+                for stage, count in self._parallelism.items()
             }
         slices = [data[start : start + size] for start in range(0, len(data), size)]
         futures: list[Future[Any]] = [Future() for _ in slices]
         for index, rows in enumerate(slices):
             self._submit(0, index, rows, futures[index])
-        wait(futures)  # Even after an error, so that no step runs on into the next batch.
+        wait(futures)  # Even after an error, so that no stage runs on into the next batch.
         parts = [future.result() for future in futures]
         results = [result for part in parts for result in part]
         if len(results) == len(data) and list(map(len, parts)) != list(map(len, slices)):
@@ -83,19 +84,19 @@ class MicroBatching:
             raise ValueError("postprocess must return one result for each row of its slice")
         return results
 
-    def _submit(self, step: int, index: int, value: Any, done: Future[Any]) -> None:
+    def _submit(self, stage: int, index: int, value: Any, done: Future[Any]) -> None:
         def run() -> None:
             self._thread.index = index
             try:
-                output = getattr(self.handler, STEPS[step])(value)
-                if step + 1 < len(STEPS):
-                    self._submit(step + 1, index, output, done)
+                output = getattr(self.handler, STAGES[stage])(value)
+                if stage + 1 < len(STAGES):
+                    self._submit(stage + 1, index, output, done)
                 else:
                     done.set_result(output)
             except BaseException as error:
                 done.set_exception(error)
 
-        self._pools[STEPS[step]].submit(run)
+        self._pools[STAGES[stage]].submit(run)
 
 
 def _needs_whole_batch(context: Any) -> bool:

@@ -1,4 +1,4 @@
-"""Run a handler's steps under the PyTorch profiler."""
+"""Run a handler's stages under the PyTorch profiler."""
 
 from __future__ import annotations
 

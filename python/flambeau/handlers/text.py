@@ -14,7 +14,7 @@ from flambeau.handlers.vocabulary import load_vocabulary
 
 
 class TextHandler(DecodingHandler):
-    """Loads `source_vocab`, and offers the steps that clean a text."""
+    """Loads `source_vocab`, and offers the methods that clean a text."""
 
     def __init__(self) -> None:
         super().__init__()

@@ -1,4 +1,4 @@
-"""Time a handler's steps, when its model's YAML asks for that."""
+"""Time a handler's stages, when its model's YAML asks for that."""
 
 from __future__ import annotations
 

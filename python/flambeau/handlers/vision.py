@@ -20,11 +20,11 @@ from flambeau.handlers.jpeg import is_plain_jpeg
 from flambeau.handlers.timer import timed
 
 _COMPLAINT = "The input could not be decoded as an image"
-_STEPS = ("handle", "preprocess", "inference", "postprocess")
+_STAGES = ("handle", "preprocess", "inference", "postprocess")
 
 
 def to_rgb(image: Any) -> Any:
-    """A step of the built-in transforms, so that a subclass's own still sees one-channel images."""
+    """Part of the built-in transforms only, so a subclass's transform still sees grey images."""
     if not isinstance(image, Image.Image) or image.mode == "RGB":
         return image
     if image.mode.startswith("I;16"):  # `convert` would clip these values to white.
@@ -76,9 +76,9 @@ class VisionHandler(DecodingHandler):
     def _join_images(self, images: list[torch.Tensor]) -> Any:
         return torch.stack(images).to(self.device)
 
-    def _run_steps(self, data: Any, step: Callable[[str], Any]) -> Any:
+    def _run_stages(self, data: Any, stage: Callable[[str], Any]) -> Any:
         if self._device_images is None or self._is_explain() or not self._is_unchanged():
-            return super()._run_steps(data, step)
+            return super()._run_stages(data, stage)
         inputs = self._decode_rows(data, _decode_unless_jpeg, self._image_input, _COMPLAINT)
         answers: dict[int, Any] = {}
         with contextlib.closing(self._device_images.slices(inputs, self.image_processing)) as parts:
@@ -86,9 +86,9 @@ class VisionHandler(DecodingHandler):
                 images = self._fill_with_pillow(part, inputs, data)
                 if not images:
                     continue
-                with step("inference"):
+                with stage("inference"):
                     output = self.inference(self._join_images(list(images.values())))
-                with step("postprocess"):
+                with stage("postprocess"):
                     results = self.postprocess(output)
                 if len(results) != len(images):
                     raise ValueError(f"{len(images)} images gave {len(results)} results")
@@ -96,9 +96,9 @@ class VisionHandler(DecodingHandler):
         return [answers.get(index, "") for index in range(len(data))]
 
     def _is_unchanged(self) -> bool:
-        """Whether the steps and the transform are built-in ones, which can run in slices."""
+        """Whether the stages and the transform are built-in ones, which can run in slices."""
         transform = getattr(self, "image_processing", None)
-        modules = [getattr(getattr(self, name), "__module__", None) or "" for name in _STEPS]
+        modules = [getattr(getattr(self, name), "__module__", None) or "" for name in _STAGES]
         return (
             all(module.startswith("flambeau.handlers.") for module in modules)
             and type(transform) is transforms.Compose
@@ -147,7 +147,7 @@ class VisionHandler(DecodingHandler):
 
 
 def _describe(transform: Any) -> list[object]:
-    return [(type(step), repr(step)) for step in transform.transforms]
+    return [(type(operation), repr(operation)) for operation in transform.transforms]
 
 
 def _decode_unless_jpeg(payload: Any) -> Any:

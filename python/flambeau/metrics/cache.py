@@ -19,7 +19,9 @@ class _Context(Protocol):
     """What the metrics need of a handler's context."""
 
     model_name: str
-    request_ids: dict[int, str] | None
+
+    @property
+    def request_ids(self) -> object: ...
 
 
 class CachedMetric:

@@ -24,7 +24,7 @@ _PARAMETERS = {
     "output_fn": ("prediction", "accept"),
     "transform_fn": ("model", "body", "content_type", "accept"),
 }
-_STEPS = ("input_fn", "predict_fn", "output_fn")
+_STAGES = ("input_fn", "predict_fn", "output_fn")
 
 
 def load_hooks(model_dir: str, context: Context) -> dict[str, Hook]:
@@ -35,8 +35,10 @@ def load_hooks(model_dir: str, context: Context) -> dict[str, Hook]:
         for name in _PARAMETERS
         if (hook := getattr(script, name, None)) is not None
     }
-    if "transform_fn" in hooks and (steps := [name for name in _STEPS if name in hooks]):
-        raise ValueError(f"transform_fn replaces {' and '.join(steps)}; define only one of the two")
+    if "transform_fn" in hooks and (stages := [name for name in _STAGES if name in hooks]):
+        raise ValueError(
+            f"transform_fn replaces {' and '.join(stages)}; define only one of the two"
+        )
     return hooks
 
 

@@ -68,7 +68,7 @@ def padding_values(tokenizer: Any) -> dict[str, int] | None:
 def text_pipeline(
     model: Any, folder: str, task_name: str
 ) -> tuple[Any, Callable[[list[Tokens]], list[torch.Tensor]]]:
-    """The pipeline, for its first and last steps, and a function that gives each text's logits."""
+    """The pipeline, for its first and last stages, and a function that gives each text's logits."""
     from flambeau.tasks.padding import run_in_groups
 
     tokenizer = load_tokenizer(model, folder)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from flambeau.tensors.tensor import CODES, RANK_MAX, Misfit, Tensor, checked, flatten
+from flambeau.tensors.tensor import CODES, RANK_MAX, InvalidTensor, Tensor, checked, flatten
 
 _PLAIN = {bool, int, float, str}
 
@@ -42,7 +42,7 @@ def _to_lists(value: Any, datatypes: set[str | None], depth: int = 0) -> Any:
         return value.tolist()
     if isinstance(value, (list, tuple)) and not set(map(type, value)) <= _PLAIN:
         if depth == RANK_MAX:
-            raise Misfit(f"its data is nested more than {RANK_MAX} deep")
+            raise InvalidTensor(f"its data is nested more than {RANK_MAX} deep")
         return [_to_lists(item, datatypes, depth + 1) for item in value]
     datatypes.add(None)
     return value

@@ -6,7 +6,7 @@ import json
 import struct
 from typing import Any
 
-from flambeau.tensors.tensor import CODES, Misfit
+from flambeau.tensors.tensor import CODES, InvalidTensor
 
 _LENGTH = struct.Struct("<I")
 
@@ -19,9 +19,9 @@ def unpack(datatype: str, raw: memoryview) -> list[Any]:
     size = 2 if datatype == "BF16" else struct.calcsize(f"<{code}")
     count, rest = divmod(len(raw), size)
     if rest:
-        raise Misfit(f"its {len(raw)} bytes are not a whole number of {datatype} elements")
+        raise InvalidTensor(f"its {len(raw)} bytes are not a whole number of {datatype} elements")
     if datatype == "BOOL" and bytes(raw).translate(None, b"\0\1"):
-        raise Misfit("a BOOL element must be the byte 0 or 1")
+        raise InvalidTensor("a BOOL element must be the byte 0 or 1")
     if datatype == "BF16":
         wide = bytearray(4 * count)
         wide[2::4], wide[3::4] = bytes(raw[0::2]), bytes(raw[1::2])
@@ -48,7 +48,7 @@ def _unpack_strings(raw: memoryview) -> list[bytes]:
     while end < len(raw):
         start = end + _LENGTH.size
         if start > len(raw) or (end := start + _LENGTH.unpack_from(raw, end)[0]) > len(raw):
-            raise Misfit(f"element {len(elements)} runs past the end of its data")
+            raise InvalidTensor(f"element {len(elements)} runs past the end of its data")
         elements.append(bytes(raw[start:end]))
     return elements
 

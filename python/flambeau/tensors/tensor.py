@@ -43,7 +43,7 @@ class Tensor:
     data: Any
 
 
-class Misfit(Exception):
+class InvalidTensor(Exception):
     """Says what is wrong with a request or a response. The caller knows whose fault that is."""
 
 
@@ -63,19 +63,19 @@ def checked(datatype: Any, shape: Any, data: Any) -> Tensor:
     elif len(values) == 1:
         try:
             return Tensor(datatype, fit_shape(shape, 1), values)
-        except Misfit:
+        except InvalidTensor:
             return Tensor(datatype, [1], values)
     dimensions = fit_shape(shape, len(values))
     # Either may merge the other's dimensions, or add some of size 1, but not cut elsewhere.
     ours, theirs = _strides(dimensions), _strides(nesting)
     if values and not (ours <= theirs or theirs <= ours):
-        raise Misfit(f"its data is nested as {nesting}, but its shape is {dimensions}")
+        raise InvalidTensor(f"its data is nested as {nesting}, but its shape is {dimensions}")
     return Tensor(datatype, dimensions, values)
 
 
 def check_datatype(datatype: object) -> None:
     if datatype not in DATATYPES:
-        raise Misfit(f"its datatype is {shown(datatype)}, not one of {', '.join(DATATYPES)}")
+        raise InvalidTensor(f"its datatype is {shown(datatype)}, not one of {', '.join(DATATYPES)}")
 
 
 def flatten(data: Any) -> tuple[list[Any], list[int]]:
@@ -84,9 +84,9 @@ def flatten(data: Any) -> tuple[list[Any], list[int]]:
     shape: list[int] = []
     while any(nested := [issubclass(kind, (list, tuple)) for kind in set(map(type, level))]):
         if not all(nested) or len(set(map(len, level))) != 1:
-            raise Misfit("its data is ragged")
+            raise InvalidTensor("its data is ragged")
         if len(shape) == RANK_MAX:
-            raise Misfit(f"its data is nested more than {RANK_MAX} deep")
+            raise InvalidTensor(f"its data is nested more than {RANK_MAX} deep")
         shape.append(len(level[0]))
         level = list(itertools.chain.from_iterable(level))
     return level, shape
@@ -96,14 +96,14 @@ def fit_shape(shape: Any, count: int) -> list[int]:
     """`shape` for `count` elements. One dimension may be -1, which stands for the rest."""
     dimensions = list(shape) if isinstance(shape, (list, tuple)) else [shape]
     if len(dimensions) > RANK_MAX:
-        raise Misfit(f"its shape has more than {RANK_MAX} dimensions")
+        raise InvalidTensor(f"its shape has more than {RANK_MAX} dimensions")
     is_sizes = all(type(size) is int and size in _DIMENSIONS for size in dimensions)
     if not is_sizes or dimensions.count(-1) > 1:
-        raise Misfit(f"its shape is {shown(shape)}, not a list of sizes")
+        raise InvalidTensor(f"its shape is {shown(shape)}, not a list of sizes")
     known = abs(math.prod(dimensions))
     fitted = [count // known if size == -1 and known else size for size in dimensions]
     if -1 in fitted or math.prod(fitted) != count:
-        raise Misfit(f"it has {count} elements, which do not fit the shape {dimensions}")
+        raise InvalidTensor(f"it has {count} elements, which do not fit the shape {dimensions}")
     return fitted
 
 
@@ -135,7 +135,7 @@ def _check_numbers(datatype: str, values: list[Any]) -> None:
             first = middle
         else:
             last = middle
-    raise Misfit(f"element {first} is {shown(values[first])}, which does not fit {datatype}")
+    raise InvalidTensor(f"element {first} is {shown(values[first])}, which does not fit {datatype}")
 
 
 def _all_fit(datatype: str, values: list[Any]) -> bool:

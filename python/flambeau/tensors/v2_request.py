@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 
 from flambeau.errors import PredictionException
 from flambeau.tensors import raw
-from flambeau.tensors.tensor import Misfit, Tensor, check_datatype, checked, fit_shape, shown
+from flambeau.tensors.tensor import InvalidTensor, Tensor, check_datatype, checked, fit_shape, shown
 
 LENGTH_HEADER = "Inference-Header-Content-Length"
 
 
-class Asked(NamedTuple):
+class ResponseOptions(NamedTuple):
     """What a request says about its response."""
 
     id: str | None = None
@@ -28,7 +28,7 @@ class Asked(NamedTuple):
         return any(self.outputs.values()) if self.outputs else self.binary
 
 
-def bad_request(error: Misfit) -> PredictionException:
+def bad_request(error: InvalidTensor) -> PredictionException:
     return PredictionException(f"Invalid request: {error}", 400)
 
 
@@ -38,66 +38,68 @@ def json_object(payload: Any, what: str = "the body") -> dict[str, Any]:
         try:
             payload = json.loads(payload.lstrip("\ufeff") if isinstance(payload, str) else payload)
         except (ValueError, RecursionError) as error:
-            raise Misfit(f"{what} is not JSON: {error}") from None
+            raise InvalidTensor(f"{what} is not JSON: {error}") from None
     if not isinstance(payload, dict):
-        raise Misfit(f"{what} is not a JSON object")
+        raise InvalidTensor(f"{what} is not a JSON object")
     return payload
 
 
 def named_objects(message: dict[str, Any], member: str) -> list[dict[str, Any]]:
     objects = message.get(member)
     if not isinstance(objects, list):
-        raise Misfit(f'"{member}" must be a list')
+        raise InvalidTensor(f'"{member}" must be a list')
     for index, item in enumerate(objects):
         if not isinstance(item, dict) or not isinstance(item.get("name"), str):
-            raise Misfit(f'{member}[{index}] must be an object with a "name"')
+            raise InvalidTensor(f'{member}[{index}] must be an object with a "name"')
     return objects
 
 
 def parameters_of(item: dict[str, Any]) -> dict[str, Any]:
     parameters = item.get("parameters")
     if parameters is not None and not isinstance(parameters, dict):
-        raise Misfit('"parameters" must be an object')
+        raise InvalidTensor('"parameters" must be an object')
     return parameters or {}
 
 
 @contextlib.contextmanager
 def naming(kind: str, name: str) -> Iterator[None]:
-    """Say which tensor a `Misfit` is about."""
+    """Say which tensor an `InvalidTensor` is about."""
     try:
         yield
-    except Misfit as error:
-        raise Misfit(f"{kind} {shown(name)}: {error}") from None
+    except InvalidTensor as error:
+        raise InvalidTensor(f"{kind} {shown(name)}: {error}") from None
 
 
-def read_asked(request: dict[str, Any]) -> Asked:
+def read_response_options(request: dict[str, Any]) -> ResponseOptions:
     request_id = request.get("id")
     if request_id is not None and not isinstance(request_id, str):
-        raise Misfit('"id" must be a string')
+        raise InvalidTensor('"id" must be a string')
     binary = _flag(request, "binary_data_output", False)
     outputs = {}
     if request.get("outputs") is not None:
         for output in named_objects(request, "outputs"):
             with naming("output", output["name"]):
                 outputs[output["name"]] = _flag(output, "binary_data", binary)
-    return Asked(request_id if request_id and request_id.strip() else None, outputs, binary)
+    return ResponseOptions(
+        request_id if request_id and request_id.strip() else None, outputs, binary
+    )
 
 
 def read_tensor(item: dict[str, Any]) -> Tensor:
     """Of an input or an output whose data is in the JSON."""
     if item.get("data") is None:
-        raise Misfit('it has no "data"')
+        raise InvalidTensor('it has no "data"')
     return checked(item.get("datatype"), item.get("shape"), item["data"])
 
 
 def read_input(item: dict[str, Any]) -> Tensor:
     if "binary_data_size" in parameters_of(item):
-        raise Misfit(f"binary data needs the header {LENGTH_HEADER}")
+        raise InvalidTensor(f"binary data needs the header {LENGTH_HEADER}")
     tensor = read_tensor(item)
     if tensor.datatype == "BYTES":
         for index, value in enumerate(tensor.data):
             if not isinstance(value, (str, bytes, dict)):
-                raise Misfit(f"element {index} is {shown(value)}, which does not fit BYTES")
+                raise InvalidTensor(f"element {index} is {shown(value)}, which does not fit BYTES")
     return tensor
 
 
@@ -107,7 +109,9 @@ def decode_binary(
     """The request as JSON would give it, with flat data. `string` makes each BYTES element."""
     length = str(json_length).strip()
     if not (length.isascii() and length.isdigit() and len(length) < 20) or int(length) > len(body):
-        raise Misfit(f"{LENGTH_HEADER} must be from 0 to {len(body)}, not {shown(json_length)}")
+        raise InvalidTensor(
+            f"{LENGTH_HEADER} must be from 0 to {len(body)}, not {shown(json_length)}"
+        )
     request = json_object(body[: int(length)], f"the start of the body ({length} bytes)")
     rest = memoryview(body)[int(length) :]
     for item in named_objects(request, "inputs"):
@@ -117,7 +121,7 @@ def decode_binary(
             else:
                 item["data"] = read_input(item).data
     if len(rest):
-        raise Misfit(f"the body's last {len(rest)} bytes belong to no input")
+        raise InvalidTensor(f"the body's last {len(rest)} bytes belong to no input")
     return request
 
 
@@ -140,9 +144,11 @@ def _take_binary(
     if not item["parameters"]:
         del item["parameters"]
     if type(size) is not int or not 0 <= size <= len(rest):
-        raise Misfit(f"its binary_data_size is {shown(size)}, but {len(rest)} bytes are left")
+        raise InvalidTensor(
+            f"its binary_data_size is {shown(size)}, but {len(rest)} bytes are left"
+        )
     if item.get("data") is not None:
-        raise Misfit('it has both "data" and binary data')
+        raise InvalidTensor('it has both "data" and binary data')
     check_datatype(item.get("datatype"))
     values = raw.unpack(item["datatype"], rest[:size])
     is_bytes = item["datatype"] == "BYTES"
@@ -155,5 +161,5 @@ def _take_binary(
 def _flag(item: dict[str, Any], name: str, default: bool) -> bool:
     value = parameters_of(item).get(name, default)
     if not isinstance(value, bool):
-        raise Misfit(f"the parameter {name} must be true or false")
+        raise InvalidTensor(f"the parameter {name} must be true or false")
     return value

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 from flambeau.errors import PredictionException
 from flambeau.tensors import raw
-from flambeau.tensors.tensor import Misfit, Tensor, shown
-from flambeau.tensors.v2_request import LENGTH_HEADER, Asked, naming
+from flambeau.tensors.tensor import InvalidTensor, Tensor, shown
+from flambeau.tensors.v2_request import LENGTH_HEADER, ResponseOptions, naming
 
 
 class Output(NamedTuple):
@@ -18,7 +18,10 @@ class Output(NamedTuple):
 
 
 def respond(
-    head: dict[str, Any], outputs: list[Output], asked: Asked, headers: dict[str, Any] | None
+    head: dict[str, Any],
+    outputs: list[Output],
+    asked: ResponseOptions,
+    headers: dict[str, Any] | None,
 ) -> Any:
     """`head` and the outputs that were asked for: a dict, or bytes that `headers` then describe.
 
@@ -44,18 +47,18 @@ def respond(
     try:
         text = json.dumps(response, separators=(",", ":")).encode()
     except (TypeError, ValueError, RecursionError) as error:
-        raise Misfit(f"JSON cannot hold it ({type(error).__name__})") from error
+        raise InvalidTensor(f"JSON cannot hold it ({type(error).__name__})") from error
     for key in [key for key in headers if str(key).lower() == "content-type"]:
         del headers[key]
     headers.update({"content-type": "application/octet-stream", LENGTH_HEADER: str(len(text))})
     return b"".join([text, *parts])
 
 
-def invalid_response(error: Misfit) -> PredictionException:
+def invalid_response(error: InvalidTensor) -> PredictionException:
     return PredictionException(f"The handler's answer is not a valid v2 response: {error}", 500)
 
 
-def _select(outputs: list[Output], asked: Asked) -> list[Output]:
+def _select(outputs: list[Output], asked: ResponseOptions) -> list[Output]:
     if not asked.outputs:
         return outputs
     by_name: dict[str, list[Output]] = {}
@@ -72,7 +75,9 @@ def _packed(tensor: Tensor) -> bytes:
     try:
         return raw.pack(tensor.datatype, tensor.data)
     except (TypeError, ValueError, RecursionError) as error:
-        raise Misfit(f"an element is not bytes, text or JSON ({type(error).__name__})") from error
+        raise InvalidTensor(
+            f"an element is not bytes, text or JSON ({type(error).__name__})"
+        ) from error
 
 
 def _json_data(tensor: Tensor) -> Any:
@@ -81,4 +86,6 @@ def _json_data(tensor: Tensor) -> Any:
     try:
         return [x.decode() if isinstance(x, (bytes, bytearray)) else x for x in tensor.data]
     except UnicodeError:
-        raise Misfit("JSON cannot hold bytes that are not UTF-8; ask for binary_data") from None
+        raise InvalidTensor(
+            "JSON cannot hold bytes that are not UTF-8; ask for binary_data"
+        ) from None

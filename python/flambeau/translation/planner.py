@@ -1,7 +1,7 @@
 """Decide which sentences share the next batch. No model, no clock.
 
-Jobs take turns. A turn's batch starts with the oldest sentence of its job, so every job advances
-once a round, however many others come and go.
+Jobs are served round-robin. Each batch starts with the oldest sentence of the job that is next,
+so every job advances once a round, however many others come and go.
 """
 
 from __future__ import annotations
@@ -38,34 +38,34 @@ class Planner:
     def __init__(self, tokens_max: int) -> None:
         """A batch's rows times its longest is at most `tokens_max`, unless it is one row."""
         self._tokens_max = tokens_max
-        self._turns: dict[Job, None] = {}  # Whose turn is next comes first.
+        self._rotation: dict[Job, None] = {}  # The job to serve next comes first.
         self._last: Job | None = None
 
     def add(self, job: Job) -> None:
-        self._turns[job] = None
+        self._rotation[job] = None
 
     def remove(self, job: Job) -> None:
-        del self._turns[job]
+        del self._rotation[job]
 
     def next_batch(self) -> list[Sentence]:
         """Takes the sentences from their jobs. Empty if this step's reading found none."""
-        if (
-            self._last and self._last in self._turns
-        ):  # Only now, so that it goes behind those that just came.
+        # The job that was served last goes to the back only now, so that it also goes behind the
+        # jobs that arrived while its batch ran.
+        if self._last and self._last in self._rotation:
             self.remove(self._last)
             self.add(self._last)
         self._read()
-        self._last = owner = next((job for job in self._turns if job.waiting), None)
+        self._last = owner = next((job for job in self._rotation if job.waiting), None)
         if owner is None:
             return []
         batch = self._fill(owner)
         taken = set(batch)
-        for job in self._turns:
+        for job in self._rotation:
             job.waiting = [sentence for sentence in job.waiting if sentence not in taken]
         return batch
 
     def _read(self) -> None:
-        hungry = [job for job in self._turns if job.reader and len(job.waiting) < WAITING_MAX]
+        hungry = [job for job in self._rotation if job.reader and len(job.waiting) < WAITING_MAX]
         for job in hungry:
             chars_left = READ_CHARS_PER_STEP / len(hungry)
             while job.reader and chars_left > 0 and len(job.waiting) < WAITING_MAX:
@@ -84,7 +84,7 @@ class Planner:
         def distance(sentence: Sentence) -> int:
             return abs(len(sentence.row.source) - wanted)
 
-        others = (s for job in self._turns if job is not owner for s in job.waiting)
+        others = (s for job in self._rotation if job is not owner for s in job.waiting)
         batch = [first]
         for sentence in sorted(owner.waiting[1:], key=distance) + sorted(others, key=distance):
             length = len(sentence.row.source)

@@ -1,4 +1,4 @@
-"""A model's template: import its heavy libraries once, and fork a worker for each wish.
+"""A model's template: import its heavy libraries once, then fork a worker on each fork request.
 
 It never imports the handler, runs a tensor operation or starts CUDA: none of those survives a fork.
 """
@@ -23,7 +23,7 @@ from flambeau.worker.wire import SOCKET_FD
 
 _PID = struct.Struct("<i")
 _FDS = struct.Struct("4i")  # A worker's descriptors 1 to 4.
-_WISH_BYTES_MAX = 256 * 1024
+_FORK_REQUEST_BYTES_MAX = 256 * 1024
 
 
 def main() -> NoReturn:
@@ -51,7 +51,7 @@ def main() -> NoReturn:
 
 def _receive(control: _socket.socket) -> tuple[dict[str, Any], tuple[int, ...]]:
     text, extras, _, _ = control.recvmsg(
-        _WISH_BYTES_MAX, _socket.CMSG_SPACE(_FDS.size), _socket.MSG_CMSG_CLOEXEC
+        _FORK_REQUEST_BYTES_MAX, _socket.CMSG_SPACE(_FDS.size), _socket.MSG_CMSG_CLOEXEC
     )
     if not text:
         os._exit(0)

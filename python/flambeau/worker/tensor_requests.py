@@ -5,12 +5,12 @@ from __future__ import annotations
 import json
 from typing import Any
 
-from flambeau.batch.rows import Steps, is_success, refuse, run, seen_as, spread
+from flambeau.batch.rows import HandlerCall, is_success, refuse, run, seen_as, spread
 from flambeau.errors import PredictionException
-from flambeau.tensors.tensor import Misfit
+from flambeau.tensors.tensor import InvalidTensor
 from flambeau.tensors.v2_request import (
     LENGTH_HEADER,
-    Asked,
+    ResponseOptions,
     bad_request,
     base64_text,
     decode_binary,
@@ -18,7 +18,7 @@ from flambeau.tensors.v2_request import (
     named_objects,
     naming,
     parameters_of,
-    read_asked,
+    read_response_options,
     read_tensor,
     text_or_bytes,
 )
@@ -32,15 +32,15 @@ def handle_tensors(handle: Handle, rows: TensorBatch, context: Any) -> Any:
     return run(_answer(handle, rows, context))
 
 
-def _answer(handle: Handle, rows: TensorBatch, context: Any) -> Steps:
+def _answer(handle: Handle, rows: TensorBatch, context: Any) -> HandlerCall:
     processors = context.request_processor
-    asked: dict[int, Asked] = {}
+    asked: dict[int, ResponseOptions] = {}
     for index, content_type in rows.content_types.items():
         if not isinstance(rows[index]["body"], bytearray):
             continue  # A form had a second field of that name.
         try:
             asked[index] = _decode(rows[index], processors[index], content_type, rows.as_text)
-        except Misfit as error:
+        except InvalidTensor as error:
             refuse(context, index, bad_request(error))
     kept = [index for index, processor in enumerate(processors) if processor.failure is None]
     criteria = context.stopping_criteria
@@ -53,28 +53,30 @@ def _answer(handle: Handle, rows: TensorBatch, context: Any) -> Steps:
     if not isinstance(results, list) or len(results) != len(rows):
         return results
     results = results.copy()  # The handler may keep its list.
-    for index, wishes in asked.items():
+    for index, options in asked.items():
         try:
-            if wishes.any_binary and is_success(processors[index]):
-                results[index] = _encode(results[index], wishes, processors[index], context)
-        except Misfit as error:
+            if options.any_binary and is_success(processors[index]):
+                results[index] = _encode(results[index], options, processors[index], context)
+        except InvalidTensor as error:
             refuse(context, index, invalid_response(error))
         except PredictionException as error:
             refuse(context, index, error)
     return results
 
 
-def _decode(row: dict[str, Any], processor: Any, content_type: bytes, as_text: bool) -> Asked:
+def _decode(
+    row: dict[str, Any], processor: Any, content_type: bytes, as_text: bool
+) -> ResponseOptions:
     """Makes the row and its headers those of a JSON request."""
     string = base64_text if content_type == TENSORS_BASE64 else text_or_bytes
     request = decode_binary(row["body"], processor.get_request_property(LENGTH_HEADER), string)
-    asked = read_asked(request)
+    asked = read_response_options(request)
     try:
         row["body"] = (
             bytearray(json.dumps(request, default=base64_text), "ascii") if as_text else request
         )
     except RecursionError:
-        raise Misfit("the JSON is nested too deeply") from None
+        raise InvalidTensor("the JSON is nested too deeply") from None
     headers = processor.get_request_properties()
     for name in list(headers):
         if name.lower() == LENGTH_HEADER.lower():
@@ -85,7 +87,7 @@ def _decode(row: dict[str, Any], processor: Any, content_type: bytes, as_text: b
     return asked
 
 
-def _encode(result: Any, asked: Asked, processor: Any, context: Any) -> Any:
+def _encode(result: Any, asked: ResponseOptions, processor: Any, context: Any) -> Any:
     headers = processor.get_response_headers()
     if any(str(name).lower() == LENGTH_HEADER.lower() for name in headers):
         return result  # The envelope, or the handler, has made it binary.
@@ -97,7 +99,7 @@ def _encode(result: Any, asked: Asked, processor: Any, context: Any) -> Any:
         if isinstance(value, (str, int, float)):
             head[name] = str(value)
         elif value is not None:
-            raise Misfit(f'"{name}" must be a string')
+            raise InvalidTensor(f'"{name}" must be a string')
     if parameters := parameters_of(response):
         head["parameters"] = parameters
     outputs = []

@@ -1,4 +1,4 @@
-"""Runs a handler's steps side by side on slices of a batch."""
+"""Runs a handler's stages side by side on slices of a batch."""
 
 from flambeau.handlers.micro_batching import MicroBatching
 

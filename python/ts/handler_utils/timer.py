@@ -1,4 +1,4 @@
-"""Times a handler's steps."""
+"""Times a handler's stages."""
 
 from flambeau.handlers.timer import timed
 
