@@ -86,11 +86,12 @@ bench: build oracle-env ## Measure Flambeau beside TorchServe, mosec and LitServ
 bench-bodies: build ## Measure how time and memory grow with a body's size
 	@PYTHONPATH=tests $(BIN)/python -m bench.bodies
 
-lint: $(VENV)/.installed $(RELEASE)/build.ninja ## Check formatting, lint and types
+lint: $(VENV)/.installed $(RELEASE)/build.ninja ## Check formatting, lint, types and layers
 	@scripts/system-packages lint
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 	@echo clang-format; clang-format --dry-run --Werror $(C_FILES)
 	@cmake --build $(RELEASE) # clang-tidy needs current compile commands.
 	@echo clang-tidy; printf '%s\n' $(TIDY_FILES) | \

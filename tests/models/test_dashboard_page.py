@@ -380,7 +380,7 @@ def test_it_works_under_a_proxys_prefix(browser, server):
         choose(browser, "echo 1.0")
         assert send(browser, "through") == "through"
         scale(browser, 1, 1)
-        assert browser.wait_for_text("#manage-done") == "Asked for 1 worker."
+        assert browser.wait_for_text("#manage-done") == "ResponseOptions for 1 worker."
         assert browser.take_complaints() == []
 
 
