@@ -40,3 +40,36 @@ def test_a_sagemaker_model_is_known_by_its_script(tmp_path):
     (tmp_path / "code/helper.py").write_text("import timm\n")
     assert survey(str(tmp_path), "flambeau.sagemaker.handler").modules == {"timm"}
     assert survey(str(tmp_path / "bare"), "flambeau.sagemaker.handler").modules == {"torch"}
+
+
+def test_guarded_imports_count_and_text_that_looks_like_one_does_not(tmp_path):
+    code = '''"""
+import timm
+"""
+try: import torch
+except ImportError: pass
+def load():
+    from transformers import pipeline
+'''
+    assert read(tmp_path, code).modules == {"torch", "transformers", "transformers.pipeline"}
+
+
+def test_packages_are_followed_with_or_without_an_init_file(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)  # As in a worker.
+    for name, code in {
+        "nets/__init__.py": "from . import small",
+        "nets/small.py": "import timm\nfrom bare.tools import x",
+        "bare/tools.py": "import numpy\nnumpy.set_num_threads(1)",
+        "yaml/data.txt": "",  # This folder loses to the installed package.
+    }.items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(code)
+    found = read(tmp_path, "import nets, yaml")
+    assert (found.modules, found.sets_threads) == ({"timm", "numpy", "yaml"}, True)
+
+
+def test_a_long_chain_or_a_broken_file_does_not_stop_the_survey(tmp_path):
+    for number in range(450):
+        (tmp_path / f"link{number}.py").write_text(f"import link{number + 1}")
+    (tmp_path / "broken.py").write_text("def (")
+    assert read(tmp_path, "import broken, link0, torch").modules == {"link450", "torch"}

@@ -9,6 +9,7 @@ import logging
 import os
 import sys
 
+from flambeau.files.imports import locate_handler
 from flambeau.loading.torch_compat import restore_old_torch
 from flambeau.worker.wire import LIFELINE_FD, SOCKET_FD
 
@@ -28,9 +29,7 @@ def add_model_to_path(model_dir: str, handler: str, python_path: str | None = No
     """Let the model and its dependencies shadow installed packages, but not our `ts`."""
     importlib.import_module("ts")  # The model may bundle TorchServe's among its requirements.
 
-    path, colon, _ = handler.partition(":")
-    folder = os.path.dirname(path) if colon else ""
-    first = [os.path.join(model_dir, folder)] if folder else []
+    _, (*first, _) = locate_handler(model_dir, handler)  # The handler's folder, if it has one.
     inherited = [
         os.path.abspath(entry)
         for entry in os.environ.get("PYTHONPATH", "").split(os.pathsep)

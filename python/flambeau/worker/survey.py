@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import os
 import re
-from collections.abc import Iterator
 from typing import NamedTuple
 
+from flambeau.files.imports import Import, ImportScan, locate_handler
 from flambeau.files.model_files import manifest_field, read_manifest
 from flambeau.sagemaker import program
 
 _FILES_MAX = 500
-_FILE_BYTES_MAX = 1024 * 1024
-_IMPORT = r"(?m)(?:^|;)[ \t]*(?:from[ \t]+([\w.]+)[ \t]+)?import[ \t]+(\([^()]*\)|[^\n;#]+)"
 # Libraries read their variables, and are looked for, when they are imported.
 _PREPARES = (
     r"environ(\[[^\]\n]{0,200}\])? *[+|]?=[^=]|environ\.(update|setdefault|pop)|del [\w.]*environ"
@@ -34,55 +33,28 @@ class Survey(NamedTuple):
 
 @functools.cache
 def survey(model_dir: str, handler: str) -> Survey:
-    path = handler.partition(":")[0]
-    folders = [os.path.join(model_dir, os.path.dirname(path)), model_dir]
-    pending = [path.rpartition("/")[2].removesuffix(".py")]
+    module, folders = locate_handler(model_dir, handler)
     if handler == program.HANDLER:
+        module = program.module_name()
         folders.insert(0, os.path.join(model_dir, program.CODE_FOLDER))
-        script = program.module_name()
-        has_script = program.named_program() or _read_module(script, folders)
-        pending = [script if has_script else "torch"]  # The default hooks use torch.
+    scan = ImportScan(model_dir, folders, follow_guarded=True)
+    if handler == program.HANDLER and not (program.named_program() or scan.is_own(module)):
+        module = "torch"  # With no inference script, the default hooks run, and they use torch.
+    starts = [module]
     manifest = read_manifest(model_dir)
     if model_file := manifest_field(manifest, "modelFile"):
-        pending.append(model_file.split(".")[0])
-    seen, outside = set(), set()
-    texts: list[str] = []
-    while pending and len(texts) < _FILES_MAX:
-        name = pending.pop()
-        if not name or name in seen:
-            continue
-        seen.add(name)
-        pending.append(name.rpartition(".")[0])
-        found = _read_module(name, folders)
-        if found is None:
-            outside.add(name)
-        else:
-            texts.append(found[1])
-            pending += _imports(*found)
+        starts.append(model_file.split(".")[0])
+    outside: set[str] = set()
+    for start in starts:
+        for found in scan.follow(Import(start, certain=False)):
+            if len(scan.sources) > _FILES_MAX:
+                break
+            if found.problem is None:  # The real import will report any problem.
+                outside.update(itertools.accumulate(found.module.split("."), "{}.{}".format))
+                outside.update(f"{found.module}.{name}" for name in found.names)
+    texts = [source.decode(errors="replace") for source in scan.sources.values()]
     return Survey(
         frozenset(outside),
         any(re.search(_PREPARES, text) for text in texts),
         any(re.search(_SETS_THREADS, text) for text in texts),
     )
-
-
-def _read_module(name: str, folders: list[str]) -> tuple[str, str] | None:
-    """Its package and its text."""
-    for folder in folders:
-        for suffix, package in (("/__init__.py", name), (".py", name.rpartition(".")[0])):
-            try:
-                with open(os.path.join(folder, *name.split(".")) + suffix, "rb") as file:
-                    return package, file.read(_FILE_BYTES_MAX).decode("utf-8-sig", "replace")
-            except (OSError, ValueError):
-                continue
-    return None
-
-
-def _imports(package: str, text: str) -> Iterator[str]:
-    for source, names in re.findall(_IMPORT, text):
-        if source.startswith("."):
-            parents = package.split(".")
-            del parents[len(parents) + 1 - (len(source) - len(source.lstrip("."))) :]
-            source = ".".join(filter(None, [*parents, source.lstrip(".")]))
-        for name in re.findall(r"(?:^|[,(])\s*([\w.]+)", names):
-            yield f"{source}.{name}" if source else name
