@@ -37,12 +37,12 @@ CACHES = """
 import os, tempfile
 import torch.hub
 from huggingface_hub import constants
-from flambeau.translation.cache import cache_folder
+from flambeau.files.cache import cache_folder
 
 def handle(data, context):
     if data is None:
         return None
-    folders = [torch.hub.get_dir(), constants.HF_HUB_CACHE, str(cache_folder())]
+    folders = [torch.hub.get_dir(), constants.HF_HUB_CACHE, str(cache_folder("translation"))]
     for folder in folders:
         os.makedirs(folder, exist_ok=True)
         tempfile.TemporaryFile(dir=folder).close()

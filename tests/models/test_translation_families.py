@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import transformers
 
+from flambeau.files.cache import cache_folder
 from flambeau.files.checkpoint import Unservable
 from flambeau.hub import gather
 from flambeau.translation import cache
@@ -192,7 +193,7 @@ def test_what_cannot_be_converted_runs_on_transformers(load, tmp_path, capfd):
         load(folder, engine="ctranslate2")
     with pytest.raises(Unservable, match="no int8"):
         load(folder, engine="transformers", precision="int8")
-    assert not list(cache.cache_folder().glob("*.partial"))
+    assert not list(cache_folder("translation").glob("*.partial"))
 
 
 def test_a_model_loads_with_no_usable_cache(checkpoint, load, tmp_path, monkeypatch, capfd):

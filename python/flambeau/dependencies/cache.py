@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import fcntl
 import os
 import shutil
 import stat
@@ -11,6 +10,9 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
+from flambeau.files.cache import cache_folder, lock_entry, make_writable
+
+_KIND = "dependencies"
 _COMPLETE = ".complete"
 
 
@@ -20,19 +22,18 @@ def cached_folder(key: str, build: Callable[[Path, int], None]) -> Path:
     A virtual environment cannot be moved, so the folder is built in place, and counts only once
     it has its mark.
     """
-    preferred = _user_cache() / key
+    preferred = cache_folder(_KIND) / key
     if (preferred / _COMPLETE).exists():
         return preferred  # Also where an image's cache is read-only.
     folder = _writable_cache() / key
-    with open(folder.with_suffix(".lock"), "w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+    with lock_entry(folder) as lock_fd:
         if (folder / _COMPLETE).exists():
             return folder
         shutil.rmtree(folder, ignore_errors=True)  # What a killed install left
         folder.mkdir()
         print(f"Installing the model's dependencies in {folder}", file=sys.stderr, flush=True)
         try:
-            build(folder, lock.fileno())
+            build(folder, lock_fd)
         except BaseException:
             shutil.rmtree(folder, ignore_errors=True)
             raise
@@ -40,23 +41,11 @@ def cached_folder(key: str, build: Callable[[Path, int], None]) -> Path:
     return folder
 
 
-def _user_cache() -> Path:
-    base = os.environ.get("XDG_CACHE_HOME", "")
-    if not os.path.isabs(base):
-        base = os.path.expanduser("~/.cache")
-    return Path(base, "flambeau", "dependencies")
-
-
 def _writable_cache() -> Path:
     """In a container, the user often has no home to write in."""
-    folder = _user_cache()
-    try:
-        if folder.is_absolute():
-            folder.mkdir(parents=True, exist_ok=True)
-            if os.access(folder, os.W_OK):
-                return folder
-    except OSError:
-        pass
+    folder = cache_folder(_KIND)
+    if folder.is_absolute() and make_writable(folder):
+        return folder
     folder = Path(tempfile.gettempdir(), f"flambeau-dependencies-{os.geteuid()}")
     folder.mkdir(mode=0o700, exist_ok=True)
     status = folder.lstat()

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import fcntl
 import hashlib
 import os
 import re
@@ -10,16 +9,12 @@ import shutil
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
+from flambeau.files.cache import lock_entry
+
 #: Raise it whenever `export` or `convert` writes something else, or `Profile` changes.
 FORMAT_VERSION = 1
 
 _CHUNK_BYTES = 1 << 20
-
-
-def cache_folder() -> Path:
-    base = os.environ.get("XDG_CACHE_HOME", "")
-    home = base if os.path.isabs(base) else os.path.expanduser("~/.cache")
-    return Path(home, "flambeau", "translation").absolute()
 
 
 def entry_name(files: Iterable[Path], suffix: str) -> str:
@@ -42,12 +37,7 @@ def _fingerprint(file: Path) -> str:
 def build_once(entry: Path, build: Callable[[Path], None], on_wait: Callable[[], None]) -> None:
     """Have `build` fill the folder `entry`, which appears whole or not at all."""
     entry.parent.mkdir(parents=True, exist_ok=True)
-    with entry.with_suffix(".lock").open("a") as lock:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            on_wait()
-            fcntl.flock(lock, fcntl.LOCK_EX)
+    with lock_entry(entry, on_wait):
         if entry.is_dir():
             return
         partial = entry.with_suffix(".partial")

@@ -7,10 +7,11 @@ import os
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
 from flambeau import extras
+from flambeau.files.cache import cache_folder, make_writable
 from flambeau.files.checkpoint import Report, Unservable
 from flambeau.translation import cache
 from flambeau.translation.convert import convert
@@ -28,12 +29,10 @@ def prepare(name: str, folder: Path, family: Family, options: Options, report: R
     small = {*SETTINGS_FILES, "target_vocab.json"}.union(*VOCABULARY_FILES[family])
 
     def cached(entry_name: str, doing: str, build: Callable[[Path], None]) -> Path:
-        entry = cache.cache_folder() / entry_name
+        entry = cache_folder("translation").absolute() / entry_name
         if os.path.isdir(entry):
             return entry
-        with suppress(OSError):
-            entry.parent.mkdir(parents=True, exist_ok=True)
-        if not os.access(entry.parent, os.W_OK):
+        if not make_writable(entry.parent):
             report(f"cannot write to {entry.parent}, so nothing is cached; set XDG_CACHE_HOME")
             entry = Path(entry_name)  # In `folder`, wherever that moves.
 
