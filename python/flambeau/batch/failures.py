@@ -6,8 +6,9 @@ import json
 import sys
 import traceback
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from flambeau.context import RequestFailure
 from flambeau.errors import PredictionException
 from flambeau.extras import remedy_for
 
@@ -59,6 +60,37 @@ def shape_failure(results: object, expected: int) -> Failure:
         return Failure(503, "number of batch response mismatched", cause, cause)
     cause = f"the handler returned {type(results).__name__} instead of a list"
     return Failure(503, INVALID_OUTPUT, cause, cause)
+
+
+def fail_request(
+    context: Any,
+    index: int,
+    error: BaseException,
+    *,
+    status: int | None = None,
+    message: str | None = None,
+) -> None:
+    """Fail the request at `index` and let the rest of its batch go on.
+
+    The client gets the reply that `error` would give a whole batch, unless `status` or `message`
+    is given. The handler must still return a result for this request, which is discarded. If a
+    request fails twice, the first failure stands, since the second is usually its consequence.
+
+    A handler's unit tests have no server, and so no single request to fail: there this raises.
+    """
+    processor = processor_at(context, index)
+    if processor is None:
+        raise error
+    if processor.failure is None:
+        usual = batch_failure(error)
+        text = usual.message if message is None else _text(message)
+        processor.failure = RequestFailure(status or usual.status, text, usual.cause)
+
+
+def processor_at(context: Any, index: int) -> Any:
+    """The request's `RequestProcessor`, or None outside a server, as in a handler's unit tests."""
+    processors = getattr(context, "request_processor", None)
+    return processors[index] if processors else None
 
 
 def valid_status(code: object) -> int | None:

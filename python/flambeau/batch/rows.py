@@ -6,8 +6,7 @@ import contextlib
 from collections.abc import Awaitable, Generator, Iterator, Sequence
 from typing import Any
 
-from flambeau.batch.failures import batch_failure, shape_failure, valid_status
-from flambeau.context import RequestFailure
+from flambeau.batch.failures import shape_failure, valid_status
 from flambeau.errors import PredictionException
 
 #: Yields what a handler returned, and is sent it back, awaited if need be.
@@ -66,21 +65,6 @@ def spread(results: Any, kept: Sequence[int], size: int) -> Any:
         raise PredictionException(failure.message, failure.status)
     by_position = dict(zip(kept, results))
     return [by_position.get(position, b"") for position in range(size)]
-
-
-def processor_at(context: Any, index: int) -> Any:
-    """None outside a server, as in a handler's unit tests."""
-    processors = getattr(context, "request_processor", None)
-    return processors[index] if processors else None
-
-
-def refuse(context: Any, index: int, error: PredictionException) -> None:
-    """Fail one request. Outside a server there is no such thing, so this raises `error`."""
-    processor = processor_at(context, index)
-    if processor is None:
-        raise error
-    if processor.failure is None:
-        processor.failure = RequestFailure(*batch_failure(error)[:3])
 
 
 def is_success(processor: Any) -> bool:

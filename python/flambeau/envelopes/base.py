@@ -9,7 +9,8 @@ import logging
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
-from flambeau.batch.rows import HandlerCall, refuse, run, seen_as, spread
+from flambeau.batch.failures import fail_request
+from flambeau.batch.rows import HandlerCall, run, seen_as, spread
 from flambeau.errors import PredictionException
 from flambeau.tensors.tensor import InvalidTensor
 from flambeau.tensors.v2_request import json_object
@@ -67,7 +68,9 @@ class BaseEnvelope(abc.ABC):
             with seen_as(context, [index]):
                 answer = yield from self._answer([request], context)
                 if not isinstance(answer, list) or len(answer) != 1:
-                    refuse(context, 0, PredictionException("Invalid model predict output", 503))
+                    fail_request(
+                        context, 0, PredictionException("Invalid model predict output", 503)
+                    )
                     answer = [b""]
             answers += answer
         return answers
@@ -78,7 +81,7 @@ class BaseEnvelope(abc.ABC):
             return list(range(len(data))), self._parse(data)
         except PredictionException as error:
             if len(data) == 1:
-                refuse(self.context, 0, error)
+                fail_request(self.context, 0, error)
                 return [], None
         kept = []
         for index, request in enumerate(data):
@@ -87,7 +90,7 @@ class BaseEnvelope(abc.ABC):
                     self._parse([request])
                 kept.append(index)
             except PredictionException as error:
-                refuse(self.context, index, error)
+                fail_request(self.context, index, error)
         with seen_as(self.context, kept):
             return kept, self._parse([data[index] for index in kept]) if kept else None
 

@@ -6,7 +6,7 @@ import base64
 import json
 from typing import Any
 
-from flambeau.batch.rows import processor_at, refuse
+from flambeau.batch.failures import fail_request, processor_at
 from flambeau.envelopes.base import BaseEnvelope, payload_object
 from flambeau.errors import PredictionException
 from flambeau.tensors.tensor import InvalidTensor
@@ -52,7 +52,7 @@ class JSONEnvelope(_InstancesEnvelope):
             text = json.dumps({"predictions": results})
         except (TypeError, ValueError, RecursionError):
             error = PredictionException("Unsupported model output data type.", 503)
-            refuse(self.context, index, error)
+            fail_request(self.context, index, error)
             return ""
         if processor := processor_at(self.context, index):
             headers = processor.get_response_headers()

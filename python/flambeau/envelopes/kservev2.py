@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from flambeau.batch.rows import is_success, processor_at, refuse
+from flambeau.batch.failures import fail_request, processor_at
+from flambeau.batch.rows import is_success
 from flambeau.envelopes.base import BaseEnvelope, payload_object
 from flambeau.errors import PredictionException
 from flambeau.files.model_files import manifest_field
@@ -82,9 +83,9 @@ class KServev2Envelope(BaseEnvelope):
         try:
             return respond(head, _outputs(results, names), asked, headers)
         except InvalidTensor as error:
-            refuse(context, index, invalid_response(error))
+            fail_request(context, index, invalid_response(error))
         except PredictionException as error:
-            refuse(context, index, error)
+            fail_request(context, index, error)
         return b""
 
 

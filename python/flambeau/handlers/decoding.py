@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from flambeau.context import RequestFailure
+from flambeau.batch.failures import fail_request
 from flambeau.errors import PredictionException
 from flambeau.handlers.base import BaseHandler
 
@@ -59,5 +59,5 @@ class DecodingHandler(BaseHandler):
         processors = data is self._batch and getattr(self.context, "request_processor", None)
         if not processors or is_all:
             raise PredictionException(complaint, 400) from next(iter(errors.values()))
-        for index, failure in errors.items():
-            processors[index].failure = RequestFailure(400, complaint, type(failure).__name__)
+        for index, error in errors.items():
+            fail_request(self.context, index, error, status=400, message=complaint)

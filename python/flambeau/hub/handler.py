@@ -5,7 +5,8 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any
 
-from flambeau.context import Context, RequestFailure
+from flambeau.batch.failures import fail_request
+from flambeau.context import Context
 from flambeau.files.checkpoint import Unservable, find_in
 from flambeau.loading.device import choose_device
 from flambeau.tasks.inputs import BadInput
@@ -30,8 +31,7 @@ class HubHandler:
             try:
                 inputs[index] = self._runner.read(row)
             except BadInput as error:
-                cause = type(error.__cause__ or error).__name__
-                assert context.request_processor is not None
-                context.request_processor[index].failure = RequestFailure(400, str(error), cause)
+                cause = error.__cause__ or error
+                fail_request(context, index, cause, status=400, message=str(error))
         answers = dict(zip(inputs, self._runner.run(list(inputs.values())))) if inputs else {}
         return [answers.get(index, "") for index in range(len(data))]

@@ -5,9 +5,15 @@ from __future__ import annotations
 import os
 from typing import Any
 
-from flambeau.batch.failures import batch_failure, clean_text, log_failure, valid_status
+from flambeau.batch.failures import (
+    batch_failure,
+    clean_text,
+    fail_request,
+    log_failure,
+    valid_status,
+)
 from flambeau.batch.rows import seen_as
-from flambeau.context import Context, RequestFailure
+from flambeau.context import Context
 from flambeau.errors import PredictionException
 from flambeau.sagemaker import formats
 from flambeau.sagemaker.hooks import load_hooks
@@ -42,8 +48,8 @@ class ScriptHandler:
                     answers.append(self._answer(row.get("body", bytearray()), context))
                 except Exception as error:
                     log_failure(f"Request {context.get_request_id()} raised an exception", error)
-                    assert context.request_processor is not None
-                    context.request_processor[0].failure = _failure(error)
+                    status, message = _status_and_message(error)
+                    fail_request(context, 0, error, status=status, message=message)
                     answers.append(b"")
         return answers
 
@@ -72,12 +78,12 @@ class ScriptHandler:
         return hooks["output_fn"](prediction, accept)
 
 
-def _failure(error: Exception) -> RequestFailure:
-    status, message, cause, _ = batch_failure(error)
-    # Known by name, since the toolkit is installed only where a model requires it.
+def _status_and_message(error: Exception) -> tuple[int, str]:
+    status, message, _, _ = batch_failure(error)
+    # The toolkit's error class is recognised by its name, since the toolkit may not be installed.
     if any(base.__name__ == "BaseInferenceToolkitError" for base in type(error).__mro__):
         status = valid_status(getattr(error, "status_code", None)) or 500
-        message = clean_text(getattr(error, "message", message))
+        message = getattr(error, "message", message)
     elif status == 503 and not isinstance(error, PredictionException):
-        status = 500  # What SageMaker's clients know as the model's own failure.
-    return RequestFailure(status, message, cause)
+        status = 500  # SageMaker's clients take a 500 to mean that the model itself failed.
+    return status, clean_text(message)

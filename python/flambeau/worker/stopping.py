@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from flambeau.batch.failures import batch_failure, log_request_failure
+from flambeau.batch.failures import fail_request, log_request_failure
 from flambeau.batch.pending import PENDING
-from flambeau.context import Context, RequestFailure
+from flambeau.context import Context
 from flambeau.worker.wire import (
     OUTCOME_ANSWERED,
     OUTCOME_CHUNK,
@@ -34,7 +34,5 @@ def step_outcomes(
                 outcomes[index] = OUTCOME_LAST_CHUNK if stop else OUTCOME_CHUNK
         except Exception as error:
             log_request_failure([requests[index][1]], "its stopping criterion failed", error)
-            status, message, cause, _ = batch_failure(error)
-            assert context.request_processor is not None
-            context.request_processor[index].failure = RequestFailure(status, message, cause)
+            fail_request(context, index, error)
     return outcomes

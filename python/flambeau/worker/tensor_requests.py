@@ -5,7 +5,8 @@ from __future__ import annotations
 import json
 from typing import Any
 
-from flambeau.batch.rows import HandlerCall, is_success, refuse, run, seen_as, spread
+from flambeau.batch.failures import fail_request
+from flambeau.batch.rows import HandlerCall, is_success, run, seen_as, spread
 from flambeau.errors import PredictionException
 from flambeau.tensors.tensor import InvalidTensor
 from flambeau.tensors.v2_request import (
@@ -41,7 +42,7 @@ def _answer(handle: Handle, rows: TensorBatch, context: Any) -> HandlerCall:
         try:
             asked[index] = _decode(rows[index], processors[index], content_type, rows.as_text)
         except InvalidTensor as error:
-            refuse(context, index, bad_request(error))
+            fail_request(context, index, bad_request(error))
     kept = [index for index, processor in enumerate(processors) if processor.failure is None]
     criteria = context.stopping_criteria
     with seen_as(context, kept):
@@ -58,9 +59,9 @@ def _answer(handle: Handle, rows: TensorBatch, context: Any) -> HandlerCall:
             if options.any_binary and is_success(processors[index]):
                 results[index] = _encode(results[index], options, processors[index], context)
         except InvalidTensor as error:
-            refuse(context, index, invalid_response(error))
+            fail_request(context, index, invalid_response(error))
         except PredictionException as error:
-            refuse(context, index, error)
+            fail_request(context, index, error)
     return results
 
 
