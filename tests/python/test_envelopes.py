@@ -200,7 +200,7 @@ def test_v2_inputs_take_their_shape(item, expected):
         (tensor([[1], 2]), "ragged"),
         (tensor([1], shape=[-1, -1]), "not a list of sizes"),
         (tensor([1], shape=[True]), "not a list of sizes"),
-        (tensor([1], shape=[1] * 33), "more than 32"),
+        (tensor([1], shape=[1] * 65), "more than 64"),
         (tensor([], shape=[10**12, 0]), "too many rows"),
         (tensor([0] * 9000, shape=[9000] + [1] * 31), "too many rows"),
         (tensor([0] * 500_000, shape=[500_000, 1, 1, 1]), "too many rows"),

@@ -28,7 +28,9 @@ CODES = {
     "FP64": "d",
 }
 DATATYPES = (*CODES, "BYTES")
-RANK_MAX = 32
+#: The most dimensions that a tensor may have. The server's TENSOR_DIMENSIONS_MAX is the same, and
+#: a test holds the two together. Handlers get nested lists, so NumPy 1's limit of 32 is no bound.
+RANK_MAX = 64
 
 _DIMENSIONS = range(-1, 2**63)
 _BF16_OVERFLOW = float.fromhex("0x1.feffffp127")  # From here on, rounding gives infinity.
