@@ -64,6 +64,33 @@ def test_unreadable_input_names_its_line(data, good, message):
         next(lines)
 
 
+@pytest.mark.parametrize(
+    "text", ["Hi", "я", "Γειά κόσμε", "ជំរាបសួរ" * 200, "a 😀 " * 20_000], ids=len
+)
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be"])
+def test_unmarked_text_with_no_line_break(text, encoding):
+    assert list(lines_of(text.encode(encoding))) == [text]
+
+
+@pytest.mark.parametrize(
+    "text", ["\x1b[31mred\x1b[0m\n", "+/v8 x\n", "é\r\n" * 4, "a\x01b " + "é" * 40_000], ids=len
+)
+def test_unusual_utf8_is_not_taken_for_another_encoding(text):
+    assert list(lines_of(text.encode())) == text.splitlines()
+
+
+@pytest.mark.parametrize("text", ["café", "Café crème\n", "“5 €”\n"])
+def test_short_legacy_text_is_refused_and_never_guessed(text):
+    with pytest.raises(Unreadable, match="line 1 is not UTF-8"):
+        list(lines_of(text.encode("cp1252")))
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"])
+def test_stdin_is_decoded_like_a_file(encoding):
+    done = batch(text="Grüße\r\nà tous\r\n".encode(encoding))
+    assert (done.returncode, done.stdout.decode()) == (0, "GRÜSSE\nÀ TOUS\n")
+
+
 def test_one_line_out_for_each_line_in():
     text = " One. Two. \r\n\n12\nx break y\nendless\nso long a line\u2028goes on and on and on"
     done = batch("-b", "2", "-msl", "12", text=text.encode())
