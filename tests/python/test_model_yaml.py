@@ -15,6 +15,7 @@ SAVED = {
     "utf-8 with two marks": codecs.BOM_UTF8 + TEXT.encode("utf-8-sig"),
     "utf-16-le": codecs.BOM_UTF16_LE + TEXT.encode("utf-16-le"),
     "utf-16-be": codecs.BOM_UTF16_BE + TEXT.encode("utf-16-be"),
+    "utf-16 with two marks": ("\ufeff" + TEXT).encode("utf-16"),
     "latin-1": TEXT.encode("latin-1"),
     "long latin-1": (PADDING + TEXT).encode("latin-1"),
 }

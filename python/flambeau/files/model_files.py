@@ -4,9 +4,13 @@ from __future__ import annotations
 
 import json
 import os
+import re
 from typing import Any
 
 MANIFEST_PATH = "MAR-INF/MANIFEST.json"
+
+# Converting a file can leave it with two byte-order marks, and the YAML library skips only one.
+_DOUBLED_MARK = re.compile(rb"\A(\xef\xbb\xbf|\xff\xfe|\xfe\xff)\1")
 
 
 def read_json(path: str | os.PathLike[str]) -> Any:
@@ -34,24 +38,19 @@ def manifest_field(manifest: dict[str, Any] | None, name: str) -> Any:
     return ((manifest or {}).get("model") or {}).get(name)
 
 
-def _decode(contents: bytes) -> str:
-    """By the core's rule: UTF-16 with a mark, else UTF-8, else Latin-1."""
-    if contents.startswith((b"\xff\xfe", b"\xfe\xff")):
-        return contents.decode("utf-16")
-    try:
-        return contents.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        return contents.decode("latin-1")
-
-
 def get_yaml_config(yaml_file_path: str | os.PathLike[str]) -> dict[str, Any]:
     """Parse a YAML file of settings. An empty file has none."""
     import yaml  # Only models that have such a file should wait for it.
 
     with open(yaml_file_path, "rb") as file:
-        text = _decode(file.read())
-    # libyaml, which the core uses too, accepts a tab at the end of a line.
-    config = yaml.load(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
+        contents = _DOUBLED_MARK.sub(rb"\1", file.read())
+    # Prefer libyaml, as the server does. Unlike PyYAML's own parser, it accepts a trailing tab.
+    loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+    try:
+        config = yaml.load(contents, loader)
+    except yaml.reader.ReaderError:
+        # YAML must be UTF-8 or UTF-16, but the server also accepts a file saved as Latin-1.
+        config = yaml.load(contents.decode("latin-1"), loader)
     if config is None:
         return {}
     if not isinstance(config, dict):
