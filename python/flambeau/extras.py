@@ -16,6 +16,7 @@ _EXTRA_OF = {
     "transformers": "huggingface",
     "huggingface_hub": "huggingface",
     "safetensors": "huggingface",
+    "charset_normalizer": "translation",
     "ctranslate2": "translation",
     "langcodes": "translation",
     "sentencepiece": "translation",

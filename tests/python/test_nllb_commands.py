@@ -91,6 +91,44 @@ def test_stdin_is_decoded_like_a_file(encoding):
     assert (done.returncode, done.stdout.decode()) == (0, "GRÜSSE\nÀ TOUS\n")
 
 
+@pytest.mark.parametrize(
+    ("encoding", "text"),
+    [("cp1252", "“5 €” crème"), ("latin-1", "café"), ("shift_jis", "表の世界"), ("utf-32-be", "é")],
+)
+def test_the_encoding_can_be_named(encoding, text):
+    done = batch("--encoding", encoding, text=f"{text}\r\nok".encode(encoding))
+    assert (done.returncode, done.stdout.decode()) == (0, f"{text.upper()}\nOK\n")
+
+
+@pytest.mark.parametrize(
+    ("encoding", "data", "good", "message"),
+    [
+        ("cp1252", b"\xe9\n\x81", 1, r"line 2 is not CP1252 text \(byte 0x81\)"),
+        (
+            "utf-16",
+            ("\ufeff" + "é\n" * 20_000).encode("utf-16-be") + b"\xdc\0",
+            20_000,
+            "line 20001 ",
+        ),
+        ("utf-16", "é\n".encode("utf-16-le"), 0, "line 1 is not UTF-16 text"),
+    ],
+    ids=["undefined byte", "late in big-endian", "no mark"],
+)
+def test_text_that_is_not_in_the_named_encoding(encoding, data, good, message):
+    lines = read_lines(io.BytesIO(data).read, encoding)
+    assert [next(lines) for _ in range(good)] == ["é"] * good
+    with pytest.raises(Unreadable, match=message):
+        next(lines)
+
+
+def test_the_message_suggests_an_encoding_that_reads_the_text():
+    text = "Сегодня хорошая погода, поэтому мы пойдём гулять в парк после обеда.\n"
+    done = batch(text=text.encode("cp1251"))
+    assert (done.returncode, done.stdout) == (1, b"")
+    assert done.stderr.endswith(b"Name its encoding with --encoding (perhaps cp1251).\n")
+    assert batch(text=b"caf\xe9\n").stderr.endswith(b"with --encoding.\n")
+
+
 def test_one_line_out_for_each_line_in():
     text = " One. Two. \r\n\n12\nx break y\nendless\nso long a line\u2028goes on and on and on"
     done = batch("-b", "2", "-msl", "12", text=text.encode())
@@ -121,6 +159,7 @@ def test_lines_before_an_undecodable_one_are_kept():
         ("-i kept -o link", 2, "same file"),
         ("-i missing -o kept", 2, "cannot read missing: No such file"),
         ("-i kept -o no/folder", 2, "its folder does not exist"),
+        ("--encoding base64 -o kept", 2, "'base64' is not the name of a text encoding"),
         ("-b 0 -o kept", 2, "'0' is not a whole number of 1 or more"),
         ("-mi ./missing -o kept", 2, "'./missing' is not a folder"),
         ("-i kept -o /dev/full", 1, "No space left"),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import codecs
+import itertools
 import re
 from collections.abc import Callable, Iterator
 
@@ -25,13 +26,20 @@ class Unreadable(Exception):
     """Names the line and the cause. Every line before it has been delivered."""
 
 
-def read_lines(read: Callable[[int], bytes]) -> Iterator[str]:
-    """Lines without their ends, each as soon as `read` has given all of it."""
+def read_lines(read: Callable[[int], bytes], encoding: str | None = None) -> Iterator[str]:
+    """The lines without their ends, each as soon as `read` has given all of it.
+
+    Without an `encoding`, the text must be UTF-8, UTF-16 or UTF-32.
+    """
+    chunks = _chunks(read)
+    head = next(chunks)
+    codec = encoding or _unicode_encoding(head)
+    name = codecs.lookup(codec).name.upper()
     number = 1
     rest = ""
     after_cr = False
     try:
-        for text in _decode(read):
+        for text in _decode(itertools.chain([head], chunks), codec):
             if not text:
                 continue
             *lines, rest = _LINE_END.split(rest + (text.removeprefix("\n") if after_cr else text))
@@ -42,9 +50,11 @@ def read_lines(read: Callable[[int], bytes]) -> Iterator[str]:
             _checked(rest, number)
     except UnicodeDecodeError as error:
         raise Unreadable(
-            f"line {number} is not {error.encoding.upper()} text (byte "
-            f"0x{error.object[error.start]:02x}). Save the file as UTF-8, or convert it with iconv."
+            f"line {number} is not {name} text (byte 0x{error.object[error.start]:02x}). "
+            f"Name its encoding with --encoding{_suggestion(error.object)}."
         ) from None
+    except UnicodeError as error:  # Such as UTF-16's complaint that there is no byte-order mark.
+        raise Unreadable(f"line {number} is not {name} text: {error}.") from None
     if rest.lstrip("\ufeff"):
         yield _checked(rest, number)
 
@@ -57,29 +67,48 @@ def _checked(line: str, number: int) -> str:
     return line.lstrip("\ufeff")  # Files joined with `cat` have marks on later lines too.
 
 
-def _decode(read: Callable[[int], bytes]) -> Iterator[str]:
-    """Yields all the text before an undecodable byte, and then raises."""
-    chunk = b""
-    while more := read(_CHUNK_BYTES):
-        chunk += more
-        if b"\n" in more or len(chunk) >= _CHUNK_BYTES:
+def _chunks(read: Callable[[int], bytes]) -> Iterator[bytes]:
+    """The first chunk holds a whole line if it can, and the last is empty."""
+    head = b""
+    while chunk := read(_CHUNK_BYTES):
+        head += chunk
+        if b"\n" in chunk or len(head) >= _CHUNK_BYTES:
             break
-    encoding = _encoding(chunk)
+    yield head
+    if chunk:  # Never read after the end: a terminal would wait for a second Ctrl-D.
+        yield from iter(lambda: read(_CHUNK_BYTES), b"")
+    yield b""
+
+
+def _decode(chunks: Iterator[bytes], encoding: str) -> Iterator[str]:
+    """Yields all the text before an undecodable byte, and then raises."""
     decoder = codecs.getincrementaldecoder(encoding)()
-    at_end = not more
-    while True:
+    for chunk in chunks:
+        _, mode = decoder.getstate()
         try:
-            yield decoder.decode(chunk, at_end)
+            yield decoder.decode(chunk, final=not chunk)
         except UnicodeDecodeError as error:
-            yield error.object[: error.start].decode(encoding)
+            decoder.setstate((b"", mode))  # `error.object` includes the bytes that were buffered.
+            yield decoder.decode(error.object[: error.start])
             raise
-        if at_end:
-            return
-        chunk = read(_CHUNK_BYTES)
-        at_end = not chunk
 
 
-def _encoding(head: bytes) -> str:
+def _suggestion(data: bytes) -> str:
+    """The likeliest encoding, for a message. It is too often wrong to be used without asking."""
+    import charset_normalizer
+
+    whole_lines = data.rpartition(b"\n")[0] or data  # The chunk may end inside a character.
+    guess = charset_normalizer.from_bytes(whole_lines).best()
+    # On a few words, the library finds no language, and its guess is close to random.
+    return f" (perhaps {guess.encoding})" if guess and guess.coherence > 0 else ""
+
+
+def _unicode_encoding(head: bytes) -> str:
+    """Which form of Unicode a file that starts with `head` is in.
+
+    charset-normalizer cannot do this job. It takes short UTF-8 for UTF-16, swaps the byte order
+    of UTF-16 that has no mark, and rules out the right encoding if `head` ends inside a character.
+    """
     for mark, encoding in _MARKS:
         if head.startswith(mark):
             return encoding

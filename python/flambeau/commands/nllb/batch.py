@@ -52,9 +52,10 @@ def _run(arguments: argparse.Namespace, file: FileIO) -> None:
         source, target = translator.pair(arguments.src_lang, arguments.tgt_lang)
         to_stdout = arguments.out == "-"
         out = stack.enter_context(open(1 if to_stdout else arguments.out, "wb"))
-        bar = stack.enter_context(_progress_bar(file, hidden=file.isatty() or out.isatty()))
+        hidden = file.isatty() or out.isatty()
+        bar = stack.enter_context(_progress_bar(file, arguments.encoding, hidden))
         done = 0
-        for lines in _groups(read_lines(file.read), arguments.batch_size):
+        for lines in _groups(read_lines(file.read, arguments.encoding), arguments.batch_size):
             results = _translate(translator, lines, source, target, arguments.max_src_chars)
             for text, truncated in results:
                 done += 1
@@ -120,20 +121,20 @@ def _shorten(piece: str, chars_max: int) -> list[str]:
     return [part for half in halves for part in _shorten(half, chars_max)] if halves else [piece]
 
 
-def _progress_bar(file: FileIO, hidden: bool) -> Any:
+def _progress_bar(file: FileIO, encoding: str | None, hidden: bool) -> Any:
     from tqdm import tqdm
 
     hidden = hidden or not sys.stderr.isatty()
-    total = None if hidden else _count_lines(file)
+    total = None if hidden else _count_lines(file, encoding)
     return tqdm(total=total, unit=" lines", disable=hidden, file=sys.stderr, dynamic_ncols=True)
 
 
-def _count_lines(file: FileIO) -> int | None:
+def _count_lines(file: FileIO, encoding: str | None) -> int | None:
     if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
         return None
     start = file.tell()
     try:
-        return sum(1 for _ in read_lines(file.read))
+        return sum(1 for _ in read_lines(file.read, encoding))
     except Unreadable:
         return None  # Reported when the translation gets there.
     finally:
@@ -156,6 +157,14 @@ def _open_input(parser: argparse.ArgumentParser, arguments: argparse.Namespace) 
     return file
 
 
+def _encoding(name: str) -> str:
+    try:
+        "a".encode(name)  # Unlike `codecs.lookup`, this refuses codecs such as base64.
+    except (LookupError, ValueError):
+        raise argparse.ArgumentTypeError(f"{name!r} is not the name of a text encoding") from None
+    return name
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="nllb-batch", description="Translate text, one line out for each line in."
@@ -170,7 +179,13 @@ def _parser() -> argparse.ArgumentParser:
             help=f"the {side}'s language, as in deu_Latn, de or German",
         )
     parser.add_argument(
-        "-i", "--inp", default="-", metavar="FILE", help="UTF-8 or UTF-16 text (default: -, stdin)"
+        "-i", "--inp", default="-", metavar="FILE", help="the text to read (default: -, stdin)"
+    )
+    parser.add_argument(
+        "--encoding",
+        type=_encoding,
+        metavar="NAME",
+        help="the input's encoding, such as cp1252 or shift_jis (default: UTF-8, UTF-16 or UTF-32)",
     )
     parser.add_argument(
         "-o", "--out", default="-", metavar="FILE", help="written as UTF-8 (default: -, stdout)"
