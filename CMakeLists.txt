@@ -40,7 +40,7 @@ include(cmake/llhttp.cmake)
 include(cmake/protos.cmake)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.c)
-list(FILTER sources EXCLUDE REGEX "/src/(server/main\\.c|onnx/[^/]*)$")
+list(FILTER sources EXCLUDE REGEX "/src/(cli/main\\.c|onnx/[^/]*)$")
 file(GLOB pages CONFIGURE_DEPENDS web/*/*)
 add_custom_command(
   OUTPUT ${generated}/pages.c
@@ -61,7 +61,7 @@ target_link_libraries(core PUBLIC PkgConfig::LIBRARIES llhttp protos Threads::Th
 # One program under two names; the name chooses the command line.
 set(programs flambeau torchserve)
 foreach(program ${programs})
-  add_executable(${program} src/server/main.c)
+  add_executable(${program} src/cli/main.c)
   target_link_libraries(${program} PRIVATE core)
 endforeach()
 include(cmake/onnx.cmake)

@@ -1,8 +1,8 @@
 #include "api/api.h"
 
 #include "api/routes.h"
-#include "base/headers.h"
 #include "base/url.h"
+#include "request/headers.h"
 
 /* Matches one segment against the pattern's: a literal, or {variable} and an optional suffix. */
 static bool match_segment(struct str pattern, struct str segment, bool any_case,

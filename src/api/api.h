@@ -2,7 +2,7 @@
 #pragma once
 
 #include "api/keys.h"
-#include "model/manager.h"
+#include "manager/manager.h"
 
 /* What a listener serves. Bits, since listeners can be shared. */
 enum api_surface {

@@ -1,8 +1,8 @@
 #include "api/query.h"
 #include "api/routes.h"
-#include "base/headers.h"
-#include "base/tensor.h"
 #include "base/text.h"
+#include "request/headers.h"
+#include "request/tensor.h"
 
 /* Whatever its content type, the body is no form. */
 static void take_body_whole(struct request *request, struct str content_type) {

@@ -2,11 +2,11 @@
 
 #include "base/clock.h"
 #include "base/fs.h"
-#include "base/headers.h"
 #include "base/list.h"
 #include "base/log.h"
 #include "base/task.h"
 #include "base/units.h"
+#include "request/headers.h"
 
 #include <openssl/crypto.h>
 #include <openssl/rand.h>

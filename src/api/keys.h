@@ -1,8 +1,8 @@
 /* keys: token authorization. */
 #pragma once
 
-#include "base/request.h"
 #include "config/config.h"
+#include "request/request.h"
 
 #include <uv.h>
 

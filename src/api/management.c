@@ -1,6 +1,6 @@
 #include "api/query.h"
 #include "api/routes.h"
-#include "base/headers.h"
+#include "request/headers.h"
 
 static void on_outcome(void *data, const struct outcome *outcome) {
     if (outcome->error != NULL)

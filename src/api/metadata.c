@@ -1,7 +1,7 @@
 /* What KServe's protocols and SageMaker ask about the server and its models. */
 #include "api/routes.h"
-#include "base/tensor.h"
 #include "base/units.h"
+#include "request/tensor.h"
 
 bool metadata_server(struct call *call, struct error *error) {
     (void)error;

@@ -1,8 +1,8 @@
 #include "api/query.h"
 
-#include "base/headers.h"
 #include "base/units.h"
 #include "base/url.h"
+#include "request/headers.h"
 
 #define PAIRS_MAX 1024 /* As in TorchServe, later ones are dropped. */
 #define JSON_BYTES_MAX (64 * 1024)

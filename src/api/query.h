@@ -1,7 +1,7 @@
 /* query: a request's query string, read by TorchServe's rules. */
 #pragma once
 
-#include "base/request.h"
+#include "request/request.h"
 
 struct query {
     struct request_param *pairs; /* Decoded, and kept in the request's arena. */

@@ -1,6 +1,6 @@
 /* nllb-serve's routes. The handler reads the parameters; this only picks where they come from. */
 #include "api/routes.h"
-#include "base/headers.h"
+#include "request/headers.h"
 
 static bool ask_translator(struct call *call, struct str wish, struct error *error) {
     const struct model *model = registry_translator(&call->api->manager->registry);

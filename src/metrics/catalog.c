@@ -1,7 +1,7 @@
 #include "metrics/catalog.h"
 
 #include "base/log.h"
-#include "config/yaml_doc.h"
+#include "base/yaml_doc.h"
 #include "metrics/internal.h"
 
 static const char built_in[] =

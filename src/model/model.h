@@ -3,11 +3,11 @@
 
 #include "base/idmap.h"
 #include "base/list.h"
-#include "base/request.h"
 #include "config/model_options.h"
 #include "model/host.h"
-#include "model/package.h"
+#include "request/request.h"
 #include "sched/sched.h"
+#include "store/package.h"
 
 /* What a model is a part of. Such a model stays out of snapshots. */
 struct model_owner {

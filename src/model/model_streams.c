@@ -1,6 +1,6 @@
 /* Streamed answers and sequences, on the driver's side. */
-#include "base/headers.h"
 #include "model/model_internal.h"
+#include "request/headers.h"
 
 void model_stream_release(struct request *request) {
     struct model_slot *slot = request->holds_up;

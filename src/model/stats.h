@@ -1,8 +1,8 @@
 /* stats: one model version's metrics. */
 #pragma once
 
-#include "base/request.h"
 #include "metrics/metrics.h"
+#include "request/request.h"
 #include "sched/sched.h"
 
 struct model_stats; /* Opaque. */

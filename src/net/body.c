@@ -1,8 +1,8 @@
 #include "net/body.h"
 
-#include "base/headers.h"
 #include "base/units.h"
 #include "net/form.h"
+#include "request/headers.h"
 
 bool body_check_size(uint64_t size, uint64_t bytes_max, struct error *error) {
     return size <= bytes_max ||

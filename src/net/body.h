@@ -1,7 +1,7 @@
 /* body: takes in a request's body within the limits, for every version of HTTP. No I/O. */
 #pragma once
 
-#include "base/request.h"
+#include "request/request.h"
 
 enum {
     /* Bodies up to this size are taken even when the budget is spent, so that probes still work. */

@@ -1,13 +1,13 @@
 /* An HTTP/1.1 connection. It has one request out at a time, and reads no further while an answer is
  * unsent: so answers keep their order, and a slow reader holds one answer at most. A
  * connection that opens with HTTP/2's preface is handed to http2_conn.c. */
+#include "net/http2/conn.h"
 #include "base/units.h"
 #include "net/access_log.h"
 #include "net/channel.h"
-#include "net/http1_parser.h"
-#include "net/http1_reply.h"
-#include "net/http2.h"
-#include "net/http2_conn.h"
+#include "net/http1/parser.h"
+#include "net/http1/reply.h"
+#include "net/http2/http2.h"
 #include "net/reply_head.h"
 #include "net/tls.h"
 

@@ -1,7 +1,7 @@
 /* form: turns a request's body into its handler's parameters. No I/O. */
 #pragma once
 
-#include "base/request.h"
+#include "request/request.h"
 
 enum {
     FORM_PARTS_MAX = 10000,

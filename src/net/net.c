@@ -1,11 +1,11 @@
 #include "net/net.h"
 
-#include "base/headers.h"
 #include "base/log.h"
 #include "base/units.h"
-#include "net/http2_conn.h"
+#include "net/http2/conn.h"
 #include "net/internal.h"
 #include "net/tls_context.h"
+#include "request/headers.h"
 
 #include <malloc.h>
 #include <sys/resource.h>

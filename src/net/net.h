@@ -1,9 +1,9 @@
 /* net: the listeners and their clients' connections. It makes requests and sends their answers. */
 #pragma once
 
-#include "base/request.h"
 #include "config/config.h"
 #include "metrics/metrics.h"
+#include "request/request.h"
 
 #include <uv.h>
 

@@ -1,8 +1,8 @@
 /* reply_head: what a response's head holds, in every version of HTTP. No I/O. */
 #pragma once
 
-#include "base/headers.h"
-#include "base/request.h"
+#include "request/headers.h"
+#include "request/request.h"
 
 typedef void reply_head_fn(void *data, struct header header);
 

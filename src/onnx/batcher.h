@@ -1,7 +1,7 @@
 /* batcher: runs several questions at once, joined along the first axis, where that is safe. */
 #pragma once
 
-#include "onnx/question.h"
+#include "onnx/infer_request.h"
 #include "onnx/session.h"
 
 struct job {

@@ -3,8 +3,8 @@
 #include "base/fs.h"
 #include "base/mem.h"
 #include "base/units.h"
-#include "config/yaml_doc.h"
-#include "onnx/photo.h"
+#include "base/yaml_doc.h"
+#include "onnx/jpeg_image.h"
 #include "onnx/resize.h"
 
 #include <ctype.h>

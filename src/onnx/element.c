@@ -1,7 +1,7 @@
 #include "onnx/element.h"
 
+#include "base/json_scan.h"
 #include "base/text.h"
-#include "onnx/scan.h"
 
 #include <math.h>
 #include <stdlib.h>

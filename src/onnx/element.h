@@ -1,7 +1,7 @@
 /* element: one element of a tensor, between its JSON text and its raw bytes. */
 #pragma once
 
-#include "base/tensor.h"
+#include "request/tensor.h"
 
 /* `text` is a value inside checked JSON. False if it does not fit the type. */
 bool element_parse(const struct tensor_type *type, struct str text, struct buf *raw);

@@ -1,9 +1,9 @@
 #include "onnx/frames.h"
 
 #include "base/fs.h"
-#include "base/headers.h"
 #include "base/mem.h"
 #include "base/text.h"
+#include "request/headers.h"
 
 #include <errno.h>
 #include <unistd.h>

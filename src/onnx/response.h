@@ -1,7 +1,7 @@
 /* response: the Open Inference Protocol's answers. No I/O. */
 #pragma once
 
-#include "onnx/question.h"
+#include "onnx/infer_request.h"
 
 /* `outputs` are in the model's order. `*json_len` is 0 unless the body has the binary extension's
  * form. The request's own id is used if the question has none. */

@@ -1,9 +1,9 @@
 #include "onnx/tensors.h"
 
-#include "base/headers.h"
 #include "base/mem.h"
 #include "onnx/batcher.h"
 #include "onnx/response.h"
+#include "request/headers.h"
 
 #include <stdio.h>
 

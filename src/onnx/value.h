@@ -1,7 +1,7 @@
 /* value: a tensor in memory, and a model's inputs and outputs. */
 #pragma once
 
-#include "base/tensor.h"
+#include "request/tensor.h"
 
 struct shape {
     size_t rank;

@@ -1,8 +1,8 @@
 /* ModelInfer. */
 #include "rpc/infer.h"
 
-#include "base/headers.h"
-#include "base/tensor.h"
+#include "request/headers.h"
+#include "request/tensor.h"
 #include "rpc/methods.h"
 
 bool infer_start(struct rpc *rpc, struct error *error) {

@@ -1,5 +1,5 @@
-#include "base/tensor.h"
 #include "base/text.h"
+#include "request/tensor.h"
 #include "rpc/infer.h"
 
 #include <inttypes.h>

@@ -1,4 +1,4 @@
-#include "base/tensor.h"
+#include "request/tensor.h"
 #include "rpc/infer.h"
 
 typedef Inference__ModelInferResponse__InferOutputTensor output_tensor;

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "api/routes.h"
-#include "base/grpc_code.h"
+#include "request/grpc_code.h"
 
 #include <protobuf-c/protobuf-c.h>
 

@@ -1,7 +1,7 @@
 /* TorchServe's inference service. */
-#include "base/headers.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "request/headers.h"
 #include "rpc/methods.h"
 
 #include <inference.pb-c.h>

@@ -1,7 +1,7 @@
 #include "rpc/rpc.h"
 
-#include "base/headers.h"
 #include "base/units.h"
+#include "request/headers.h"
 #include "rpc/methods.h"
 
 /* Decoded, a message may be this many times its size and then some. Only one that is mostly empty

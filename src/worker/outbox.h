@@ -1,7 +1,7 @@
 /* outbox: gathers the frames for one worker, and writes them all at once. Zero-initialise it. */
 #pragma once
 
-#include "base/request.h"
+#include "request/request.h"
 
 #include <uv.h>
 

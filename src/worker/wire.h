@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/error.h"
-#include "base/request.h"
+#include "request/request.h"
 
 enum wire_kind {
     WIRE_LOAD = 1,

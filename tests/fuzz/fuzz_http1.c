@@ -2,9 +2,9 @@
  * reads. It is also a handler's reason and headers, which must give exactly one response head. */
 #include "fuzz.h"
 
-#include "base/headers.h"
-#include "net/http1_parser.h"
-#include "net/http1_reply.h"
+#include "net/http1/parser.h"
+#include "net/http1/reply.h"
+#include "request/headers.h"
 
 #define BODY_BYTES_MAX 600
 

@@ -2,9 +2,9 @@
  * in chunks, while time passes. Whatever happens, nothing may be left held or charged. */
 #include "fuzz.h"
 
-#include "base/grpc_code.h"
-#include "base/headers.h"
-#include "net/http2.h"
+#include "net/http2/http2.h"
+#include "request/grpc_code.h"
+#include "request/headers.h"
 
 #define BODY_BYTES_MAX 5000
 #define PREFACE "PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\4\0\0\0\0\0"

@@ -2,7 +2,7 @@
  * that is accepted must name no file outside its model. */
 #include "fuzz.h"
 
-#include "model/manifest.h"
+#include "store/manifest.h"
 
 static void check_lenient_json(struct str input) {
     struct error error = {0};

@@ -2,7 +2,7 @@
  * A graph that is accepted must run every node once, and a merged output must stay one member. */
 #include "fuzz.h"
 
-#include "model/workflow.h"
+#include "workflow/workflow.h"
 
 static void check_options(const struct workflow_options *options) {
     CHECK(options->max_workers >= 0 && options->max_workers <= MODEL_WORKERS_MAX);

@@ -2,7 +2,7 @@
  * out, and must be a value that JSON can hold. */
 #include "fuzz.h"
 
-#include "config/yaml_doc.h"
+#include "base/yaml_doc.h"
 
 #define DUMPED_VALUES_MAX 2000
 

@@ -1,11 +1,11 @@
 #include "unit.h"
 
-#include "base/headers.h"
 #include "base/idmap.h"
 #include "base/jsonx.h"
 #include "base/random.h"
 #include "base/text.h"
 #include "base/url.h"
+#include "request/headers.h"
 
 TEST(integers_are_whole_and_in_range) {
     int64_t value = 0;

@@ -1,8 +1,8 @@
 #include "unit.h"
 
+#include "base/yaml_doc.h"
 #include "config/address.h"
 #include "config/properties.h"
-#include "config/yaml_doc.h"
 
 static struct error error;
 

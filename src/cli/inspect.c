@@ -1,0 +1,217 @@
+#include "cli/inspect.h"
+
+#include "base/fs.h"
+#include "base/log.h"
+#include "base/mem.h"
+#include "base/url.h"
+#include "cli/preflight.h"
+#include "config/settings.h"
+#include "manager/snapshot.h"
+#include "metrics/catalog.h"
+#include "net/tls_context.h"
+#include "store/dependencies.h"
+
+#include <signal.h>
+#include <stdio.h>
+
+/* Set by a signal, so that what was unpacked is still removed. */
+static atomic_bool interrupted;
+
+static void on_signal(int number) {
+    (void)number;
+    atomic_store(&interrupted, true);
+}
+
+/* Takes over `value`. */
+static void emit(const char *kind, json_t *value) {
+    json_t *record = json_pack("{ss so}", "kind", kind, "value", value);
+    if (json_dumpf(record, stdout, JSON_COMPACT) != 0 || puts("") < 0 || fflush(stdout) != 0)
+        atomic_store(&interrupted, true);
+    json_decref(record);
+}
+
+static void emit_failure(const struct error *error) {
+    char *text = mem_format("%s%s%s", ERROR_ARG(error));
+    emit("failure", jsonx_string(str_of(text)));
+    free(text);
+}
+
+static void emit_log_line(const struct log_line *line) {
+    emit(line->level >= LOG_LEVEL_WARN ? "warning" : "progress", jsonx_string(line->message));
+}
+
+static json_t *text_array(const struct strlist *list) {
+    json_t *array = json_array();
+    for (size_t i = 0; i < list->count; i++)
+        json_array_append_new(array, jsonx_string(str_of(list->items[i])));
+    return array;
+}
+
+static void emit_settings(const struct model_host *host, const json_t *flags) {
+    const struct config *config = host->config;
+    json_t *read = json_array();
+    for (size_t i = 0; i < settings_count; i++) {
+        const struct setting *setting = &settings[i];
+        if (setting->name != NULL && setting->kind != SETTING_IGNORED &&
+            setting->kind != SETTING_RECORD &&
+            json_object_get(config->stored, setting->name) != NULL &&
+            json_object_get(flags, setting->name) == NULL)
+            json_array_append_new(read, json_string(setting->name));
+    }
+    json_t *load =
+        json_pack("{so}", "model_metrics", metrics_describe_handler_families(host->metrics));
+    jsonx_set_bool(load, "limit_max_image_pixels", config->limit_max_image_pixels);
+    jsonx_set_int(load, "max_response_size", config->max_response_size);
+    jsonx_set_text(load, "envelope", config->service_envelope);
+    json_t *value = json_pack("{so so so}", "read", read, "environment",
+                              text_array(&host->environment), "load", load);
+    jsonx_set_text(value, "model_store", config->model_store);
+    emit("settings", value);
+}
+
+static json_t *describe_options(const struct model_options *options) {
+    json_t *shown = json_object();
+    jsonx_set_int(shown, "minWorkers", options->min_workers);
+    jsonx_set_int(shown, "batchSize", options->batch_size);
+    if (options->batch_delay_ms != OPTION_UNSET)
+        jsonx_set_int(shown, "maxBatchDelay", options->batch_delay_ms);
+    jsonx_set_int(shown, "responseTimeout", options->response_timeout_s);
+    jsonx_set_int(shown, "startupTimeout", options->startup_timeout_s);
+    jsonx_set_text(shown, "deviceType", options->device == MODEL_DEVICE_GPU ? "gpu" : "cpu");
+    const struct {
+        const char *name;
+        bool on;
+    } flags[] = {
+        {"continuousBatching", options->continuous_batching},
+        {"sequenceBatching", options->sequence_batching},
+        {"asyncCommunication", options->async_communication},
+        {"useJobTicket", options->job_tickets},
+        {"useVenv", options->use_venv},
+    };
+    for (size_t i = 0; i < COUNT_OF(flags); i++) {
+        if (flags[i].on)
+            jsonx_set_bool(shown, flags[i].name, true);
+    }
+    if (options->parallel_level > 0) {
+        jsonx_set_text(shown, "parallelType", options->parallel_type);
+        jsonx_set_int(shown, "parallelLevel", options->parallel_level);
+    }
+    return shown;
+}
+
+static void emit_model(const struct config *config, const struct model_spec *spec) {
+    const struct model_options *options = &spec->options;
+    json_t *model = json_pack("{so}", "options", describe_options(options));
+    jsonx_set_text(model, "python", spec->package.python);
+    jsonx_set_text(model, "python_path", spec->package.python_path);
+    jsonx_set_text(model, "name", spec->name);
+    jsonx_set_text(model, "version", spec->version);
+    jsonx_set_text(model, "handler", spec->handler);
+    jsonx_set_text(model, "directory", spec->package.directory);
+    jsonx_set_text(model, "native", spec->native ? config->onnx_worker : NULL);
+    if (options->device == MODEL_DEVICE_GPU)
+        jsonx_set_int(model, "gpu", options->device_count > 0 ? options->device_ids[0] : 0);
+    emit("model", model);
+}
+
+/* Without a store, a download goes to the temporary folder instead. */
+static bool open_package(struct package *package, const struct config *config,
+                         const struct order *order, struct error *error) {
+    struct config used = *config;
+    struct str url = str_of(order->url);
+    if (config->model_store != NULL && (url_is_http(url) || url_is_file(url))) {
+        char *copy = mem_format("%s/%.*s", config->model_store, STR_ARG(url_file_name(url)));
+        used.model_store = fs_exists(copy) ? config->model_store : NULL;
+        free(copy);
+    }
+    struct package_source source = {order->url, order->signed_for_s3, order->startup};
+    return package_open(package, &used, &source, &interrupted, error);
+}
+
+static void inspect_model(const struct model_host *host, const struct order *order) {
+    const struct config *config = host->config;
+    struct model_spec spec = {0};
+    struct error error;
+    emit("source", jsonx_string(str_of(order->url)));
+    if (open_package(&spec.package, config, order, &error) &&
+        order_resolve(order, config, &spec, &error) &&
+        dependencies_install(&spec.package, config, host->environment.items, spec.name,
+                             &interrupted, &error)) {
+        emit_model(config, &spec);
+        for (int byte = 0; byte != '\n' && byte != EOF && !atomic_load(&interrupted);)
+            byte = getchar();
+    } else {
+        emit_failure(&error);
+    }
+    package_remove(&spec.package, false);
+    model_spec_free(&spec);
+}
+
+static void inspect_models(const struct model_host *host) {
+    const struct config *config = host->config;
+    struct buf orders = {0};
+    struct error error;
+    if (config->model_snapshot != NULL &&
+        !snapshot_parse(str_of(config->model_snapshot), &orders, &error))
+        emit_failure(&error);
+    for (size_t i = 0; i < config->startup_models.count; i++) {
+        struct order order = order_from_item(config->startup_models.items[i]);
+        buf_add_bytes(&orders, &order, sizeof order);
+    }
+    for (size_t offset = 0; offset < orders.len; offset += sizeof(struct order)) {
+        struct order order;
+        memcpy(&order, orders.ptr + offset, sizeof order);
+        if (!atomic_load(&interrupted))
+            inspect_model(host, &order);
+        order_free(&order);
+    }
+    buf_free(&orders);
+}
+
+static bool check_tls(const struct config *config, struct error *error) {
+    if (!config->inference_address.tls && !config->management_address.tls &&
+        !config->enable_grpc_ssl && !(config->metrics_address.tls && config->enable_metrics_api))
+        return true;
+    SSL_CTX *context = tls_context_new(config, false, error);
+    bool ok = context != NULL;
+    SSL_CTX_free(context);
+    return ok;
+}
+
+static void inspect_config(const struct config *config, const json_t *flags) {
+    struct error error;
+    struct metrics *metrics = metrics_new(METRICS_MODE_PROMETHEUS);
+    if (!preflight_folders(config, &error))
+        emit_failure(&error);
+    if (!catalog_load(metrics, config->metrics_config, &error))
+        emit_failure(&error);
+    if (!check_tls(config, &error))
+        emit_failure(&error);
+    struct model_host host;
+    model_host_init(&host, NULL, config, metrics);
+    emit_settings(&host, flags);
+    inspect_models(&host);
+    model_host_free(&host);
+    metrics_free(metrics);
+}
+
+void inspect_run(const struct config_sources *sources) {
+    static const int signals[] = {SIGINT, SIGTERM, SIGHUP, SIGPIPE};
+    for (size_t i = 0; i < COUNT_OF(signals); i++)
+        sigaction(signals[i], &(struct sigaction){.sa_handler = on_signal}, NULL);
+    log_divert(emit_log_line);
+    struct error error;
+    if (!preflight_files(sources, &error)) {
+        emit_failure(&error);
+        return;
+    }
+    struct config config;
+    bool ok = config_load(&config, sources, &error);
+    for (size_t i = 0; i < config.warnings.count; i++)
+        log_warn("%s", config.warnings.items[i]);
+    if (ok)
+        inspect_config(&config, sources->flags);
+    else
+        emit_failure(&error);
+    config_free(&config);
+}

@@ -1,0 +1,38 @@
+/* fetcher: opens packages off the loop, a few at a time and first come, first served. */
+#pragma once
+
+#include "base/list.h"
+#include "manager/registration.h"
+
+struct fetcher {
+    uv_loop_t *loop;
+    const struct config *config;
+    char *const *environment; /* For installers. */
+    struct list waiting;
+    size_t pending; /* Waiting or running. */
+    size_t running;
+    atomic_bool cancelled; /* Set it to make every fetch end soon. */
+};
+
+/* Owned by the caller, who fills the first group of fields and leaves it alone until `done`. */
+struct fetch {
+    struct order order;
+    void (*done)(struct fetch *fetch);
+    void *data;
+    /* Runs off the loop, for a package that is not a model's. Sets `error` if it fails. */
+    bool (*open)(struct fetch *fetch);
+
+    struct model_spec spec; /* Its package is opened. */
+    bool ok;
+    struct error error;
+
+    struct list link;
+    struct fetcher *fetcher;
+};
+
+void fetcher_init(struct fetcher *fetcher, const struct model_host *host);
+void fetcher_start(struct fetcher *fetcher, struct fetch *fetch);
+/* For a fetch that did not become a model: deletes what it made, then calls `done`. */
+void fetcher_undo(struct fetch *fetch, void (*done)(struct fetch *fetch));
+/* Frees what it holds, which must not include a package. */
+void fetch_free(struct fetch *fetch);

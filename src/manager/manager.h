@@ -1,0 +1,71 @@
+/* manager: the management operations, written once for every protocol.
+ *
+ * Each calls `done` exactly once, perhaps before it returns, and only after its snapshot is on
+ * disk. One that fails has changed nothing, unless it says otherwise. */
+#pragma once
+
+#include "manager/fetcher.h"
+#include "serving/registry.h"
+#include "workflow/workflow.h"
+
+struct manager {
+    struct registry registry;
+    struct fetcher fetcher;
+    struct saver *saver;
+    struct list workflows; /* Sorted by name. */
+    bool started;
+    size_t busy; /* Operations and removals that have not ended. */
+    void (*on_stopped)(void *data);
+    void *stopped_data;
+};
+
+/* Either `error` is set, or `status` and `text` are. Borrowed for the call. */
+struct outcome {
+    const struct error *error;
+    int status;
+    const char *text;
+};
+
+struct caller {
+    void (*done)(void *data, const struct outcome *outcome);
+    void *data;
+};
+
+struct scaling {
+    int64_t min_workers;
+    int64_t max_workers;
+    bool synchronous;
+};
+
+void manager_init(struct manager *manager, uv_loop_t *loop, const struct config *config,
+                  struct metrics *metrics);
+void manager_free(struct manager *manager);
+
+/* Registers the snapshot's models and the start-up models, and does not wait for their workers. A
+ * model that cannot be registered is logged; the outcome is an error only if that is fatal. */
+void manager_start(struct manager *manager, struct caller caller);
+/* Saves the last snapshot and drains every model. Calls `done` once nothing is left running. */
+void manager_stop(struct manager *manager, uint64_t grace_ns, void (*done)(void *data), void *data);
+
+/* Takes over `order`. */
+void manager_register(struct manager *manager, struct order *order, bool synchronous,
+                      struct caller caller);
+/* In these, an absent version means the default one. */
+void manager_unregister(struct manager *manager, struct str name, struct str version,
+                        struct caller caller);
+/* If a worker fails to load, the new numbers stay and the workers keep trying. */
+void manager_scale(struct manager *manager, struct str name, struct str version,
+                   struct scaling scaling, struct caller caller);
+void manager_set_default(struct manager *manager, struct str name, struct str version,
+                         struct caller caller);
+
+/* Takes over `order`, whose timeouts go to every node. Answers once all workers are ready. */
+void manager_register_workflow(struct manager *manager, struct order *order, struct caller caller);
+/* Its accepted requests have `unregister_model_timeout` to finish. */
+void manager_unregister_workflow(struct manager *manager, struct str name, struct caller caller);
+/* Returns NULL, with TorchServe's error, if it is unknown. */
+struct workflow *manager_find_workflow(const struct manager *manager, struct str name,
+                                       struct error *error);
+
+/* Fails, with the error that clients get, once the server is shutting down. */
+bool manager_check_open(const struct manager *manager, struct error *error);

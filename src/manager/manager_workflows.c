@@ -1,0 +1,277 @@
+/* Registering and unregistering workflows. A registration opens the archive, then fetches every
+ * node, then starts them all. It stops after the first of these stages in which anything fails. */
+#include "base/log.h"
+#include "base/units.h"
+#include "manager/change.h"
+
+struct member {
+    struct registration *registration;
+    const char *name;
+    struct fetch fetch;
+    char *version; /* Once it is a model. */
+    char *failure; /* In TorchServe's words, or NULL. */
+    char *cause;
+};
+
+struct registration {
+    struct operation operation;
+    struct fetch fetch;
+    struct workflow *workflow;
+    struct member *members;
+    uint32_t member_count;
+    uint32_t pending; /* Members that have not finished this stage. */
+    bool member_failed;
+};
+
+/* The link of the first workflow whose name is not below `name`. */
+static struct list *find_place(const struct manager *manager, struct str name,
+                               struct workflow **same) {
+    struct list *link = manager->workflows.next;
+    for (*same = NULL; link != &manager->workflows; link = link->next) {
+        struct workflow *workflow = CONTAINER_OF(link, struct workflow, link);
+        int order = str_compare(str_of(workflow->name), name);
+        if (order == 0)
+            *same = workflow;
+        if (order >= 0)
+            break;
+    }
+    return link;
+}
+
+struct workflow *manager_find_workflow(const struct manager *manager, struct str name,
+                                       struct error *error) {
+    struct workflow *workflow = NULL;
+    find_place(manager, name, &workflow);
+    if (workflow != NULL && !workflow->provisional)
+        return workflow;
+    error_set(error, ERROR_NO_WORKFLOW, "Workflow not found: %.*s", STR_ARG(name));
+    return NULL;
+}
+
+void operation_remove_workflow(struct operation *operation, struct workflow *workflow,
+                               uint64_t grace_ns) {
+    const struct registry *registry = workflow->registry;
+    list_remove(&workflow->link);
+    for (size_t i = registry->count; i-- > 0;) {
+        if (registry->models[i]->spec.owner == &workflow->owner)
+            operation_remove(operation, registry->models[i], grace_ns, true);
+    }
+    workflow->on_gone = operation_release;
+    workflow->gone_data = operation_hold(operation);
+    workflow_unref(workflow);
+}
+
+void manager_unregister_workflow(struct manager *manager, struct str name, struct caller caller) {
+    struct operation *operation = operation_begin(manager, caller, sizeof *operation);
+    struct workflow *workflow = manager_check_open(manager, &operation->error)
+                                    ? manager_find_workflow(manager, name, &operation->error)
+                                    : NULL;
+    operation->failed = workflow == NULL;
+    if (workflow != NULL) {
+        log_info("Unregistering workflow %s", workflow->name);
+        operation_succeed(operation, 200, "Workflow \"%s\" unregistered", workflow->name);
+        int64_t grace_s = manager->registry.host.config->unregister_model_timeout;
+        operation_remove_workflow(operation, workflow, to_ns(grace_s, NS_PER_S));
+    }
+    operation_release(operation);
+}
+
+static void report_members(struct registration *registration) {
+    struct buf failures = {0};
+    struct buf causes = {0};
+    for (uint32_t i = 0; i < registration->member_count; i++) {
+        const struct member *member = &registration->members[i];
+        if (member->failure == NULL)
+            continue;
+        buf_format(&failures, "%s%s", failures.len > 0 ? ", " : "", member->failure);
+        if (member->cause[0] != '\0')
+            buf_format(&causes, "%s%s: %s", causes.len > 0 ? "; " : "", member->name,
+                       member->cause);
+    }
+    struct error *error = &registration->operation.error;
+    error_set(error, ERROR_WORKFLOW_NODES, "Workflow %s has failed to register. Failures: [%s]",
+              registration->workflow->name, buf_cstr(&failures));
+    registration->operation.failed = !error_detail(error, "%s", buf_cstr(&causes));
+    buf_free(&failures);
+    buf_free(&causes);
+}
+
+static void finish(struct registration *registration) {
+    struct operation *operation = &registration->operation;
+    struct workflow *workflow = registration->workflow;
+    if (!manager_check_open(operation->manager, &operation->error))
+        operation->failed = true;
+    else if (registration->member_failed)
+        report_members(registration);
+    if (operation->failed) {
+        operation_remove_workflow(operation, workflow, 0);
+    } else {
+        workflow->provisional = false;
+        log_info("Registered workflow %s", workflow->name);
+        operation_succeed(operation, 200,
+                          "Workflow %s has been registered and scaled successfully.",
+                          workflow->name);
+    }
+    for (uint32_t i = 0; i < registration->member_count; i++) {
+        fetch_free(&registration->members[i].fetch);
+        free(registration->members[i].version);
+        free(registration->members[i].failure);
+        free(registration->members[i].cause);
+    }
+    free(registration->members);
+    fetch_free(&registration->fetch);
+    operation_release(operation);
+}
+
+static void settle(struct registration *registration) {
+    if (--registration->pending == 0)
+        finish(registration);
+}
+
+static void refuse_member(struct member *member, const struct error *error) {
+    member->registration->member_failed = true;
+    member->failure = mem_format("Workflow Node %s failed to register. Details: %s", member->name,
+                                 error->message);
+    member->cause = mem_strdup(error->detail);
+}
+
+static void on_workers(void *data, enum model_wait_result result, const struct error *error) {
+    struct member *member = data;
+    if (error != NULL && result == MODEL_LOAD_FAILED) {
+        member->registration->member_failed = true;
+        member->failure = mem_format("Failed to start workers for model %s version: %s",
+                                     member->name, member->version);
+        member->cause = mem_format("%s%s%s", ERROR_ARG(error));
+    } else if (error != NULL) {
+        refuse_member(member, error);
+    }
+    settle(member->registration);
+}
+
+static void on_undone(struct fetch *fetch) {
+    struct member *member = fetch->data;
+    settle(member->registration);
+}
+
+/* Any version under a node's name would be called in the node's place. */
+static void check_member(struct member *member) {
+    struct fetch *fetch = &member->fetch;
+    const struct model *other = fetch->ok
+                                    ? registry_find(member->registration->workflow->registry,
+                                                    str_of(member->name), STR_NONE, &fetch->error)
+                                    : NULL;
+    if (other != NULL)
+        fetch->ok = error_set(&fetch->error, ERROR_CONFLICT,
+                              "Model version %s is already registered for model %s",
+                              other->spec.version, member->name);
+    if (!fetch->ok)
+        refuse_member(member, &fetch->error);
+}
+
+static bool start_member(struct member *member) {
+    struct registration *registration = member->registration;
+    struct model *model = manager_admit(registration->operation.manager, &member->fetch);
+    if (model == NULL) {
+        refuse_member(member, &member->fetch.error);
+        return false;
+    }
+    model->spec.owner = &workflow_ref(registration->workflow)->owner;
+    member->version = mem_strdup(model->spec.version);
+    model_wait(model, on_workers, member);
+    return true;
+}
+
+static void on_member_fetched(struct fetch *fetch) {
+    struct registration *registration = ((struct member *)fetch->data)->registration;
+    if (--registration->pending > 0)
+        return;
+    registration->pending = registration->member_count;
+    for (uint32_t i = 0; i < registration->member_count; i++)
+        check_member(&registration->members[i]);
+    for (uint32_t i = 0; i < registration->member_count; i++) {
+        struct member *member = &registration->members[i];
+        if (registration->member_failed || !start_member(member))
+            fetcher_undo(&member->fetch, on_undone);
+    }
+}
+
+/* A function runs beside the handler file, in a folder that stays the workflow's to delete. */
+static bool open_function(struct fetch *fetch) {
+    const struct workflow *workflow = ((struct member *)fetch->data)->registration->workflow;
+    const char *handler = workflow->manifest.handler;
+    const char *slash = strrchr(handler, '/');
+    fetch->spec.package.directory =
+        mem_format("%s%s%.*s", workflow->package.directory, slash != NULL ? "/" : "",
+                   slash != NULL ? (int)(slash - handler) : 0, handler);
+    fetch->spec.unlisted = true;
+    return true;
+}
+
+static void fetch_member(struct registration *registration, uint32_t index) {
+    const struct workflow *workflow = registration->workflow;
+    const struct workflow_node *node = &workflow->spec.nodes[index];
+    struct member *member = &registration->members[index];
+    struct order order = order_empty();
+    order.name = mem_strdup(workflow->model_names.items[index]);
+    order.url = mem_strdup(node->url);
+    if (node->url == NULL)
+        order.handler = mem_format(
+            "%s:%s", str_after_last(str_of(workflow->manifest.handler), '/').ptr, node->name);
+    order.options = registration->fetch.order.options;
+    order.options.min_workers = node->options.max_workers;
+    order.options.batch_size = node->options.batch_size;
+    order.options.batch_delay_ms =
+        node->options.batch_delay_ms > 0 ? node->options.batch_delay_ms : 0;
+    member->registration = registration;
+    member->name = workflow->model_names.items[index];
+    member->fetch = (struct fetch){.order = order,
+                                   .done = on_member_fetched,
+                                   .data = member,
+                                   .open = node->url == NULL ? open_function : NULL};
+    fetcher_start(&registration->operation.manager->fetcher, &member->fetch);
+}
+
+static bool reserve_name(struct manager *manager, struct workflow *workflow, struct error *error) {
+    struct workflow *other = NULL;
+    struct list *place = find_place(manager, str_of(workflow->name), &other);
+    if (other != NULL)
+        return error_set(error, ERROR_CONFLICT, "Workflow %s is already registered.", other->name);
+    list_insert_before(place, &workflow->link);
+    return true;
+}
+
+static void on_opened(struct fetch *fetch) {
+    struct registration *registration = fetch->data;
+    struct manager *manager = registration->operation.manager;
+    if (!fetch->ok || !manager_check_open(manager, &fetch->error) ||
+        !reserve_name(manager, registration->workflow, &fetch->error)) {
+        operation_fail(&registration->operation, &fetch->error);
+        finish(registration);
+        return;
+    }
+    registration->pending = registration->member_count = registration->workflow->spec.node_count;
+    registration->members = mem_zeroed(registration->member_count * sizeof(struct member));
+    for (uint32_t i = 0; i < registration->member_count; i++)
+        fetch_member(registration, i);
+}
+
+static bool open_workflow(struct fetch *fetch) {
+    struct registration *registration = fetch->data;
+    return workflow_open(registration->workflow, fetch->order.url, fetch->order.name,
+                         &fetch->fetcher->cancelled, &fetch->error);
+}
+
+void manager_register_workflow(struct manager *manager, struct order *order, struct caller caller) {
+    struct registration *registration = operation_begin(manager, caller, sizeof *registration);
+    struct operation *operation = &registration->operation;
+    operation->failed = !manager_check_order(manager, order, &operation->error);
+    if (operation->failed) {
+        order_free(order);
+        operation_release(operation);
+        return;
+    }
+    registration->workflow = workflow_new(&manager->registry);
+    registration->fetch = (struct fetch){
+        .order = *order, .done = on_opened, .data = registration, .open = open_workflow};
+    fetcher_start(&manager->fetcher, &registration->fetch);
+}

@@ -1,0 +1,175 @@
+#include "manager/registration.h"
+
+#include "base/fs.h"
+#include "base/log.h"
+#include "base/text.h"
+#include "base/url.h"
+#include "store/hub.h"
+
+#include <ctype.h>
+
+#define NAME_BYTES_MAX 255
+/* Requests whose sentences a translation worker chooses among. */
+#define TRANSLATION_BATCH_SIZE 256
+
+struct order order_empty(void) {
+    return (struct order){.options = model_options_unset(), .saved = model_options_unset()};
+}
+
+struct order order_from_item(const char *item) {
+    struct order order = order_empty();
+    order.startup = true;
+    order.loaded_at_startup = true;
+    struct str url = str_of(item);
+    struct str name = str_trim(str_cut(&url, '='));
+    /* A "=" in a URL's query, or in the name of an existing file, does not give a name. */
+    bool named = url.ptr != NULL && !str_has(name, '/') && !fs_exists(item);
+    order.found = named && name.len == 0;
+    order.url = named ? str_dup(str_trim(url)) : mem_strdup(item);
+    order.name = named && name.len > 0 ? str_dup(name) : NULL;
+    return order;
+}
+
+void order_free(struct order *order) {
+    free(order->url);
+    free(order->name);
+    free(order->handler);
+    free(order->runtime);
+    free(order->version);
+}
+
+static char *name_from_url(const char *url) {
+    char *name = str_dup(url_file_name(str_of(url)));
+    if (strstr(name, ".mar") != NULL || strstr(name, ".model") != NULL)
+        *strrchr(name, '.') = '\0';
+    for (char *byte = name; *byte != '\0'; byte++) {
+        if (!isalnum((unsigned char)*byte))
+            *byte = '_';
+    }
+    return name;
+}
+
+static char *first_given(const char *first, const char *second, const char *third) {
+    if (first != NULL)
+        return mem_strdup(first);
+    return mem_strdup(second != NULL ? second : third);
+}
+
+/* The entry of the `models` setting for this name and version, or NULL. */
+static json_t *find_property(const struct config *config, const struct model_spec *spec,
+                             struct strlist *warnings) {
+    json_t *versions = json_object_get(config->model_settings, spec->name);
+    json_t *entry = json_object_get(versions, spec->version);
+    if (versions != NULL && entry == NULL) {
+        struct text_nearest nearest = {.typed = str_of(spec->version)};
+        const char *version = NULL;
+        json_t *other = NULL;
+        json_object_foreach (versions, version, other)
+            text_nearest_offer(&nearest, version);
+        strlist_add(warnings, "the models setting has no entry for this version; its nearest is %s",
+                    nearest.name != NULL ? nearest.name : "none");
+    }
+    return entry;
+}
+
+static bool check_identity(const struct model_spec *spec, struct error *error) {
+    if (spec->name == NULL || spec->name[0] == '\0')
+        return error_set(error, ERROR_INVALID_MODEL, "Model name is not defined.");
+    if (strlen(spec->name) > NAME_BYTES_MAX || strlen(spec->version) > NAME_BYTES_MAX ||
+        !text_is_utf8(str_of(spec->name)))
+        return error_set(error, ERROR_INVALID_MODEL,
+                         "A model's name and version must each be at most %d bytes of UTF-8.",
+                         NAME_BYTES_MAX);
+    if (strcmp(spec->runtime, "LSP") == 0)
+        return error_set(error, ERROR_INVALID_MODEL,
+                         "The C++ runtime (LSP) is not supported. Package the model with a Python "
+                         "handler.");
+    if (spec->handler == NULL) {
+        error_set(error, ERROR_INVALID_MODEL, "Model handler is not defined.");
+        return error_detail(error, "name one in MAR-INF/MANIFEST.json, in the registration, or in "
+                                   "default_service_handler");
+    }
+    return true;
+}
+
+/* Returns false. */
+static bool explain_workflow(const char *url, struct error *error) {
+    if (url != NULL && str_ends_nocase(url_file_name(str_of(url)), ".war"))
+        error_detail(error, "a .war is a workflow, so register it with POST /workflows");
+    return false;
+}
+
+/* Whether flambeau-onnx can stand in for the built-in image classifier. */
+static bool is_plain_onnx_classifier(const struct config *config, const struct model_spec *spec) {
+    const struct package *package = &spec->package;
+    const struct model_options *options = &spec->options;
+    return strcmp(spec->handler, "image_classifier") == 0 && !package->has_own_classifier &&
+           str_ends(str_of(package->manifest.serialized_file), ".onnx") &&
+           package->manifest.model_file == NULL && package->python == NULL &&
+           package->python_path == NULL && config->service_envelope == NULL &&
+           options->native_worker && !options->continuous_batching &&
+           !options->async_communication && options->parallel_level == 0;
+}
+
+static bool choose_worker(const struct config *config, struct model_spec *spec,
+                          struct error *error) {
+    if (strcmp(spec->handler, ONNX_HANDLER) != 0) {
+        spec->native = config->onnx_worker != NULL && is_plain_onnx_classifier(config, spec);
+        return true;
+    }
+    spec->native = true;
+    spec->options.continuous_batching = spec->options.async_communication = false;
+    return config->onnx_worker != NULL ||
+           error_set(error, ERROR_INVALID_MODEL,
+                     "This build of Flambeau has no flambeau-onnx, which a bare ONNX model needs.");
+}
+
+bool order_resolve(const struct order *order, const struct config *config, struct model_spec *spec,
+                   struct error *error) {
+    const struct manifest *manifest = &spec->package.manifest;
+    spec->name = first_given(order->name, manifest->name, NULL);
+    if (spec->name == NULL && order->startup)
+        spec->name = name_from_url(order->url);
+    spec->version = first_given(manifest->version, "1.0", NULL);
+    spec->url = mem_strdup(order->url);
+    spec->handler = first_given(order->handler, manifest->handler, config->default_service_handler);
+    spec->handler_overridden = order->handler != NULL;
+    spec->runtime = first_given(order->runtime, manifest->runtime, "python");
+    spec->signed_for_s3 = order->signed_for_s3;
+    spec->loaded_at_startup = order->loaded_at_startup;
+    if (!check_identity(spec, error))
+        return explain_workflow(spec->url, error);
+
+    struct strlist warnings = {0};
+    if (order->version != NULL && strcmp(order->version, spec->version) != 0)
+        strlist_add(&warnings, "the snapshot lists it as version %s", order->version);
+    if (manifest->requirements_file != NULL && !config->install_py_dep_per_model)
+        strlist_add(&warnings,
+                    "its requirements file is not installed without install_py_dep_per_model=true");
+    struct model_choices choices = {
+        .snapshot = order->saved, .request = order->options, .startup = order->startup};
+    bool ok = model_options_read(&choices.yaml, MODEL_SOURCE_YAML, spec->package.yaml, &warnings,
+                                 error) &&
+              model_options_read(&choices.property, MODEL_SOURCE_PROPERTY,
+                                 find_property(config, spec, &warnings), &warnings, error);
+    spec->translates = strcmp(spec->handler, TRANSLATION_HANDLER) == 0;
+    int64_t batch_size =
+        spec->translates ? TRANSLATION_BATCH_SIZE : spec->package.default_batch_size;
+    if (ok && choices.property.batch_size == OPTION_UNSET && batch_size > 0)
+        choices.property.batch_size = batch_size;
+    if (spec->translates) {
+        choices.yaml.continuous_batching = true;
+        choices.yaml.async_communication = false;
+    }
+    if (ok)
+        spec->options = model_options_resolve(config, &choices, &warnings);
+    ok = ok && choose_worker(config, spec, error);
+    if (ok && spec->options.workers_max == 0)
+        ok =
+            error_set(error, ERROR_NO_DEVICE, "No enough gpu devices for model:%s parallelLevel:%d",
+                      spec->name, (int)spec->options.parallel_level);
+    for (size_t i = 0; i < warnings.count; i++)
+        log_warn("Model %s %s: %s", spec->name, spec->version, warnings.items[i]);
+    strlist_free(&warnings);
+    return ok;
+}

@@ -1,0 +1,159 @@
+#include "manager/snapshot.h"
+
+#include "base/log.h"
+#include "base/url.h"
+#include "config/properties.h"
+
+#include <time.h>
+
+/* What TorchServe's format cannot say goes under this key of an entry, which TorchServe skips. */
+#define EXTRA "flambeau"
+
+static json_t *format_entry(const struct model *model) {
+    const struct model_spec *spec = &model->spec;
+    json_t *entry = json_object();
+    jsonx_set_bool(entry, "defaultVersion", model->is_default);
+    json_object_set_new(entry, "marName", jsonx_string(url_file_name(str_of(spec->url))));
+    jsonx_set_int(entry, "minWorkers", spec->options.min_workers);
+    jsonx_set_int(entry, "maxWorkers", spec->options.max_workers);
+    jsonx_set_int(entry, "batchSize", spec->options.batch_size);
+    jsonx_set_int(entry, "maxBatchDelay", model_options_shown_delay_ms(&spec->options));
+    jsonx_set_int(entry, "responseTimeout", spec->options.response_timeout_s);
+    jsonx_set_int(entry, "startupTimeout", spec->options.startup_timeout_s);
+    jsonx_set_text(entry, "runtimeType", spec->runtime);
+
+    json_t *extra = json_object();
+    jsonx_set_text(extra, "url", spec->url);
+    jsonx_set_text(extra, "handler", spec->handler_overridden ? spec->handler : NULL);
+    jsonx_set_bool(extra, "maxBatchDelayUnset", spec->options.batch_delay_ms == OPTION_UNSET);
+    jsonx_set_bool(extra, "loadedAtStartup", spec->loaded_at_startup);
+    jsonx_set_bool(extra, "s3SseKms", spec->signed_for_s3);
+    json_object_set_new(entry, EXTRA, extra);
+    return entry;
+}
+
+static json_t *format_models(const struct registry *registry, const char *file_name,
+                             int64_t created_ms) {
+    json_t *models = json_object();
+    json_int_t count = 0;
+    for (size_t i = 0; i < registry->count; i++) {
+        const struct model *model = registry->models[i];
+        if (model->provisional || model->spec.owner != NULL)
+            continue;
+        if (json_object_get(models, model->spec.name) == NULL)
+            json_object_set_new(models, model->spec.name, json_object());
+        json_object_set_new(json_object_get(models, model->spec.name), model->spec.version,
+                            format_entry(model));
+        count++;
+    }
+    return json_pack("{ss sI sI so}", "name", file_name, "modelCount", count, "created",
+                     (json_int_t)created_ms, "models", models);
+}
+
+/* Clients choose model names, and $$NAME$$ in a setting would be read as a variable. JSON can spell
+ * a dollar another way, and has one only inside a string. */
+static void hide_dollars(struct buf *out, struct str json) {
+    for (buf_add(out, str_cut(&json, '$')); json.ptr != NULL; buf_add(out, str_cut(&json, '$')))
+        buf_add(out, STR("\\u0024"));
+}
+
+void snapshot_format(const struct registry *registry, const char *file_name, int64_t created_ms,
+                     struct buf *out) {
+    const struct config *config = registry->host.config;
+    json_t *models = format_models(registry, file_name, created_ms);
+    struct buf json = {0};
+    struct buf safe_json = {0};
+    jsonx_dump(&json, models, JSON_INDENT(2));
+    hide_dollars(&safe_json, buf_str(&json));
+
+    json_t *values = json_copy(config->stored);
+    json_object_set_new(values, "model_snapshot", jsonx_string(buf_str(&safe_json)));
+    json_object_set_new(values, "number_of_gpu", json_sprintf("%u", config->gpu_count));
+    if (json_object_get(values, "workflow_store") == NULL)
+        json_object_set(values, "workflow_store", json_object_get(values, "model_store"));
+    jsonx_set_text(values, "python", config->python);
+    jsonx_set_text(values, "version", FLAMBEAU_TORCHSERVE_VERSION);
+    /* After a restore, the older snapshot's record still says where the settings began. */
+    if (config->restored == NULL || json_object_get(values, "tsConfigFile") == NULL)
+        jsonx_set_text(values, "tsConfigFile", config->file);
+
+    time_t created = created_ms / 1000;
+    struct tm local;
+    char date[64];
+    (void)strftime(date, sizeof date, "%a %b %d %H:%M:%S %Z %Y", localtime_r(&created, &local));
+    buf_format(out, "#Saving snapshot\n#%s\n", date);
+    const char *key = NULL;
+    json_t *value = NULL;
+    json_object_foreach (values, key, value)
+        properties_add(out, str_of(key), jsonx_str(value));
+
+    json_decref(values);
+    json_decref(models);
+    buf_free(&json);
+    buf_free(&safe_json);
+}
+
+static bool is_true(const json_t *value) {
+    return json_is_true(value) || str_is_nocase(jsonx_str(value), "true");
+}
+
+static bool parse_entry(const char *name, const char *version, json_t *entry, struct order *order,
+                        struct error *error) {
+    const json_t *extra = json_object_get(entry, EXTRA);
+    const char *file = json_string_value(json_object_get(entry, "marName"));
+    const char *url = json_string_value(json_object_get(extra, "url"));
+    if (file == NULL)
+        return error_set(error, ERROR_BAD_REQUEST, "%s %s has no marName", name, version);
+    /* Whoever edits a snapshot changes `marName`, which then outdates our own field. */
+    bool url_holds = url != NULL && str_is(url_file_name(str_of(url)), file);
+    *order = order_empty();
+    struct strlist warnings = {0};
+    bool ok = model_options_read(&order->saved, MODEL_SOURCE_SNAPSHOT, entry, &warnings, error);
+    for (size_t i = 0; i < warnings.count; i++)
+        log_warn("Model %s %s: %s", name, version, warnings.items[i]);
+    strlist_free(&warnings);
+    if (!ok)
+        return false;
+    if (is_true(json_object_get(extra, "maxBatchDelayUnset")) &&
+        order->saved.batch_delay_ms == model_options_shown_delay_ms(&order->options))
+        order->saved.batch_delay_ms = OPTION_UNSET;
+    order->url = mem_strdup(url_holds ? url : file);
+    order->name = mem_strdup(name);
+    order->version = mem_strdup(version);
+    order->handler = jsonx_dup_text(json_object_get(extra, "handler"));
+    order->runtime = jsonx_dup_text(json_object_get(entry, "runtimeType"));
+    order->signed_for_s3 = is_true(json_object_get(extra, "s3SseKms"));
+    order->loaded_at_startup = is_true(json_object_get(extra, "loadedAtStartup"));
+    order->is_default = is_true(json_object_get(entry, "defaultVersion"));
+    order->startup = true;
+    order->restored = true;
+    return true;
+}
+
+static bool parse_models(json_t *models, struct buf *orders, struct error *error) {
+    const char *name = NULL;
+    json_t *versions = NULL;
+    json_object_foreach (models, name, versions) {
+        const char *version = NULL;
+        json_t *entry = NULL;
+        json_object_foreach (versions, version, entry) {
+            struct order order;
+            if (!parse_entry(name, version, entry, &order, error))
+                return false;
+            buf_add_bytes(orders, &order, sizeof order);
+        }
+    }
+    return true;
+}
+
+bool snapshot_parse(struct str text, struct buf *orders, struct error *error) {
+    json_t *root = jsonx_parse_lenient(text, error);
+    json_t *models = json_object_get(root, "models");
+    int64_t count = 0;
+    jsonx_to_int(json_object_get(root, "modelCount"), &count);
+    if (count < 1 && json_object_size(models) > 0)
+        log_warn("model_snapshot lists models, but none is loaded since its modelCount is below 1");
+    bool ok = root != NULL && (count < 1 || parse_models(models, orders, error));
+    json_decref(root);
+    return ok || error_wrap(error, ERROR_BAD_REQUEST, "model_snapshot");
+}

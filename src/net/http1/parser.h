@@ -1,0 +1,60 @@
+/* http1_parser: turns the bytes of an HTTP/1.x connection into requests, within limits. No I/O. */
+#pragma once
+
+#include "request/request.h"
+
+#include <llhttp.h>
+
+enum {
+    HTTP1_TARGET_BYTES_MAX = 16 * 1024,
+    HTTP1_HEAD_BYTES_MAX = 64 * 1024,
+};
+
+/* What the answer and the access log need to know of a request. The views live as long as it. */
+struct http1_line {
+    struct str method;
+    struct str target;
+    bool old_version; /* HTTP/1.0 */
+    bool keep_alive;
+};
+
+/* Fill the first four fields and zero the rest. */
+struct http1_parser {
+    uint64_t body_bytes_max;
+    struct budget *budget;
+    request_reply_fn *on_reply;
+    void *client;
+
+    struct request *request; /* The one being read, or NULL between two. */
+    struct http1_line line;
+
+    llhttp_t llhttp;
+    struct error *error;
+    size_t header_start;
+    size_t value_start;
+    uint64_t framing_bytes; /* Of the head, and after it all but the body's own. */
+    char last_byte;
+    bool head_done;
+    bool body_done;
+    bool refused;
+    bool expects_continue;
+    bool chunked;
+    bool has_length;
+};
+
+enum http1_event {
+    HTTP1_MORE,     /* All of the input was used. */
+    HTTP1_CONTINUE, /* The client waits for "100 Continue". Feed again after sending it. */
+    HTTP1_REQUEST,  /* `request` is whole. */
+    HTTP1_REFUSED,  /* `request` must be answered with `error`, and nothing more may be fed. */
+};
+
+/* Takes what it uses off `*input`. */
+enum http1_event http1_parser_feed(struct http1_parser *parser, struct str *input,
+                                   struct error *error);
+/* Hands `request` to the caller, and makes ready for the next. `line` stays until the next feed. */
+struct request *http1_parser_take(struct http1_parser *parser);
+/* Where the rest of a large body belongs, so that it can be read in place. Otherwise NULL. */
+char *http1_parser_body_space(const struct http1_parser *parser, size_t *size);
+/* Drops a request that is half read. */
+void http1_parser_clear(struct http1_parser *parser);

@@ -1,0 +1,17 @@
+/* http1_reply: writes the head of an HTTP/1.1 response. No I/O. */
+#pragma once
+
+#include "request/request.h"
+
+enum http1_framing {
+    HTTP1_FRAMED_BY_LENGTH,
+    HTTP1_FRAMED_BY_CHUNKS,
+    HTTP1_FRAMED_BY_CLOSE, /* A stream to an HTTP/1.0 client. */
+};
+
+/* Appends the status line and the headers. Whatever `reply` holds, they form exactly one head.
+ * `defaults` is a header block of what is sent unless the reply has it. */
+void http1_reply_head(struct buf *out, const struct request *request, const struct reply *reply,
+                      struct str defaults, enum http1_framing framing, bool keep_alive);
+/* Appends one chunk, unless `body` is empty, and after the last the end of the stream. */
+void http1_reply_chunk(struct buf *out, struct str body, bool last);

@@ -1,0 +1,417 @@
+/* A stream that is a gRPC call. Each message from the client becomes a request, and their answers
+ * go back in the same order, since nothing else tells a client whose they are. */
+#include "net/body.h"
+#include "net/http2/grpc_wire.h"
+#include "net/http2/internal.h"
+
+/* With this many unanswered, a call's further messages wait in its flow-control window. */
+#define TURNS_MAX 64
+
+/* A request's place among the answers. */
+struct turn {
+    struct list link;
+    struct stream *stream;
+    struct request *request; /* NULL once it is answered. */
+    struct buf held;         /* Its messages, while it is not the first. */
+    struct buf trailers;     /* If not empty, the call ends here. */
+    enum grpc_code code;
+};
+
+struct call {
+    char uuid[UUID_CHARS + 1]; /* Its first request's. */
+    struct str authorization;
+    struct str encoding;
+
+    uint8_t prefix[GRPC_PREFIX_BYTES];
+    size_t prefix_len;
+    struct request *reading;
+    struct buf backlog;
+    bool has_had_message;
+    bool duplex;
+    bool takes_input;
+
+    struct list turns;
+    size_t turn_count;
+    bool responded;
+    bool ended;
+    struct buf trailers;
+};
+
+static void log_access(const struct stream *stream, enum grpc_code code) {
+    const struct call *call = stream->state;
+    stream_log(stream, (struct access){.method = STR("gRPC"),
+                                       .target = str_skip(stream->target, 1),
+                                       .uuid = call->uuid,
+                                       .status = grpc_code_to_status(code),
+                                       .shown_status = (int)code});
+}
+
+static void respond(struct stream *stream, struct str trailers) {
+    struct call *call = stream->state;
+    struct buf head = {0};
+    buf_add(&head, STR(":status\000200\0content-type\0application/grpc\0"
+                       "grpc-accept-encoding\0identity,deflate,gzip\0"));
+    headers_add(&head, STR("x-request-id"), (struct str){call->uuid, UUID_CHARS});
+    buf_add(&head, trailers);
+    stream_respond(stream, buf_str(&head), trailers.len == 0);
+    buf_free(&head);
+    call->responded = true;
+}
+
+static void write_output(struct stream *stream, struct str bytes) {
+    if (!((struct call *)stream->state)->responded)
+        respond(stream, STR_NONE);
+    stream_write(stream, bytes);
+}
+
+static void stop_input(struct stream *stream) {
+    struct call *call = stream->state;
+    call->takes_input = stream->uploading = false;
+    if (call->reading != NULL)
+        request_unref(call->reading);
+    call->reading = NULL;
+    stream_refund(stream, call->backlog.len);
+    buf_free(&call->backlog);
+}
+
+static struct turn *first_turn(const struct call *call) {
+    return list_empty(&call->turns) ? NULL : CONTAINER_OF(call->turns.next, struct turn, link);
+}
+
+static struct turn *add_turn(struct stream *stream) {
+    struct call *call = stream->state;
+    struct turn *turn = mem_zeroed(sizeof *turn);
+    turn->stream = stream;
+    list_append(&call->turns, &turn->link);
+    call->turn_count++;
+    return turn;
+}
+
+static void free_first_turn(struct stream *stream) {
+    struct call *call = stream->state;
+    struct turn *turn = CONTAINER_OF(list_pop(&call->turns), struct turn, link);
+    call->turn_count--;
+    stream_refund(stream, turn->held.len);
+    buf_free(&turn->held);
+    buf_free(&turn->trailers);
+    free(turn);
+}
+
+static void abandon_all(struct stream *stream) {
+    struct call *call = stream->state;
+    call->ended = true;
+    stream->deadline_ms = UINT64_MAX;
+    stop_input(stream);
+    for (struct turn *turn; (turn = first_turn(call)) != NULL;) {
+        struct request *request = turn->request;
+        free_first_turn(stream);
+        if (request != NULL)
+            request_abandon(request);
+    }
+}
+
+/* `call->trailers` has been filled. */
+static void end_call(struct stream *stream, enum grpc_code code) {
+    struct call *call = stream->state;
+    abandon_all(stream);
+    log_access(stream, code);
+    if (call->responded)
+        stream_end(stream);
+    else
+        respond(stream, buf_str(&call->trailers));
+}
+
+static void end_now(struct stream *stream, enum grpc_code code, const char *message) {
+    grpc_add_status(&((struct call *)stream->state)->trailers, code, str_of(message), STR_NONE);
+    end_call(stream, code);
+}
+
+static void resume_soon(struct stream *stream) {
+    /* Not at once: whoever gave the answer may not be ready for another request. */
+    if (((struct call *)stream->state)->backlog.len > 0 && list_empty(&stream->resume_link)) {
+        list_append(&stream->http2->resumable, &stream->resume_link);
+        http2_changed(stream->http2);
+    }
+}
+
+/* Sends what was waiting for the turns that are over. */
+static void advance(struct stream *stream) {
+    struct call *call = stream->state;
+    for (struct turn *turn; !call->ended && (turn = first_turn(call)) != NULL;) {
+        if (turn->held.len > 0)
+            write_output(stream, buf_str(&turn->held));
+        stream_refund(stream, turn->held.len);
+        buf_free(&turn->held);
+        if (turn->request != NULL)
+            break;
+        if (turn->trailers.len > 0) {
+            buf_add(&call->trailers, buf_str(&turn->trailers));
+            end_call(stream, turn->code);
+        } else {
+            free_first_turn(stream);
+        }
+    }
+    resume_soon(stream);
+}
+
+/* Ends the call, after the answers that are still owed. */
+static void end_in_turn(struct stream *stream, enum grpc_code code, const char *message) {
+    struct turn *turn = add_turn(stream);
+    turn->code = code;
+    grpc_add_status(&turn->trailers, code, str_of(message), STR_NONE);
+    stop_input(stream);
+    advance(stream);
+}
+
+static void refuse(struct stream *stream, const struct error *error) {
+    if (((struct call *)stream->state)->takes_input)
+        end_in_turn(stream, grpc_code_of_status(error_status(error->code)), error->message);
+}
+
+static void add_message(struct turn *turn, struct str message) {
+    struct stream *stream = turn->stream;
+    uint8_t bytes[GRPC_PREFIX_BYTES];
+    grpc_make_prefix(bytes, message.len);
+    struct str prefix = {(const char *)bytes, sizeof bytes};
+    if (turn == first_turn(stream->state)) {
+        write_output(stream, prefix);
+        stream_write(stream, message);
+        turn->request->congested = stream_unsent_bytes(stream) > HTTP2_AHEAD_BYTES;
+    } else {
+        buf_add(&turn->held, prefix);
+        buf_add(&turn->held, message);
+        stream_charge(stream, prefix.len + message.len);
+    }
+}
+
+static void on_reply(struct request *request, const struct reply *reply) {
+    struct turn *turn = request->client;
+    struct stream *stream = turn->stream;
+    /* Making its worker wait could hold up the very answer that it is waiting behind. */
+    bool overfull = turn->held.len > stream->http2->options.response_bytes_max + HTTP2_AHEAD_BYTES;
+    if (reply->body.ptr != NULL && !overfull)
+        add_message(turn, reply->body);
+    if (reply->more && !overfull)
+        return;
+    turn->request = NULL;
+    turn->code = overfull ? GRPC_RESOURCE_EXHAUSTED : (enum grpc_code)reply->status;
+    if (overfull)
+        grpc_add_status(&turn->trailers, turn->code,
+                        STR("An answer grew beyond max_response_size behind an earlier one."),
+                        STR_NONE);
+    else if (!request->duplex || turn->code != GRPC_OK)
+        grpc_add_status(&turn->trailers, turn->code, reply->reason, reply->headers);
+    if (turn->trailers.len > 0)
+        stop_input(stream);
+    advance(stream);
+    if (reply->more)
+        request_abandon(request);
+}
+
+static struct request *new_request(const struct stream *stream, enum request_method method) {
+    const struct call *call = stream->state;
+    struct request *request = request_new(stream->http2->options.budget, on_reply, NULL);
+    request->method = method;
+    request->path = arena_copy(&request->arena, stream->target);
+    if (call->authorization.ptr != NULL)
+        headers_add(&request->headers, STR("authorization"), call->authorization);
+    return request;
+}
+
+static void hand_on(struct stream *stream, struct request *request) {
+    struct call *call = stream->state;
+    struct turn *turn = request->client = add_turn(stream);
+    turn->request = request;
+    if (!call->has_had_message)
+        memcpy(request->uuid, call->uuid, sizeof request->uuid);
+    call->has_had_message = true;
+    request_ref(request);
+    stream->http2->options.on_request(stream->http2->options.owner, request);
+    call->duplex = request->duplex;
+    request_unref(request);
+}
+
+static bool is_trusted(const struct stream *stream) {
+    const struct http2_options *options = &stream->http2->options;
+    return options->trusts(options->owner, ((const struct call *)stream->state)->reading);
+}
+
+/* Its owner knows what is wrong with the call, and ends it. */
+static void hand_on_unread(struct stream *stream) {
+    stop_input(stream);
+    hand_on(stream, new_request(stream, METHOD_GRPC_UNREAD));
+}
+
+static void begin_message(struct stream *stream) {
+    struct call *call = stream->state;
+    const struct http2_options *options = &stream->http2->options;
+    struct grpc_prefix prefix = grpc_parse_prefix(call->prefix);
+    call->reading = new_request(stream, METHOD_GRPC);
+    bool may_inflate = str_is(call->encoding, "gzip") || str_is(call->encoding, "deflate");
+    struct error error;
+    if (prefix.flags > 1)
+        end_in_turn(stream, GRPC_INTERNAL, "A message has unknown flags.");
+    else if (prefix.flags == 1 && (call->encoding.len == 0 || str_is(call->encoding, "identity")))
+        end_in_turn(stream, GRPC_INTERNAL,
+                    "A message is compressed, but grpc-encoding names no method.");
+    else if (prefix.flags == 1 && !may_inflate)
+        end_in_turn(stream, GRPC_UNIMPLEMENTED, "Only gzip and deflate compression are supported.");
+    else if (prefix.size > GRPC_STRANGER_BYTES_MAX && !is_trusted(stream))
+        hand_on_unread(stream);
+    else if (!body_check_size(prefix.size, options->request_bytes_max, &error))
+        refuse(stream, &error);
+}
+
+static void end_message(struct stream *stream) {
+    struct call *call = stream->state;
+    struct request *request = call->reading;
+    struct error error;
+    if (grpc_parse_prefix(call->prefix).flags == 1) {
+        bool trusted = is_trusted(stream);
+        uint64_t bytes_max =
+            trusted ? stream->http2->options.request_bytes_max : GRPC_STRANGER_BYTES_MAX;
+        if (!grpc_inflate(request, bytes_max, &error)) {
+            if (trusted || error.code != ERROR_TOO_LARGE)
+                refuse(stream, &error);
+            else
+                hand_on_unread(stream);
+            return;
+        }
+    }
+    call->reading = NULL;
+    call->prefix_len = 0;
+    stream->uploading = false;
+    hand_on(stream, request);
+}
+
+/* Returns what must wait. */
+static struct str read_messages(struct stream *stream, struct str input) {
+    struct call *call = stream->state;
+    while (input.len > 0 && call->takes_input) {
+        if (call->has_had_message && !call->duplex) {
+            end_now(stream, GRPC_UNIMPLEMENTED, "This method takes one message.");
+            break;
+        }
+        if (call->prefix_len == 0) {
+            if (call->turn_count >= TURNS_MAX || stream_unsent_bytes(stream) > HTTP2_AHEAD_BYTES)
+                return input;
+            stream->uploading = true;
+            stream->progress_ms = http2_now_ms(stream->http2);
+        }
+        size_t count = min_u64(input.len, GRPC_PREFIX_BYTES - call->prefix_len);
+        memcpy(call->prefix + call->prefix_len, input.ptr, count);
+        call->prefix_len += count;
+        input = str_skip(input, count);
+        if (count > 0 && call->prefix_len == GRPC_PREFIX_BYTES)
+            begin_message(stream);
+        if (call->reading == NULL)
+            continue;
+        size_t size = grpc_parse_prefix(call->prefix).size;
+        count = min_u64(input.len, size - call->reading->body.len);
+        struct error error;
+        if (!body_add(call->reading, (struct str){input.ptr, count}, size, &error))
+            refuse(stream, &error);
+        else if (call->reading->body.len == size)
+            end_message(stream);
+        input = str_skip(input, count);
+    }
+    return STR_NONE;
+}
+
+static void on_input_end(struct stream *stream) {
+    struct call *call = stream->state;
+    if (!call->takes_input || call->backlog.len > 0)
+        return;
+    if (call->prefix_len > 0) {
+        end_in_turn(stream, GRPC_INTERNAL, "The call ended in the middle of a message.");
+        return;
+    }
+    if (!call->has_had_message)
+        hand_on(stream, new_request(stream, METHOD_GRPC_EMPTY));
+    if (call->takes_input && call->duplex)
+        end_in_turn(stream, GRPC_OK, NULL);
+    else
+        stop_input(stream);
+}
+
+static void on_data(struct stream *stream, struct str bytes) {
+    struct call *call = stream->state;
+    struct str waiting = call->backlog.len == 0 ? read_messages(stream, bytes) : bytes;
+    stream_consume(stream, bytes.len - waiting.len);
+    if (waiting.len == 0)
+        return;
+    buf_add(&call->backlog, waiting);
+    stream_charge(stream, waiting.len);
+    struct error error;
+    if (!budget_has_room(stream->http2->options.budget, 0)) {
+        budget_refuse(stream->http2->options.budget, &error);
+        refuse(stream, &error);
+    }
+}
+
+static void resume(struct stream *stream) {
+    struct call *call = stream->state;
+    struct buf backlog = call->backlog; /* Reading it may end the call, which empties that. */
+    call->backlog = (struct buf){0};
+    size_t used = backlog.len - read_messages(stream, buf_str(&backlog)).len;
+    stream_consume(stream, used);
+    stream_refund(stream, used);
+    if (used < backlog.len) {
+        buf_consume(&backlog, used);
+        call->backlog = backlog;
+    } else {
+        buf_free(&backlog);
+    }
+    if (stream->input_ended)
+        on_input_end(stream);
+}
+
+static void begin(struct stream *stream) {
+    struct call *call = stream->state = arena_alloc(&stream->arena, sizeof *call);
+    struct str headers = buf_str(&stream->headers);
+    *call = (struct call){.authorization = headers_get(headers, "authorization"),
+                          .encoding = headers_get(headers, "grpc-encoding"),
+                          .takes_input = true};
+    list_init(&call->turns);
+    random_uuid(call->uuid);
+    struct str timeout = headers_get(headers, "grpc-timeout");
+    uint64_t timeout_ms = 0;
+    if (grpc_parse_timeout(timeout, &timeout_ms))
+        stream_set_deadline(stream, timeout_ms);
+    else if (timeout.ptr != NULL)
+        end_now(stream, GRPC_INTERNAL, "The grpc-timeout header is malformed.");
+}
+
+static void on_drained(struct stream *stream) {
+    const struct turn *turn = first_turn(stream->state);
+    resume_soon(stream);
+    if (turn != NULL && turn->request != NULL && turn->request->on_drained != NULL)
+        turn->request->on_drained(turn->request);
+}
+
+static void expire(struct stream *stream) {
+    end_now(stream, GRPC_DEADLINE_EXCEEDED, "Deadline Exceeded");
+}
+
+static void send_trailers(struct stream *stream) {
+    stream_add_trailers(stream, buf_str(&((struct call *)stream->state)->trailers));
+}
+
+static void drop(struct stream *stream) {
+    struct call *call = stream->state;
+    if (!call->ended) {
+        abandon_all(stream);
+        log_access(stream, GRPC_CANCELLED);
+    }
+    buf_free(&call->trailers);
+}
+
+const struct stream_kind grpc_call_kind = {.begin = begin,
+                                           .on_data = on_data,
+                                           .on_input_end = on_input_end,
+                                           .refuse = refuse,
+                                           .on_drained = on_drained,
+                                           .drop = drop,
+                                           .resume = resume,
+                                           .expire = expire,
+                                           .send_trailers = send_trailers};

@@ -1,0 +1,64 @@
+/* http2: one HTTP/2 connection, as bytes in and bytes out. Its streams are ordinary requests or
+ * gRPC calls. No I/O and no clock. */
+#pragma once
+
+#include "net/access.h"
+#include "request/request.h"
+
+enum {
+    HTTP2_STREAMS_MAX = 256,
+    HTTP2_HEAD_BYTES_MAX = 64 * 1024,
+    HTTP2_CONTINUATIONS_MAX = 16,
+    HTTP2_RESETS_AT_ONCE = 1000,
+    HTTP2_RESETS_PER_S = 100,
+};
+
+struct http2; /* Opaque. */
+
+struct http2_options {
+    struct budget *budget;
+    uint64_t request_bytes_max;
+    uint64_t response_bytes_max;
+    uint64_t stall_ms;
+    uint64_t idle_ms;
+    uint64_t age_ms; /* UINT64_MAX for no limit, here and in the next. */
+    uint64_t age_grace_ms;
+    struct str default_headers;
+    const struct error *refusal; /* If set, the answer to every request. Copied. */
+
+    uint64_t (*now_ms)(void *owner);
+    /* Takes over the duty to answer `request`. */
+    void (*on_request)(void *owner, struct request *request);
+    /* As a net_trust_fn. */
+    bool (*trusts)(void *owner, const struct request *request);
+    /* There may be output, or an earlier wake-up. It must call nothing here. */
+    void (*on_change)(void *owner);
+    /* For each response; `peer` is left to the owner. */
+    void (*on_access)(void *owner, struct access *access);
+    void *owner;
+};
+
+/* Whether a connection that starts with `bytes` speaks HTTP/2, or may yet turn out to. */
+bool http2_is_preface(struct str bytes);
+bool http2_may_be_preface(struct str bytes);
+
+struct http2 *http2_new(const struct http2_options *options);
+/* Abandons what is still unanswered. Accepts NULL. */
+void http2_free(struct http2 *http2);
+
+void http2_receive(struct http2 *http2, struct str bytes);
+/* Appends output until there is no more, or `out` holds at least `enough_bytes`. */
+void http2_send(struct http2 *http2, struct buf *out, size_t enough_bytes);
+/* Whether the connection is over, once what http2_send gave has been sent. */
+bool http2_is_over(const struct http2 *http2);
+
+/* Applies the time limits. Call it about every second, and at the wake-up time. */
+void http2_tick(struct http2 *http2);
+/* The earliest deadline of a call, or UINT64_MAX. */
+uint64_t http2_wakeup_ms(const struct http2 *http2);
+
+/* When a stream next ends, asks the client to use another connection. What it has sent meanwhile is
+ * still served. */
+void http2_drain(struct http2 *http2);
+/* Takes no more streams, and ends those that only wait for their client. */
+void http2_close(struct http2 *http2);

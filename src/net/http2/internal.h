@@ -1,0 +1,116 @@
+/* Shared by the files that make up an HTTP/2 connection, and by nothing else. */
+#pragma once
+
+#include "base/list.h"
+#include "base/units.h"
+#include "net/http2/http2.h"
+#include "request/headers.h"
+
+#include <nghttp2/nghttp2.h>
+
+/* A stream may be this far ahead of its client before its source is asked to wait. */
+#define HTTP2_AHEAD_BYTES MIB
+
+struct http2 {
+    struct http2_options options;
+    struct error *refusal;
+    nghttp2_session *session;
+    struct list streams;
+    size_t stream_count;
+    struct list resumable; /* Streams with input that had to wait. */
+    uint64_t opened_ms;
+    uint64_t idle_since_ms;
+    uint64_t sent_ms; /* When any stream's output last made progress. */
+    uint64_t wakeup_ms;
+    uint64_t resets_paid_ms; /* When the resets so far will have been allowed for. */
+    uint64_t drained_ms;
+    bool drains_next; /* When a stream next ends. */
+    bool draining;
+    bool said_goodbye;
+    bool broken;
+};
+
+struct stream;
+
+/* What differs between an ordinary request and a gRPC call. */
+struct stream_kind {
+    /* `stream->headers` is whole. */
+    void (*begin)(struct stream *stream);
+    /* Must pass the bytes to stream_consume, now or later. */
+    void (*on_data)(struct stream *stream, struct str bytes);
+    void (*on_input_end)(struct stream *stream);
+    /* Answers with `error` in place of what the client has yet to send, if there is any. */
+    void (*refuse)(struct stream *stream, const struct error *error);
+    /* All that was written has been sent. */
+    void (*on_drained)(struct stream *stream);
+    /* Abandons all requests and frees the kind's state. Called once. */
+    void (*drop)(struct stream *stream);
+    /* The rest may be NULL. */
+    void (*resume)(struct stream *stream);
+    void (*expire)(struct stream *stream);
+    void (*send_trailers)(struct stream *stream);
+};
+
+extern const struct stream_kind http2_plain_kind, grpc_call_kind;
+
+struct stream {
+    struct list link;
+    struct list resume_link;
+    struct http2 *http2;
+    int32_t id;
+    const struct stream_kind *kind; /* NULL before the head is whole, and after `drop`. */
+    void *state;                    /* The kind's. */
+
+    struct arena arena;
+    struct str method;
+    struct str target;
+    struct buf headers;
+    struct buf cookie;
+    size_t head_bytes;
+    bool head_done;
+    bool input_ended;
+    bool uploading; /* The client owes the rest of something. */
+
+    struct buf out;
+    size_t out_sent;
+    bool out_ended;
+    bool finished; /* Its last frame has been sent. */
+
+    uint64_t charged_bytes;
+    uint64_t started_ms;
+    uint64_t deadline_ms; /* UINT64_MAX for none. */
+    uint64_t progress_ms;
+    uint64_t progress_bytes; /* Sent or received since then. */
+};
+
+static inline uint64_t http2_now_ms(const struct http2 *http2) {
+    return http2->options.now_ms(http2->options.owner);
+}
+
+static inline void http2_changed(const struct http2 *http2) {
+    http2->options.on_change(http2->options.owner);
+}
+
+/* http2_stream.c */
+struct stream *stream_new(struct http2 *http2, int32_t id);
+void stream_free(struct stream *stream);
+void stream_add_header(struct stream *stream, struct header header);
+/* Chooses its kind, once its head is whole. */
+void stream_begin(struct stream *stream);
+void stream_note_progress(struct stream *stream, size_t bytes);
+/* Lets the client send this much more. */
+void stream_consume(struct stream *stream, size_t bytes);
+/* Counts memory that the stream holds against the budget, until it is refunded or freed. */
+void stream_charge(struct stream *stream, uint64_t bytes);
+void stream_refund(struct stream *stream, uint64_t bytes);
+void stream_set_deadline(struct stream *stream, uint64_t timeout_ms);
+
+/* Both take a header block. Without `has_body`, the head ends the stream. */
+void stream_respond(struct stream *stream, struct str head, bool has_body);
+void stream_add_trailers(struct stream *stream, struct str trailers);
+void stream_write(struct stream *stream, struct str bytes);
+void stream_end(struct stream *stream);
+size_t stream_unsent_bytes(const struct stream *stream);
+/* Drops its kind at once, so the caller must not touch `state` afterwards. */
+void stream_reset(struct stream *stream, uint32_t error_code);
+void stream_log(const struct stream *stream, struct access access);

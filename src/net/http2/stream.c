@@ -1,0 +1,234 @@
+/* One stream: its head, its output and what it costs. */
+#include "base/text.h"
+#include "net/http1/parser.h"
+#include "net/http2/internal.h"
+
+#define PROGRESS_BYTES (4 * KIB)
+
+struct stream *stream_new(struct http2 *http2, int32_t id) {
+    struct stream *stream = mem_zeroed(sizeof *stream);
+    stream->http2 = http2;
+    stream->id = id;
+    stream->method = stream->target = STR("-");
+    stream->started_ms = stream->progress_ms = http2_now_ms(http2);
+    stream->deadline_ms = UINT64_MAX;
+    list_append(&http2->streams, &stream->link);
+    list_init(&stream->resume_link);
+    http2->stream_count++;
+    return stream;
+}
+
+static void drop_kind(struct stream *stream) {
+    const struct stream_kind *kind = stream->kind;
+    stream->kind = NULL;
+    stream->uploading = false;
+    stream->deadline_ms = UINT64_MAX;
+    list_remove(&stream->resume_link);
+    if (kind != NULL)
+        kind->drop(stream);
+}
+
+void stream_free(struct stream *stream) {
+    drop_kind(stream);
+    stream_refund(stream, stream->charged_bytes);
+    list_remove(&stream->link);
+    stream->http2->stream_count--;
+    arena_free(&stream->arena);
+    buf_free(&stream->headers);
+    buf_free(&stream->cookie);
+    buf_free(&stream->out);
+    free(stream);
+}
+
+/* nghttp2 has checked the characters of names and values. */
+void stream_add_header(struct stream *stream, struct header header) {
+    if (str_is(header.name, ":method")) {
+        stream->method = arena_copy(&stream->arena, header.value);
+    } else if (str_is(header.name, ":path")) {
+        stream->target = arena_copy(&stream->arena, header.value);
+    } else if (str_is(header.name, "cookie")) { /* HTTP/2 may send it in pieces. */
+        buf_add(&stream->cookie, stream->cookie.len > 0 ? STR("; ") : STR_NONE);
+        text_add_latin1(&stream->cookie, header.value);
+    } else {
+        struct str name = str_is(header.name, ":authority") ? STR("host") : header.name;
+        if (str_starts(name, ":") || headers_is_reserved(name))
+            return;
+        buf_add(&stream->headers, name);
+        buf_add_char(&stream->headers, '\0');
+        text_add_latin1(&stream->headers, header.value);
+        buf_add_char(&stream->headers, '\0');
+    }
+}
+
+static bool is_grpc(const struct stream *stream) {
+    struct str type = headers_get(buf_str(&stream->headers), "content-type");
+    type = str_trim(str_before(type, ';'));
+    return str_is(stream->method, "POST") && (str_is_nocase(type, "application/grpc") ||
+                                              str_is_nocase(type, "application/grpc+proto"));
+}
+
+static bool check_head(const struct stream *stream, struct error *error) {
+    const struct http2 *http2 = stream->http2;
+    if (http2->refusal != NULL) {
+        *error = *http2->refusal;
+        return false;
+    }
+    /* As with HTTP/1.1, a connection's one request is always let in, so that probes still work. */
+    if (http2->stream_count > 1 && !budget_has_room(http2->options.budget, 0))
+        return budget_refuse(http2->options.budget, error);
+    bool long_target = stream->target.len > HTTP1_TARGET_BYTES_MAX;
+    if (!long_target && stream->head_bytes <= HTTP2_HEAD_BYTES_MAX)
+        return true;
+    error_set(error, ERROR_BAD_REQUEST, "Invalid HTTP message.");
+    return error_detail(error, long_target ? "the path is above the limit of 16 KiB"
+                                           : "the headers are above the limit of 64 KiB");
+}
+
+void stream_begin(struct stream *stream) {
+    if (stream->cookie.len > 0)
+        headers_add(&stream->headers, STR("cookie"), buf_str(&stream->cookie));
+    buf_free(&stream->cookie);
+    stream->head_done = true;
+    stream->progress_ms = http2_now_ms(stream->http2);
+    stream->kind = is_grpc(stream) ? &grpc_call_kind : &http2_plain_kind;
+    struct error error;
+    bool ok = check_head(stream, &error);
+    stream->target.len = min_u64(stream->target.len, HTTP1_TARGET_BYTES_MAX);
+    stream_charge(stream, sizeof *stream + stream->head_bytes);
+    stream->kind->begin(stream);
+    if (!ok && stream->kind != NULL)
+        stream->kind->refuse(stream, &error);
+}
+
+void stream_note_progress(struct stream *stream, size_t bytes) {
+    stream->progress_bytes += bytes;
+    if (stream->progress_bytes >= PROGRESS_BYTES) {
+        stream->progress_bytes = 0;
+        stream->progress_ms = http2_now_ms(stream->http2);
+    }
+}
+
+void stream_consume(struct stream *stream, size_t bytes) {
+    CHECK(nghttp2_session_consume_stream(stream->http2->session, stream->id, bytes) == 0);
+}
+
+void stream_charge(struct stream *stream, uint64_t bytes) {
+    stream->charged_bytes += bytes;
+    budget_charge(stream->http2->options.budget, bytes);
+}
+
+void stream_refund(struct stream *stream, uint64_t bytes) {
+    stream->charged_bytes -= bytes;
+    stream->http2->options.budget->used_bytes -= bytes;
+}
+
+void stream_set_deadline(struct stream *stream, uint64_t timeout_ms) {
+    stream->deadline_ms = http2_now_ms(stream->http2) + timeout_ms;
+    stream->http2->wakeup_ms = min_u64(stream->http2->wakeup_ms, stream->deadline_ms);
+}
+
+size_t stream_unsent_bytes(const struct stream *stream) {
+    return stream->out.len - stream->out_sent;
+}
+
+static ssize_t read_output(nghttp2_session *session, int32_t id, uint8_t *space, size_t size,
+                           uint32_t *flags, nghttp2_data_source *source, void *data) {
+    (void)session, (void)id, (void)data;
+    struct stream *stream = source->ptr;
+    size_t count = min_u64(size, stream_unsent_bytes(stream));
+    if (stream->kind == NULL || (count == 0 && !stream->out_ended))
+        return NGHTTP2_ERR_DEFERRED;
+    if (count > 0)
+        memcpy(space, stream->out.ptr + stream->out_sent, count);
+    stream->out_sent += count;
+    stream_note_progress(stream, count);
+    if (stream->progress_bytes == 0 || stream_unsent_bytes(stream) == 0)
+        stream->http2->sent_ms = http2_now_ms(stream->http2);
+    if (stream_unsent_bytes(stream) > 0)
+        return (ssize_t)count;
+    stream_refund(stream, stream->out.len);
+    stream->out_sent = 0;
+    buf_free(&stream->out);
+    stream->progress_ms = http2_now_ms(stream->http2);
+    if (!stream->out_ended) {
+        stream->kind->on_drained(stream);
+    } else if (stream->kind->send_trailers != NULL) {
+        *flags |= NGHTTP2_DATA_FLAG_EOF | NGHTTP2_DATA_FLAG_NO_END_STREAM;
+        stream->kind->send_trailers(stream);
+    } else {
+        *flags |= NGHTTP2_DATA_FLAG_EOF;
+    }
+    return (ssize_t)count;
+}
+
+/* The result holds nghttp2_nv values that point into `block`. */
+static struct buf list_fields(struct str block) {
+    struct buf fields = {0};
+    for (struct header header; headers_next(&block, &header);) {
+        nghttp2_nv field = {(uint8_t *)header.name.ptr, (uint8_t *)header.value.ptr,
+                            header.name.len, header.value.len, NGHTTP2_NV_FLAG_NONE};
+        if (str_is(header.name, "x-request-id")) /* It would only push others out of the table. */
+            field.flags = NGHTTP2_NV_FLAG_NO_INDEX;
+        buf_add_bytes(&fields, &field, sizeof field);
+    }
+    return fields;
+}
+
+void stream_respond(struct stream *stream, struct str head, bool has_body) {
+    struct buf fields = list_fields(head);
+    nghttp2_data_provider body = {.source.ptr = stream, .read_callback = read_output};
+    stream->out_ended = !has_body;
+    stream->progress_ms = http2_now_ms(stream->http2);
+    CHECK(nghttp2_submit_response(stream->http2->session, stream->id, (void *)fields.ptr,
+                                  fields.len / sizeof(nghttp2_nv), has_body ? &body : NULL) == 0);
+    buf_free(&fields);
+    http2_changed(stream->http2);
+}
+
+void stream_add_trailers(struct stream *stream, struct str trailers) {
+    struct buf fields = list_fields(trailers);
+    CHECK(nghttp2_submit_trailer(stream->http2->session, stream->id, (void *)fields.ptr,
+                                 fields.len / sizeof(nghttp2_nv)) == 0);
+    buf_free(&fields);
+}
+
+static void wake_output(struct stream *stream) {
+    /* It fails, harmlessly, if nghttp2 was not waiting for us. */
+    (void)nghttp2_session_resume_data(stream->http2->session, stream->id);
+    http2_changed(stream->http2);
+}
+
+void stream_write(struct stream *stream, struct str bytes) {
+    CHECK(!stream->out_ended);
+    if (stream->out.len == 0) {
+        stream->progress_ms = http2_now_ms(stream->http2);
+    } else if (stream->out_sent > stream->out.len / 2) {
+        stream_refund(stream, stream->out_sent);
+        buf_consume(&stream->out, stream->out_sent);
+        stream->out_sent = 0;
+    }
+    buf_add(&stream->out, bytes);
+    stream_charge(stream, bytes.len);
+    wake_output(stream);
+}
+
+void stream_end(struct stream *stream) {
+    if (stream->out.len == 0)
+        stream->progress_ms = http2_now_ms(stream->http2);
+    stream->out_ended = true;
+    wake_output(stream);
+}
+
+void stream_reset(struct stream *stream, uint32_t error_code) {
+    drop_kind(stream);
+    CHECK(nghttp2_submit_rst_stream(stream->http2->session, NGHTTP2_FLAG_NONE, stream->id,
+                                    error_code) == 0);
+    http2_changed(stream->http2);
+}
+
+void stream_log(const struct stream *stream, struct access access) {
+    const struct http2 *http2 = stream->http2;
+    access.protocol = STR("HTTP/2.0");
+    access.duration_ms = http2_now_ms(http2) - stream->started_ms;
+    http2->options.on_access(http2->options.owner, &access);
+}

@@ -1,0 +1,144 @@
+/* request: the one request type that every protocol makes, and the one way to answer it.
+ *
+ * A request is answered exactly once, even after its client has left; then the answer goes nowhere.
+ * Whoever must answer holds a reference, and answering gives that reference up. */
+#pragma once
+
+#include "base/arena.h"
+#include "base/buf.h"
+#include "base/error.h"
+#include "base/jsonx.h"
+#include "base/random.h"
+#include "request/blob.h"
+#include "request/budget.h"
+
+/* Bits, so that a route can name several. */
+enum request_method {
+    METHOD_GET = 1,
+    METHOD_POST = 2,
+    METHOD_PUT = 4,
+    METHOD_DELETE = 8,
+    METHOD_OPTIONS = 16,
+    METHOD_HEAD = 32,
+    METHOD_OTHER = 64,
+    METHOD_ANY = 127,
+    /* One message of a gRPC call, in `body`. In the replies that reach its transport, `status` is
+     * gRPC's code, `reason` its text, `headers` the trailers, and `body` a message unless absent.
+     */
+    METHOD_GRPC = 128,
+    METHOD_GRPC_EMPTY = 256,  /* The same, for a call that ended without any message. */
+    METHOD_GRPC_UNREAD = 512, /* In place of a large message from a call that is not trusted. */
+};
+
+/* One input to a handler: a body, a form field or a query pair. */
+struct request_param {
+    struct str name;
+    struct str content_type;
+    struct str value;
+};
+
+/* An error of the server's making, for protocols that do not send it as JSON. */
+struct failure {
+    enum error_code code;
+    int status;
+    bool of_handler; /* The worker chose `status`, and `code` says little. */
+    struct str message;
+    struct str detail;
+};
+
+/* Every view is borrowed for the call that takes the reply. */
+struct reply {
+    int status;
+    struct str reason;       /* Empty for the standard phrase. */
+    struct str content_type; /* Used unless `headers` has one. May be empty. */
+    struct str headers;      /* A header block, not trusted: the transport drops what is unsafe. */
+    struct str body;
+    struct blob *body_owner; /* If set, it holds `body`, and a reference saves a copy. */
+    bool streamed; /* It is a chunk. Of later chunks than the first, only the body counts. */
+    bool more;     /* It is not the last. */
+    const struct failure *failure; /* If set, `body` is this in JSON. */
+};
+
+struct request;
+typedef void request_reply_fn(struct request *request, const struct reply *reply);
+
+struct request {
+    /* What the client sent. */
+    char uuid[UUID_CHARS + 1];
+    enum request_method method;
+    struct str path;  /* Still percent-encoded. */
+    struct str query; /* Likewise. */
+    struct buf headers;
+    struct buf body;
+    struct request_param *params;
+    size_t param_count;
+    struct str form_fault; /* Why the body is not the form that it claims to be, or absent. */
+
+    /* The way back to the client. NULL once it has left. */
+    request_reply_fn *on_reply;
+    void *client;
+    bool congested; /* As of the last chunk, the client is far behind. `on_drained` follows. */
+
+    /* Set by a protocol that translates replies. It gets each one, and calls `on_reply` itself. */
+    request_reply_fn *adapter;
+    void *adapter_data;
+    bool duplex; /* Its gRPC call takes more messages, and goes on after an answer that is OK. */
+    bool names_error; /* An error's JSON also has "error", which KServe's clients read. */
+
+    /* Set by whoever holds the request, to learn that the client has left or has caught up. */
+    void (*on_abandon)(struct request *request);
+    void (*on_drained)(struct request *request);
+    void *holder;
+
+    /* Set by the model that queues it. */
+    uint64_t id;
+    uint64_t queued_ns;
+    uint64_t dispatched_ns;
+    struct model_slot *holds_up; /* The worker that waits for its client to catch up. */
+    bool version_named;
+    bool describes;
+
+    /* Set by a maker whose own memory the params point into. A write to a worker may outlast the
+     * answer, so that memory must stay until this is called. */
+    void (*on_free)(void *lender);
+    void *lender;
+
+    struct arena arena;
+    struct budget *budget;
+    uint64_t charged_bytes;
+    size_t param_capacity;
+    unsigned refs;
+    bool streaming; /* Part of its answer has gone to the transport. */
+    bool answered;
+    bool failed; /* Its answer is an error of the server's making. */
+};
+
+/* The one reference is the one that answering gives up. */
+struct request *request_new(struct budget *budget, request_reply_fn *on_reply, void *client);
+struct request *request_ref(struct request *request);
+void request_unref(struct request *request);
+
+/* Counts `bytes` against the budget until the request is freed. */
+void request_charge(struct request *request, uint64_t bytes);
+/* Frees the body, and takes back the charge for it. */
+void request_drop_body(struct request *request);
+/* The views must live as long as the request. */
+void request_add_param(struct request *request, struct request_param param);
+/* Called by the transport when the client leaves. May answer the request at once. */
+void request_abandon(struct request *request);
+
+/* A reply with `more` does not count as the answer. If the answer that follows is a failure, the
+ * transport breaks the stream off, so that the client can tell. */
+void request_reply(struct request *request, const struct reply *reply);
+/* Both take over the reference to `value`. */
+void request_reply_json_with(struct request *request, int status, json_t *value,
+                             struct str headers);
+void request_reply_json(struct request *request, int status, json_t *value);
+/* Answers {"status": text}. */
+void request_reply_status(struct request *request, int status, const char *format, ...)
+    PRINTF_LIKE(3, 4);
+void request_fail(struct request *request, const struct error *error);
+void request_fail_with(struct request *request, const struct failure *failure);
+
+/* Appends the message and any detail, for a protocol that has one field for both. */
+void failure_describe(const struct failure *failure, struct buf *out);

@@ -1,0 +1,11 @@
+/* dependencies: gives a model its own packages or virtual environment. It blocks, so use it in a
+ * task. The work, and its cache, are Python's: see docs/worker-protocol.md. */
+#pragma once
+
+#include "store/package.h"
+
+/* Sets the package's `python` and `python_path`, if the model and the settings ask for either.
+ * `name` is for messages. */
+bool dependencies_install(struct package *package, const struct config *config,
+                          char *const *environment, const char *name, const atomic_bool *cancelled,
+                          struct error *error);

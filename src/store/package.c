@@ -1,0 +1,362 @@
+#include "store/package.h"
+
+#include "base/fs.h"
+#include "base/log.h"
+#include "base/mem.h"
+#include "base/url.h"
+#include "base/yaml_doc.h"
+#include "store/download.h"
+#include "store/hub.h"
+#include "store/unpack.h"
+#include "store/unpackaged.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+#include <unistd.h>
+
+#define MANIFEST_PATH "MAR-INF/MANIFEST.json"
+#define SAGEMAKER_HANDLER "flambeau.sagemaker.handler"
+#define SAGEMAKER_REQUIREMENTS "code/requirements.txt"
+
+struct opening {
+    struct package *package;
+    const struct config *config;
+    const struct package_source *source;
+    const atomic_bool *cancelled;
+    bool workflow;
+    const char *store; /* May be NULL. */
+    char *file;        /* The URL's last component. */
+    char *in_store;    /* That name in the store, or NULL. */
+    struct error *error;
+};
+
+/* A folder that only wraps another stands for it. Finder's droppings do not count. */
+static void enter_sole_folder(char **directory, bool only_for_manifest) {
+    struct strlist names = {0};
+    fs_list(*directory, &names);
+    const char *sole = NULL;
+    size_t count = 0;
+    for (size_t i = 0; i < names.count; i++) {
+        if (names.items[i][0] != '.' && strcmp(names.items[i], "__MACOSX") != 0) {
+            sole = names.items[i];
+            count++;
+        }
+    }
+    if (count == 1 && strcmp(sole, "MAR-INF") != 0 && strcmp(sole, "WAR-INF") != 0) {
+        char *inner = mem_format("%s/%s", *directory, sole);
+        char *manifest = mem_format("%s/" MANIFEST_PATH, inner);
+        if (only_for_manifest ? fs_is_file(manifest) : fs_is_dir(inner))
+            mem_replace(directory, inner);
+        free(manifest);
+        free(inner);
+    }
+    strlist_free(&names);
+}
+
+static bool use_folder(const struct opening *opening, const char *path, bool is_zip) {
+    opening->package->directory = realpath(path, NULL);
+    if (opening->package->directory == NULL)
+        return fs_error(opening->error, "read", path);
+    /* A SageMaker model may be nothing but its code/. */
+    enter_sole_folder(&opening->package->directory,
+                      is_zip || opening->config->platform == PLATFORM_SAGEMAKER);
+    return true;
+}
+
+static bool use_archive(const struct opening *opening, const char *path) {
+    struct scratch *unpacked = &opening->package->unpacked;
+    struct error *error = opening->error;
+    struct unpack_limits limits = {(uint64_t)opening->config->max_archive_size,
+                                   (uint64_t)opening->config->max_archive_entries,
+                                   opening->cancelled};
+    if (scratch_create(unpacked, opening->config->temp_directory, error) &&
+        unpack_archive(path, unpacked->path, &limits, error))
+        return use_folder(opening, unpacked->path, str_ends_nocase(str_of(opening->file), ".mar"));
+    if (opening->workflow)
+        return error_wrap(error, ERROR_INVALID_WORKFLOW, "Failed to unpack workflow archive %s",
+                          opening->file);
+    if (error->code == ERROR_INVALID_MODEL)
+        return error_set(error, ERROR_INVALID_MODEL, "Invalid model archive %s: %s", opening->file,
+                         error->message);
+    return error_wrap(error, ERROR_INTERNAL, "Failed to save model: %s", opening->source->url);
+}
+
+/* `path` comes from a client, so outside the store it needs `allowed_urls`. */
+static bool use_named_folder(const struct opening *opening, const char *path) {
+    const struct config *config = opening->config;
+    char *real = realpath(path, NULL);
+    if (real == NULL)
+        return fs_error(opening->error, "read", path);
+    char *store = config->model_store != NULL ? realpath(config->model_store, NULL) : NULL;
+    char *url = mem_format("file://%s/", real);
+    bool allowed = (store != NULL && fs_is_within(real, store)) ||
+                   config_allows_url(config, str_of(url)) ||
+                   config_allows_url(config, (struct str){url, strlen(url) - 1});
+    bool ok = allowed ? use_folder(opening, real, false)
+                      : download_refuse_url(opening->source->url, opening->error);
+    free(url);
+    free(store);
+    free(real);
+    return ok;
+}
+
+static bool already_in_store(const struct opening *opening) {
+    if (opening->workflow)
+        error_set(opening->error, ERROR_FILE_EXISTS, "%s", opening->file);
+    else
+        error_set(opening->error, ERROR_INTERNAL, "Model file already exists %s", opening->file);
+    return error_detail(opening->error, "register it by that name, or remove it from the store");
+}
+
+/* Never replaces a file. File systems differ in which way of ensuring that they support. */
+static bool publish(const struct opening *opening, const char *draft) {
+    const char *path = opening->in_store;
+    if (renameat2(AT_FDCWD, draft, AT_FDCWD, path, RENAME_NOREPLACE) != 0 &&
+        link(draft, path) != 0) {
+        if (fs_exists(path))
+            return already_in_store(opening);
+        if (rename(draft, path) != 0)
+            return fs_error(opening->error, "write", path);
+    }
+    opening->package->download = mem_strdup(path);
+    opening->package->downloaded = true;
+    return true;
+}
+
+/* The file gets its name in the store only once it is whole and has unpacked. */
+static bool download_and_use(const struct opening *opening) {
+    const struct config *config = opening->config;
+    struct scratch scratch = {0};
+    const char *parent = opening->in_store != NULL ? opening->store : config->temp_directory;
+    if (!scratch_create(&scratch, parent, opening->error))
+        return error_wrap(opening->error, ERROR_DOWNLOAD, "Failed to download archive from: %s",
+                          opening->source->url);
+    char *draft = mem_format("%s/download", scratch.path);
+    struct download download = {config, opening->source->url, opening->source->signed_for_s3,
+                                opening->cancelled};
+    bool ok = download_to(&download, draft, opening->error) && use_archive(opening, draft) &&
+              (opening->in_store == NULL || publish(opening, draft));
+    free(draft);
+    scratch_remove(&scratch);
+    return ok;
+}
+
+static bool refuse_workflow_folder(const struct opening *opening) {
+    error_set(opening->error, ERROR_NO_WORKFLOW, "Workflow not found at: %s", opening->source->url);
+    return error_detail(opening->error, "url must name an archive, and not a folder");
+}
+
+static bool open_url(const struct opening *opening, const char *local_path) {
+    const char *url = opening->source->url;
+    if (local_path != NULL && strstr(local_path, "..") != NULL)
+        return download_refuse_relative(url, opening->error);
+    if (!config_allows_url(opening->config, str_of(url)))
+        return download_refuse_url(url, opening->error);
+    if (fs_is_dir(local_path))
+        return opening->workflow ? refuse_workflow_folder(opening)
+                                 : use_named_folder(opening, local_path);
+    if (!fs_exists(opening->in_store))
+        return download_and_use(opening);
+    if (!opening->source->startup)
+        return already_in_store(opening);
+    log_info("Using %s, which is already in the store; delete it to download it again",
+             opening->in_store);
+    /* Unregistering deletes a download, which the operator's own file is not. */
+    if (!fs_is_same_file(local_path, opening->in_store))
+        opening->package->download = mem_strdup(opening->in_store);
+    return use_archive(opening, opening->in_store);
+}
+
+static bool open_name(const struct opening *opening, bool any_path) {
+    const char *url = opening->source->url;
+    if (fs_is_file(opening->in_store))
+        return use_archive(opening, opening->in_store);
+    if (fs_is_dir(url))
+        return use_named_folder(opening, url);
+    if (fs_is_dir(opening->in_store))
+        return use_folder(opening, opening->in_store, false);
+    const char *store = opening->config->model_store;
+    bool by_folder = opening->config->platform == PLATFORM_SAGEMAKER;
+    if (store == NULL && !any_path && !by_folder)
+        return error_set(opening->error, ERROR_NO_MODEL, "Model store has not been configured.");
+    error_set(opening->error, ERROR_NO_MODEL, "Model not found at: %s", url);
+    if (by_folder)
+        return error_detail(opening->error, "it is not a folder that user %d can reach",
+                            (int)geteuid());
+    if (store == NULL)
+        return error_detail(opening->error, "there is no such file or folder");
+    return error_detail(opening->error, "the model store %s has no %s", store, opening->file);
+}
+
+static bool open_workflow_name(const struct opening *opening) {
+    if (fs_is_file(opening->in_store))
+        return use_archive(opening, opening->in_store);
+    if (opening->store == NULL)
+        return error_set(opening->error, ERROR_NO_WORKFLOW,
+                         "Workflow store has not been configured.");
+    if (opening->in_store == NULL || fs_is_dir(opening->in_store))
+        return refuse_workflow_folder(opening);
+    error_set(opening->error, ERROR_NO_WORKFLOW, "Workflow not found in workflow store: %s",
+              opening->source->url);
+    return error_detail(opening->error, "the workflow store %s has no %s", opening->store,
+                        opening->file);
+}
+
+static bool open_name_or_url(const struct opening *opening, bool any_path) {
+    const char *url = opening->source->url;
+    if (url[0] == '\0' && !opening->workflow)
+        return error_set(opening->error, ERROR_NO_MODEL, "empty url");
+    bool remote = url_is_http(str_of(url)) || url_is_file(str_of(url));
+    if (strstr(url, "..") != NULL && (remote || !any_path))
+        return download_refuse_relative(url, opening->error);
+    if (!remote)
+        return opening->workflow ? open_workflow_name(opening) : open_name(opening, any_path);
+    char *local_path = url_is_file(str_of(url)) ? download_file_path(url) : NULL;
+    bool ok = open_url(opening, local_path);
+    free(local_path);
+    return ok;
+}
+
+static bool open_files(const struct opening *opening) {
+    const char *url = opening->source->url;
+    bool any_path = opening->source->startup && opening->config->mode == CONFIG_SERVE;
+    if (hub_is_url(url) && !any_path && !config_allows_url(opening->config, str_of(url)))
+        return download_refuse_url(url, opening->error);
+    if (hub_is_url(url) || (any_path && loose_is_model(opening->config, url)))
+        return loose_open(opening->package, opening->config, url, opening->cancelled,
+                          opening->error);
+    if (any_path && fs_exists(url))
+        return fs_is_dir(url) ? use_folder(opening, url, false) : use_archive(opening, url);
+    return open_name_or_url(opening, any_path);
+}
+
+static bool has_entry(const struct package *package, const char *name) {
+    char *path = mem_format("%s/%s", package->directory, name);
+    bool found = fs_exists(path);
+    free(path);
+    return found;
+}
+
+/* The path of the folder's only .mar, or NULL. */
+static char *find_sole_archive(const char *directory) {
+    struct strlist names = {0};
+    fs_list(directory, &names);
+    const char *sole = NULL;
+    size_t count = 0;
+    for (size_t i = 0; i < names.count; i++) {
+        if (names.items[i][0] != '.' && str_ends_nocase(str_of(names.items[i]), ".mar")) {
+            sole = names.items[i];
+            count++;
+        }
+    }
+    char *path = count == 1 ? mem_format("%s/%s", directory, sole) : NULL;
+    strlist_free(&names);
+    return path;
+}
+
+/* SageMaker has unpacked a model.tar.gz, which holds a TorchServe model or else one with hooks. */
+static bool adapt_to_sagemaker(const struct opening *opening) {
+    struct package *package = opening->package;
+    if (opening->config->platform != PLATFORM_SAGEMAKER || has_entry(package, MANIFEST_PATH))
+        return true;
+    bool may_wrap = package->unpacked.path == NULL && !has_entry(package, "code");
+    char *archive = may_wrap ? find_sole_archive(package->directory) : NULL;
+    if (archive != NULL) {
+        mem_replace(&package->directory, NULL);
+        bool ok = use_archive(opening, archive);
+        free(archive);
+        return ok;
+    }
+    package->takes_raw_body =
+        str_is(str_of(opening->config->default_service_handler), SAGEMAKER_HANDLER);
+    if (has_entry(package, SAGEMAKER_REQUIREMENTS)) {
+        package->manifest.requirements_file = mem_strdup(SAGEMAKER_REQUIREMENTS);
+        /* Such a file is written to add to the image's packages, and often names torch. */
+        package->yaml = json_pack("{sb}", "useVenv", true);
+        package->keeps_versions = true;
+    }
+    return true;
+}
+
+static bool read_manifest(struct package *package, struct error *error) {
+    package->has_own_classifier =
+        has_entry(package, "image_classifier.py") || has_entry(package, "image_classifier");
+    char *path = mem_format("%s/" MANIFEST_PATH, package->directory);
+    struct buf contents = {0};
+    bool ok = !fs_is_file(path) ||
+              ((fs_read(path, MANIFEST_BYTES_MAX, &contents, error) ||
+                error_wrap(error, ERROR_INVALID_MODEL, "Failed to parse signature.json.")) &&
+               manifest_parse(&package->manifest, buf_str(&contents), error));
+    buf_free(&contents);
+    free(path);
+    return ok;
+}
+
+static bool read_yaml(struct package *package, struct error *error) {
+    const char *name = package->manifest.config_file;
+    if (name == NULL)
+        return true;
+    char *path = mem_format("%s/%s", package->directory, name);
+    if (fs_is_file(path))
+        package->yaml = yaml_doc_read(path, error);
+    else
+        error_set(error, ERROR_INVALID_MODEL, "the manifest names it, but the model lacks it");
+    free(path);
+    if (json_is_object(package->yaml))
+        return true;
+    return error_set(error, ERROR_INVALID_MODEL, "Invalid model config %s: %s", name,
+                     package->yaml != NULL ? "it must be a mapping of keys" : error->message);
+}
+
+static bool open_with(struct opening opening) {
+    *opening.package = (struct package){0};
+    opening.file = str_dup(url_file_name(str_of(opening.source->url)));
+    if (opening.store != NULL && opening.file[0] != '\0' && strcmp(opening.file, ".") != 0)
+        opening.in_store = mem_format("%s/%s", opening.store, opening.file);
+    bool ok = opening.workflow ? open_name_or_url(&opening, false) : open_files(&opening);
+    free(opening.file);
+    free(opening.in_store);
+    return ok;
+}
+
+bool package_open(struct package *package, const struct config *config,
+                  const struct package_source *source, const atomic_bool *cancelled,
+                  struct error *error) {
+    struct opening opening = {.package = package,
+                              .config = config,
+                              .source = source,
+                              .cancelled = cancelled,
+                              .store = config->model_store,
+                              .error = error};
+    return open_with(opening) && adapt_to_sagemaker(&opening) && read_manifest(package, error) &&
+           read_yaml(package, error);
+}
+
+bool package_open_workflow(struct package *package, const struct config *config, const char *url,
+                           const atomic_bool *cancelled, struct error *error) {
+    struct opening opening = {.package = package,
+                              .config = config,
+                              .source = &(struct package_source){.url = url},
+                              .cancelled = cancelled,
+                              .workflow = true,
+                              .store = config->workflow_store != NULL ? config->workflow_store
+                                                                      : config->model_store,
+                              .error = error};
+    bool ok = open_with(opening);
+    if (!ok && error->code == ERROR_NO_MODEL)
+        error->code = ERROR_NO_WORKFLOW;
+    return ok;
+}
+
+void package_remove(struct package *package, bool with_download) {
+    scratch_remove(&package->unpacked);
+    if (with_download && package->download != NULL)
+        unlink(package->download);
+    manifest_free(&package->manifest);
+    json_decref(package->yaml);
+    free(package->directory);
+    free(package->download);
+    free(package->python);
+    free(package->python_path);
+    *package = (struct package){0};
+}

@@ -1,0 +1,42 @@
+/* package: a model's files, from its URL to a folder that workers can run in.
+ * Opening and removing block, so use them in a task. */
+#pragma once
+
+#include "base/scratch.h"
+#include "config/config.h"
+#include "store/manifest.h"
+
+#include <stdatomic.h>
+
+#define ONNX_HANDLER "flambeau.onnx"
+
+struct package_source {
+    const char *url;
+    bool signed_for_s3;
+    bool startup; /* Then an earlier download is reused, and `flambeau serve` takes any path. */
+};
+
+struct package {
+    char *directory; /* Absolute. */
+    struct scratch unpacked;
+    char *download;  /* The copy in the store, if the model came from a URL. */
+    bool downloaded; /* Whether this very opening made that copy. */
+    struct manifest manifest;
+    json_t *yaml;               /* The manifest's configFile, or NULL. */
+    char *python;               /* The model's own interpreter, or NULL. */
+    char *python_path;          /* A folder of its own packages, or NULL. */
+    bool has_own_classifier;    /* A file that shadows the built-in image_classifier. */
+    bool takes_raw_body;        /* Its handler reads forms itself. */
+    bool keeps_versions;        /* An installed package that meets a requirement is not upgraded. */
+    int64_t default_batch_size; /* Above 0 for a model whose handler is known to batch well. */
+};
+
+/* Call package_remove afterwards, whether or not it succeeds. */
+bool package_open(struct package *package, const struct config *config,
+                  const struct package_source *source, const atomic_bool *cancelled,
+                  struct error *error);
+/* The same for a workflow's archive, of which it reads nothing. */
+bool package_open_workflow(struct package *package, const struct config *config, const char *url,
+                           const atomic_bool *cancelled, struct error *error);
+/* Deletes what was unpacked, and frees the rest. A folder model's own files are never deleted. */
+void package_remove(struct package *package, bool with_download);

@@ -1,0 +1,133 @@
+#include "store/unpackaged.h"
+
+#include "base/fs.h"
+#include "base/mem.h"
+#include "base/url.h"
+#include "store/hub.h"
+
+#include <ctype.h>
+#include <unistd.h>
+
+#define HANDLER_FILE "handler.py"
+#define CONFIG_FILE "model-config.yaml"
+#define BATCH_SIZE 16
+
+static bool has_file(const char *folder, const char *name) {
+    char *path = mem_format("%s/%s", folder, name);
+    bool found = fs_is_file(path);
+    free(path);
+    return found;
+}
+
+bool loose_is_model(const struct config *config, const char *path) {
+    if (fs_is_file(path))
+        return str_ends(str_of(path), ".py") || str_ends_nocase(str_of(path), ".onnx");
+    return config->default_service_handler == NULL && !has_file(path, "MAR-INF/MANIFEST.json") &&
+           (has_file(path, HANDLER_FILE) || has_file(path, "config.json"));
+}
+
+/* A name that needs no escaping in a URL. */
+static json_t *model_name(struct str text) {
+    char *name = str_dup(text.len > 0 ? text : STR("model"));
+    for (char *byte = name; *byte != '\0'; byte++) {
+        if (!isalnum((unsigned char)*byte) && strchr("._-", *byte) == NULL)
+            *byte = '_';
+    }
+    json_t *value = json_string(name);
+    free(name);
+    return value;
+}
+
+static bool write_manifest(const char *folder, struct str name, const char *handler,
+                           const char *weights, struct error *error) {
+    json_t *model = json_pack("{so ss}", "modelName", model_name(name), "modelVersion", "1.0");
+    jsonx_set_text(model, "handler", handler);
+    jsonx_set_text(model, "serializedFile", weights);
+    jsonx_set_text(model, "configFile", has_file(folder, CONFIG_FILE) ? CONFIG_FILE : NULL);
+    json_t *manifest = json_pack("{ss so}", "runtime", "python", "model", model);
+    struct buf text = {0};
+    jsonx_dump(&text, manifest, JSON_INDENT(2));
+    char *parent = mem_format("%s/MAR-INF", folder);
+    char *path = mem_format("%s/MANIFEST.json", parent);
+    bool ok = fs_make_dirs(parent, error) && fs_write_private(path, buf_str(&text), error);
+    free(path);
+    free(parent);
+    buf_free(&text);
+    json_decref(manifest);
+    return ok;
+}
+
+static bool link_contents(const char *origin, const char *folder, struct error *error) {
+    struct strlist names = {0};
+    fs_list(origin, &names);
+    bool ok = true;
+    for (size_t i = 0; ok && i < names.count; i++) {
+        const char *name = names.items[i];
+        if (strcmp(name, "MAR-INF") == 0 || strcmp(name, "__pycache__") == 0 ||
+            scratch_is_name(name))
+            continue;
+        char *target = mem_format("%s/%s", origin, name);
+        char *path = mem_format("%s/%s", folder, name);
+        ok = symlink(target, path) == 0 || fs_error(error, "link", target);
+        free(path);
+        free(target);
+    }
+    strlist_free(&names);
+    return ok;
+}
+
+/* "handler" would say nothing, so that file's model is named after its folder. */
+static bool stage_handler(const char *origin, const char *file, const char *folder,
+                          struct error *error) {
+    struct str name = strcmp(file, HANDLER_FILE) == 0
+                          ? str_after_last(str_of(origin), '/')
+                          : (struct str){file, strlen(file) - strlen(".py")};
+    return link_contents(origin, folder, error) && write_manifest(folder, name, file, NULL, error);
+}
+
+/* The files beside it come too, since large weights are kept in those. */
+static bool stage_onnx(struct package *package, const char *origin, const char *file,
+                       struct error *error) {
+    struct str name = {file, strlen(file) - strlen(".onnx")};
+    package->default_batch_size = BATCH_SIZE;
+    return link_contents(origin, package->directory, error) &&
+           write_manifest(package->directory, name, ONNX_HANDLER, file, error);
+}
+
+static bool stage_hub(struct package *package, const struct config *config, const char *source,
+                      const atomic_bool *cancelled, struct error *error) {
+    struct str place = hub_is_url(source) ? str_before(str_of(source), '@') : str_of(source);
+    package->default_batch_size = BATCH_SIZE;
+    const char *handler = NULL;
+    return hub_gather(config, source, package->directory, &handler, cancelled, error) &&
+           write_manifest(package->directory, url_file_name(place), handler, NULL, error);
+}
+
+bool loose_open(struct package *package, const struct config *config, const char *source,
+                const atomic_bool *cancelled, struct error *error) {
+    if (!scratch_create(&package->unpacked, config->temp_directory, error))
+        return false;
+    package->directory = realpath(package->unpacked.path, NULL);
+    if (package->directory == NULL)
+        return fs_error(error, "read", package->unpacked.path);
+    if (hub_is_url(source))
+        return stage_hub(package, config, source, cancelled, error);
+
+    const char *file = fs_is_dir(source) ? "" : str_after_last(str_of(source), '/').ptr;
+    char *parent = mem_format("%.*s%s", (int)(strlen(source) - strlen(file)), source,
+                              file[0] != '\0' ? "." : "");
+    char *origin = realpath(parent, NULL);
+    bool ok = false;
+    if (origin == NULL)
+        fs_error(error, "read", source);
+    else if (str_ends_nocase(str_of(file), ".onnx"))
+        ok = stage_onnx(package, origin, file, error);
+    else if (file[0] != '\0' || has_file(origin, HANDLER_FILE))
+        ok =
+            stage_handler(origin, file[0] != '\0' ? file : HANDLER_FILE, package->directory, error);
+    else
+        ok = stage_hub(package, config, origin, cancelled, error);
+    free(origin);
+    free(parent);
+    return ok;
+}

@@ -1,0 +1,43 @@
+/* workflow: a graph of models and functions. Each node is a model of the registry. */
+#pragma once
+
+#include "serving/registry.h"
+#include "workflow/workflow_spec.h"
+
+struct workflow {
+    char *name;
+    char *url;
+    struct workflow_manifest manifest;
+    struct workflow_spec spec;
+    struct strlist model_names; /* One for each node. */
+    struct package package;     /* The functions run in it. */
+    struct registry *registry;
+
+    /* The manager's. */
+    struct list link;
+    bool provisional; /* Its name is taken, and its nodes are not ready yet. */
+    void (*on_gone)(void *data);
+    void *gone_data;
+
+    struct model_owner owner;
+    size_t refs; /* The manager's, and one for each of its models and each request under way. */
+};
+
+/* The one reference is the manager's, which sets `on_gone` before it lets go. */
+struct workflow *workflow_new(struct registry *registry);
+/* Unpacks the archive and reads it. Blocks, so use it in a task. A NULL name is the manifest's. */
+bool workflow_open(struct workflow *workflow, const char *url, const char *name,
+                   const atomic_bool *cancelled, struct error *error);
+struct workflow *workflow_ref(struct workflow *workflow);
+/* The last one deletes its files and its download, and then calls `on_gone`. */
+void workflow_unref(struct workflow *workflow);
+
+/* What the management API says of it. Returns a new reference. */
+json_t *workflow_describe(const struct workflow *workflow);
+
+/* workflow_run.c. Takes over the duty to answer `request`. */
+void workflow_submit(struct workflow *workflow, struct request *request);
+
+/* workflow_merge.c. Appends one final node's output to a JSON object that is not closed yet, and
+ * opens it if `out` is empty. Fails unless the output is JSON or text. */
+bool workflow_merge(struct buf *out, const char *node, struct str output, struct error *error);

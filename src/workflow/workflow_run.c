@@ -1,0 +1,352 @@
+/* One request's way through a workflow. Each try of a node is a request of its own.
+ *
+ * Submitting or cancelling a try can make a model answer others on the spot. So callbacks only note
+ * what has happened, and `advance` acts on it, one call at a time. */
+#include "base/units.h"
+#include "workflow/workflow.h"
+
+#include <inttypes.h>
+
+/* A node, as one request meets it. */
+struct step {
+    struct run *run;
+    const struct workflow_node *node;
+    struct model_claim claim;
+    struct list link; /* Among the due, or among the running. */
+
+    struct step **inputs; /* Its predecessors, in the order that they finished. */
+    uint32_t input_count;
+    struct request *try; /* Submitted, and still wanted. */
+    uint32_t tries;
+    uint64_t deadline_ms;
+
+    struct str output;
+    struct blob *output_owner;
+    uint32_t readers; /* Successors that have not finished, and their tries that are not freed. */
+};
+
+struct run {
+    struct workflow *workflow;
+    struct request *request;
+    uv_timer_t timer;
+    uint64_t timer_ms;
+    struct list due;
+    struct list running;
+    struct step **finals; /* In the order that they finished. */
+    uint32_t final_count;
+    struct error *error; /* The first, or NULL. */
+    bool advancing;
+    bool ended;
+    unsigned refs; /* The timer's, and one for each try that is not freed. */
+    uint32_t step_count;
+    struct step steps[];
+};
+
+static void drop_output(struct step *step) {
+    if (step->output_owner != NULL)
+        step->run->request->budget->used_bytes -= step->output_owner->size;
+    blob_unref(step->output_owner);
+    step->output_owner = NULL;
+}
+
+static void release_inputs(const struct step *step) {
+    for (uint32_t i = 0; i < step->input_count; i++) {
+        if (--step->inputs[i]->readers == 0)
+            drop_output(step->inputs[i]);
+    }
+}
+
+/* The workflow may be gone by now. The run itself is in its request's arena. */
+static void run_unref(struct run *run) {
+    if (--run->refs > 0)
+        return;
+    for (uint32_t i = 0; i < run->step_count; i++)
+        drop_output(&run->steps[i]);
+    request_unref(run->request);
+}
+
+static void on_try_freed(void *lender) {
+    struct step *step = lender;
+    release_inputs(step);
+    run_unref(step->run);
+}
+
+static void on_timer_closed(uv_handle_t *timer) {
+    run_unref(timer->data);
+}
+
+static void fail(struct run *run, const struct error *error) {
+    if (run->error != NULL)
+        return;
+    run->error = arena_alloc(&run->request->arena, sizeof *error);
+    *run->error = *error;
+}
+
+/* TorchServe has 500 for a node that cannot take the request. */
+static void refuse(struct run *run, struct str message, struct str detail) {
+    struct error error;
+    error_set(&error, run->workflow->registry->host.stopping ? ERROR_UNAVAILABLE : ERROR_INTERNAL,
+              "%.*s", STR_ARG(message));
+    error_detail(&error, "%.*s", STR_ARG(detail));
+    fail(run, &error);
+}
+
+static void retry_or_fail(struct step *step, struct str cause) {
+    if (step->tries <= step->node->options.retries) {
+        list_append(&step->run->due, &step->link);
+        return;
+    }
+    struct error error;
+    error_set(&error, ERROR_INTERNAL, "Error executing %s", step->node->name);
+    error_detail(&error, "try %" PRIu32 " of %" PRIu32 ": %.*s", step->tries, step->tries,
+                 STR_ARG(cause));
+    fail(step->run, &error);
+}
+
+static void keep_output(struct step *step, const struct reply *reply) {
+    if (reply->body_owner != NULL) {
+        step->output_owner = blob_ref(reply->body_owner);
+        step->output = reply->body;
+    } else {
+        step->output_owner = blob_new(reply->body.len);
+        step->output = (struct str){step->output_owner->bytes, reply->body.len};
+        if (reply->body.len > 0)
+            memcpy(step->output_owner->bytes, reply->body.ptr, reply->body.len);
+    }
+    budget_charge(step->run->request->budget, step->output_owner->size);
+}
+
+static void finish_step(struct step *step, const struct reply *reply) {
+    struct run *run = step->run;
+    const struct workflow_node *node = step->node;
+    model_claim_release(&step->claim);
+    release_inputs(step);
+    keep_output(step, reply);
+    step->readers = node->successor_count;
+    if (node->successor_count == 0)
+        run->finals[run->final_count++] = step;
+    for (uint32_t i = 0; i < node->successor_count; i++) {
+        struct step *next = &run->steps[node->successors[i]];
+        next->inputs[next->input_count++] = step;
+        if (next->input_count == next->node->predecessor_count)
+            list_append(&run->due, &next->link);
+    }
+}
+
+static struct request *take_try(struct step *step) {
+    struct request *try = step->try;
+    step->try = NULL;
+    list_remove(&step->link);
+    return try;
+}
+
+static void advance(struct run *run);
+
+static void on_try_reply(struct request *try, const struct reply *reply) {
+    struct step *step = try->client;
+    const struct failure *failure = reply->failure;
+    take_try(step);
+    if (reply->more)
+        request_abandon(try); /* Only a stream's first chunk counts. */
+    if (failure == NULL) {
+        finish_step(step, reply);
+    } else if (failure->code == ERROR_UNAVAILABLE) {
+        refuse(step->run, failure->message, failure->detail);
+    } else {
+        struct buf cause = {0};
+        failure_describe(failure, &cause);
+        retry_or_fail(step, buf_str(&cause));
+        buf_free(&cause);
+    }
+    advance(step->run);
+}
+
+static void on_timer(uv_timer_t *timer);
+
+/* A timer that fires early finds nothing overdue, so it is moved only to be sooner. */
+static void wake_by(struct run *run, uint64_t deadline_ms) {
+    if (deadline_ms >= run->timer_ms)
+        return;
+    run->timer_ms = deadline_ms;
+    uv_timer_start(&run->timer, on_timer,
+                   deadline_ms - min_u64(deadline_ms, uv_now(run->timer.loop)), 0);
+}
+
+/* Ends one try at most, since that can end the run. The timer fires again for the next. */
+static void on_timer(uv_timer_t *timer) {
+    struct run *run = timer->data;
+    struct step *late = NULL;
+    run->timer_ms = UINT64_MAX;
+    LIST_EACH (link, &run->running) {
+        struct step *step = CONTAINER_OF(link, struct step, link);
+        if (late == NULL && step->deadline_ms <= uv_now(timer->loop))
+            late = step;
+        else
+            wake_by(run, step->deadline_ms);
+    }
+    if (late == NULL)
+        return;
+    struct request *try = take_try(late);
+    char *cause = mem_format("there was no answer within timeout-ms (%" PRId64 " ms)",
+                             late->node->options.timeout_ms);
+    retry_or_fail(late, str_of(cause));
+    free(cause);
+    run->advancing = true; /* The old try leaves the queue before the new one needs its place. */
+    request_abandon(try);
+    run->advancing = false;
+    advance(run);
+}
+
+static struct request *new_try(struct step *step) {
+    const struct request *outer = step->run->request;
+    struct request *try = request_new(outer->budget, on_try_reply, step);
+    try->on_free = on_try_freed;
+    try->lender = step;
+    step->run->refs++;
+    buf_add(&try->headers, buf_str(&outer->headers));
+    request_charge(try, sizeof *try + try->headers.capacity);
+    if (step->input_count == 0) {
+        try->params = outer->params;
+        try->param_count = try->param_capacity = outer->param_count;
+    }
+    for (uint32_t i = 0; i < step->input_count; i++) {
+        struct step *input = step->inputs[i];
+        struct str name = step->input_count == 1 ? STR("body") : str_of(input->node->name);
+        request_add_param(try, (struct request_param){.name = name, .value = input->output});
+        input->readers++;
+    }
+    return try;
+}
+
+static void refuse_for_lack(struct step *step) {
+    struct run *run = step->run;
+    refuse(run, str_of(run->workflow->model_names.items[step - run->steps]),
+           run->workflow->registry->host.stopping
+               ? STR("the server is shutting down, and the request did not finish within "
+                     "shutdown_timeout")
+               : STR("this node's model was unregistered"));
+}
+
+static void start_try(struct step *step) {
+    struct run *run = step->run;
+    if (step->claim.model == NULL) {
+        refuse_for_lack(step);
+        return;
+    }
+    step->try = new_try(step);
+    step->tries++;
+    /* The loop's time is rounded down, and a try must get all of its own. */
+    step->deadline_ms = uv_hrtime() / NS_PER_MS + 1 + (uint64_t)step->node->options.timeout_ms;
+    list_append(&run->running, &step->link);
+    wake_by(run, step->deadline_ms);
+    model_submit(step->claim.model, step->try, SCHED_LANE_PREDICT);
+}
+
+static bool merge_finals(const struct run *run, struct buf *out, struct error *error) {
+    int64_t limit_bytes = run->workflow->registry->host.config->max_response_size;
+    for (uint32_t i = 0; i < run->final_count; i++) {
+        if (!workflow_merge(out, run->finals[i]->node->name, run->finals[i]->output, error))
+            return false;
+        if (i + 1 == run->final_count)
+            buf_add(out, STR("\n}\n"));
+        if (out->len > (size_t)limit_bytes)
+            return error_set(error, ERROR_INTERNAL,
+                             "The final nodes' outputs together are larger than "
+                             "max_response_size, which is %" PRId64 " bytes.",
+                             limit_bytes);
+    }
+    return true;
+}
+
+static void answer(const struct run *run) {
+    struct reply reply = {.status = 200, .content_type = STR("application/json")};
+    if (run->final_count == 1) {
+        reply.body = run->finals[0]->output;
+        reply.body_owner = run->finals[0]->output_owner;
+        request_reply(run->request, &reply);
+        return;
+    }
+    struct buf merged = {0};
+    struct error error;
+    if (merge_finals(run, &merged, &error)) {
+        reply.body = buf_str(&merged);
+        request_reply(run->request, &reply);
+    } else {
+        request_fail(run->request, &error);
+    }
+    buf_free(&merged);
+}
+
+static void end(struct run *run) {
+    run->ended = true;
+    while (!list_empty(&run->running))
+        request_abandon(take_try(CONTAINER_OF(run->running.next, struct step, link)));
+    for (uint32_t i = 0; i < run->step_count; i++)
+        model_claim_release(&run->steps[i].claim);
+    if (run->error != NULL)
+        request_fail(run->request, run->error);
+    else
+        answer(run);
+    workflow_unref(run->workflow);
+    uv_close((uv_handle_t *)&run->timer, on_timer_closed);
+}
+
+static void advance(struct run *run) {
+    if (run->advancing || run->ended)
+        return;
+    run->advancing = true;
+    while (run->error == NULL && !list_empty(&run->due))
+        start_try(CONTAINER_OF(list_pop(&run->due), struct step, link));
+    run->advancing = false;
+    if (run->error != NULL || list_empty(&run->running))
+        end(run);
+}
+
+static void on_abandon(struct request *request) {
+    struct error error;
+    error_set(&error, ERROR_UNAVAILABLE, "The client has left.");
+    fail(request->holder, &error);
+    advance(request->holder);
+}
+
+static struct run *new_run(struct workflow *workflow, struct request *request) {
+    const struct workflow_spec *spec = &workflow->spec;
+    size_t size = sizeof(struct run) + spec->node_count * sizeof(struct step) +
+                  (spec->edge_count + spec->final_count) * sizeof(struct step *);
+    request_charge(request, size);
+    struct run *run = arena_alloc(&request->arena, size);
+    *run = (struct run){.workflow = workflow_ref(workflow),
+                        .request = request_ref(request),
+                        .timer_ms = UINT64_MAX,
+                        .refs = 1,
+                        .step_count = spec->node_count};
+    list_init(&run->due);
+    list_init(&run->running);
+    CHECK(uv_timer_init(workflow->registry->host.loop, &run->timer) == 0);
+    run->timer.data = run;
+    struct step **places = (struct step **)(void *)&run->steps[spec->node_count];
+    for (uint32_t i = 0; i < spec->node_count; i++) {
+        run->steps[i] = (struct step){.run = run, .node = &spec->nodes[i], .inputs = places};
+        places += spec->nodes[i].predecessor_count;
+    }
+    run->finals = places;
+    return run;
+}
+
+void workflow_submit(struct workflow *workflow, struct request *request) {
+    struct run *run = new_run(workflow, request);
+    request->holder = run;
+    request->on_abandon = on_abandon;
+    /* Claiming every node now is what lets the later ones run during a drain. */
+    for (uint32_t i = 0; i < run->step_count; i++) {
+        struct error error;
+        struct model *model = registry_find(
+            workflow->registry, str_of(workflow->model_names.items[i]), STR_NONE, &error);
+        if (model != NULL)
+            model_claim(model, &run->steps[i].claim);
+        else
+            refuse_for_lack(&run->steps[i]);
+    }
+    list_append(&run->due, &run->steps[workflow->spec.start].link);
+    advance(run);
+}
