@@ -128,7 +128,7 @@ static bool dispatch(struct call *call, struct error *error) {
     while (path.len > 0 && path.ptr[path.len - 1] == '/')
         path.len--;
     request->names_error = str_starts(path, "/v2") || str_starts(path, "/v1/models");
-    /* A path that no route has still needs a key, so that strangers learn nothing. */
+    /* A path that no route has still needs a key, so that unauthenticated clients learn nothing. */
     unsigned keys = ((call->surfaces & SURFACE_INFERENCE) != 0 ? KEY_INFERENCE : 0U) |
                     ((call->surfaces & SURFACE_MANAGEMENT) != 0 ? KEY_MANAGEMENT : 0U);
     const struct route *route = find_route(call, path, &keys, error);

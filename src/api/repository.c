@@ -27,15 +27,15 @@ static void on_listed(void *data) {
     strlist_free(&listing.files);
 }
 
-static bool list_store(struct listing wish, struct error *error) {
-    struct api *api = wish.call.api;
+static bool list_store(struct listing wanted, struct error *error) {
+    struct api *api = wanted.call.api;
     if (api->listings >= LISTINGS_MAX)
         return error_set(error, ERROR_UNAVAILABLE,
                          "The limit of %d repository calls at once has been reached.",
                          LISTINGS_MAX);
     api->listings++;
-    struct listing *listing = arena_alloc(&wish.call.request->arena, sizeof *listing);
-    *listing = wish;
+    struct listing *listing = arena_alloc(&wanted.call.request->arena, sizeof *listing);
+    *listing = wanted;
     task_run(api->manager->registry.host.loop, list_files, on_listed, listing);
     return true;
 }
@@ -132,12 +132,12 @@ static bool load_from_store(struct listing *listing, struct error *error) {
     for (size_t i = 0; i < listing->files.count; i++) {
         if (!str_equal(config_store_stem(str_of(listing->files.items[i])), call->model))
             continue;
-        struct order order = order_empty();
-        order.url = mem_strdup(listing->files.items[i]);
-        order.name = str_dup(call->model);
+        struct registration registration = registration_empty();
+        registration.url = mem_strdup(listing->files.items[i]);
+        registration.name = str_dup(call->model);
         int64_t workers = call->api->config->default_workers_per_model;
-        order.options.min_workers = workers > 0 ? workers : 1;
-        manager_register(manager, &order, true, management_caller(call->request));
+        registration.options.min_workers = workers > 0 ? workers : 1;
+        manager_register(manager, &registration, true, management_caller(call->request));
         return true;
     }
     return error_detail(error, "the model store has no archive or folder of that name");

@@ -66,12 +66,12 @@ bool workflows_register(struct call *call, struct error *error) {
     struct query query;
     if (!query_parse_registration(&query, call->request, error))
         return false;
-    struct order order = order_empty();
-    order.url = str_dup(query_text(&query, "url"));
-    order.name = query_dup_text(&query, "workflow_name");
-    order.options.response_timeout_s = given_timeout(&query, "response_timeout");
-    order.options.startup_timeout_s = given_timeout(&query, "startup_timeout");
-    manager_register_workflow(call->api->manager, &order, management_caller(call->request));
+    struct registration registration = registration_empty();
+    registration.url = str_dup(query_text(&query, "url"));
+    registration.name = query_dup_text(&query, "workflow_name");
+    registration.options.response_timeout_s = given_timeout(&query, "response_timeout");
+    registration.options.startup_timeout_s = given_timeout(&query, "startup_timeout");
+    manager_register_workflow(call->api->manager, &registration, management_caller(call->request));
     return true;
 }
 

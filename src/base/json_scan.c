@@ -79,7 +79,7 @@ static bool take_value(struct cursor *cursor, size_t depth) {
     bool is_object = take_byte(cursor, '{');
     if (!is_object && !take_byte(cursor, '['))
         return take_scalar(cursor);
-    if (depth == SCAN_DEPTH_MAX)
+    if (depth == JSON_SCAN_DEPTH_MAX)
         return false;
     char closer = is_object ? '}' : ']';
     if (take_mark(cursor, closer))
@@ -94,7 +94,7 @@ static bool take_value(struct cursor *cursor, size_t depth) {
     return take_byte(cursor, closer);
 }
 
-bool scan_check(struct str text, size_t *offset) {
+bool json_scan_check(struct str text, size_t *offset) {
     struct cursor cursor = {text.ptr, text.ptr + text.len};
     bool ok = take_value(&cursor, 0);
     skip_blanks(&cursor);
@@ -118,7 +118,7 @@ static void skip_enclosed(struct cursor *cursor) {
     } while (depth > 0);
 }
 
-bool scan_next(struct str *rest, struct str *value) {
+bool json_scan_next(struct str *rest, struct str *value) {
     const char *at = rest->ptr;
     const char *end = at + rest->len;
     while (at < end && (is_blank(*at) || *at == ',' || *at == ':'))
@@ -135,32 +135,33 @@ bool scan_next(struct str *rest, struct str *value) {
     return true;
 }
 
-void scan_members(struct str object, const char *const *names, struct str *values, size_t count) {
+void json_scan_members(struct str object, const char *const *names, struct str *values,
+                       size_t count) {
     for (size_t i = 0; i < count; i++)
         values[i] = STR_NONE;
-    if (!scan_starts(object, '{'))
+    if (!json_scan_starts(object, '{'))
         return;
     struct buf name = {0};
     struct str key;
     struct str value;
-    for (struct str rest = scan_enter(object);
-         scan_next(&rest, &key) && scan_next(&rest, &value);) {
+    for (struct str rest = json_scan_enter(object);
+         json_scan_next(&rest, &key) && json_scan_next(&rest, &value);) {
         name.len = 0;
-        if (!scan_string(key, &name))
+        if (!json_scan_string(key, &name))
             continue;
         for (size_t i = 0; i < count; i++) {
             if (str_is(buf_str(&name), names[i]))
-                values[i] = scan_starts(value, 'n') ? STR_NONE : value;
+                values[i] = json_scan_starts(value, 'n') ? STR_NONE : value;
         }
     }
     buf_free(&name);
 }
 
-bool scan_string(struct str value, struct buf *out) {
-    if (!scan_starts(value, '"'))
+bool json_scan_string(struct str value, struct buf *out) {
+    if (!json_scan_starts(value, '"'))
         return false;
     if (!str_has(value, '\\')) {
-        buf_add(out, scan_enter(value));
+        buf_add(out, json_scan_enter(value));
         return text_is_utf8(value);
     }
     json_t *string = json_loadb(value.ptr, value.len, JSON_DECODE_ANY | JSON_ALLOW_NUL, NULL);

@@ -1,30 +1,31 @@
-/* scan: reads JSON in place, since a tree would cost many times a large tensor's size. A value is a
- * view of its text. As in Python, NaN, Infinity and -Infinity are numbers. */
+/* json_scan: reads JSON in place, since a tree would cost many times a large tensor's size. A value
+ * is a view of its text. As in Python, NaN, Infinity and -Infinity are numbers. */
 #pragma once
 
 #include "base/buf.h"
 
 enum {
-    SCAN_DEPTH_MAX = 128
+    JSON_SCAN_DEPTH_MAX = 128
 };
 
 /* Checks the syntax. On failure, `*offset` is where it goes wrong. */
-bool scan_check(struct str text, size_t *offset);
+bool json_scan_check(struct str text, size_t *offset);
 
 /* The rest take only values from text that has been checked. */
 
-static inline bool scan_starts(struct str value, char first) {
+static inline bool json_scan_starts(struct str value, char first) {
     return value.len > 0 && value.ptr[0] == first;
 }
 
-/* The inside of a list or an object, for `scan_next`. */
-static inline struct str scan_enter(struct str value) {
+/* The inside of a list or an object, for `json_scan_next`. */
+static inline struct str json_scan_enter(struct str value) {
     return (struct str){value.ptr + 1, value.len - 2};
 }
 
 /* Takes the next value, or an object's next key, off `*rest`. */
-bool scan_next(struct str *rest, struct str *value);
+bool json_scan_next(struct str *rest, struct str *value);
 /* Finds the members with these `count` names. One that is missing or null is absent. */
-void scan_members(struct str object, const char *const *names, struct str *values, size_t count);
+void json_scan_members(struct str object, const char *const *names, struct str *values,
+                       size_t count);
 /* Appends a string's contents. False if the value is not a string of Unicode characters. */
-bool scan_string(struct str value, struct buf *out);
+bool json_scan_string(struct str value, struct buf *out);

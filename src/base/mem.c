@@ -37,8 +37,8 @@ char *mem_format(const char *format, ...) {
     return text;
 }
 
-void mem_replace(char **slot, const char *text) {
+void mem_replace(char **place, const char *text) {
     char *copy = mem_strdup(text);
-    free(*slot);
-    *slot = copy;
+    free(*place);
+    *place = copy;
 }

@@ -14,5 +14,5 @@ char *mem_strdup(const char *text);
 __attribute__((returns_nonnull)) char *mem_format(const char *format, ...) PRINTF_LIKE(1, 2);
 __attribute__((returns_nonnull)) char *mem_vformat(const char *format, va_list args)
     PRINTF_LIKE(1, 0);
-/* Frees `*slot` and stores a copy of `text` there. */
-void mem_replace(char **slot, const char *text);
+/* Frees `*place` and stores a copy of `text` there. */
+void mem_replace(char **place, const char *text);

@@ -116,25 +116,26 @@ static void emit_model(const struct config *config, const struct model_spec *spe
 
 /* Without a store, a download goes to the temporary folder instead. */
 static bool open_package(struct package *package, const struct config *config,
-                         const struct order *order, struct error *error) {
+                         const struct registration *registration, struct error *error) {
     struct config used = *config;
-    struct str url = str_of(order->url);
+    struct str url = str_of(registration->url);
     if (config->model_store != NULL && (url_is_http(url) || url_is_file(url))) {
         char *copy = mem_format("%s/%.*s", config->model_store, STR_ARG(url_file_name(url)));
         used.model_store = fs_exists(copy) ? config->model_store : NULL;
         free(copy);
     }
-    struct package_source source = {order->url, order->signed_for_s3, order->startup};
+    struct package_source source = {registration->url, registration->signed_for_s3,
+                                    registration->startup};
     return package_open(package, &used, &source, &interrupted, error);
 }
 
-static void inspect_model(const struct model_host *host, const struct order *order) {
+static void inspect_model(const struct model_host *host, const struct registration *registration) {
     const struct config *config = host->config;
     struct model_spec spec = {0};
     struct error error;
-    emit("source", jsonx_string(str_of(order->url)));
-    if (open_package(&spec.package, config, order, &error) &&
-        order_resolve(order, config, &spec, &error) &&
+    emit("source", jsonx_string(str_of(registration->url)));
+    if (open_package(&spec.package, config, registration, &error) &&
+        registration_resolve(registration, config, &spec, &error) &&
         dependencies_install(&spec.package, config, host->environment.items, spec.name,
                              &interrupted, &error)) {
         emit_model(config, &spec);
@@ -149,23 +150,23 @@ static void inspect_model(const struct model_host *host, const struct order *ord
 
 static void inspect_models(const struct model_host *host) {
     const struct config *config = host->config;
-    struct buf orders = {0};
+    struct buf registrations = {0};
     struct error error;
     if (config->model_snapshot != NULL &&
-        !snapshot_parse(str_of(config->model_snapshot), &orders, &error))
+        !snapshot_parse(str_of(config->model_snapshot), &registrations, &error))
         emit_failure(&error);
     for (size_t i = 0; i < config->startup_models.count; i++) {
-        struct order order = order_from_item(config->startup_models.items[i]);
-        buf_add_bytes(&orders, &order, sizeof order);
+        struct registration registration = registration_from_item(config->startup_models.items[i]);
+        buf_add_bytes(&registrations, &registration, sizeof registration);
     }
-    for (size_t offset = 0; offset < orders.len; offset += sizeof(struct order)) {
-        struct order order;
-        memcpy(&order, orders.ptr + offset, sizeof order);
+    for (size_t offset = 0; offset < registrations.len; offset += sizeof(struct registration)) {
+        struct registration registration;
+        memcpy(&registration, registrations.ptr + offset, sizeof registration);
         if (!atomic_load(&interrupted))
-            inspect_model(host, &order);
-        order_free(&order);
+            inspect_model(host, &registration);
+        registration_free(&registration);
     }
-    buf_free(&orders);
+    buf_free(&registrations);
 }
 
 static bool check_tls(const struct config *config, struct error *error) {

@@ -2,31 +2,31 @@
 
 #include "manager/snapshot_writer.h"
 
-void *operation_begin(struct manager *manager, struct caller caller, size_t size) {
-    struct operation *operation = mem_zeroed(size);
-    operation->manager = manager;
-    operation->caller = caller;
-    operation->holds = 1;
+void *change_begin(struct manager *manager, struct caller caller, size_t size) {
+    struct change *change = mem_zeroed(size);
+    change->manager = manager;
+    change->caller = caller;
+    change->holds = 1;
     manager->busy++;
-    return operation;
+    return change;
 }
 
-void *operation_hold(struct operation *operation) {
-    operation->holds++;
-    return operation;
+void *change_hold(struct change *change) {
+    change->holds++;
+    return change;
 }
 
-void operation_release(void *data) {
-    struct operation *operation = data;
-    if (--operation->holds > 0)
+void change_release(void *data) {
+    struct change *change = data;
+    if (--change->holds > 0)
         return;
-    struct manager *manager = operation->manager;
-    if (operation->caller.done != NULL)
-        operation->caller.done(operation->caller.data,
-                               &(struct outcome){operation->failed ? &operation->error : NULL,
-                                                 operation->status, operation->text});
-    free(operation->text);
-    free(operation);
+    struct manager *manager = change->manager;
+    if (change->caller.done != NULL)
+        change->caller.done(change->caller.data,
+                            &(struct outcome){change->failed ? &change->error : NULL,
+                                              change->status, change->text});
+    free(change->text);
+    free(change);
     void (*on_stopped)(void *data) = manager->on_stopped;
     if (--manager->busy == 0 && on_stopped != NULL) {
         manager->on_stopped = NULL;
@@ -34,27 +34,28 @@ void operation_release(void *data) {
     }
 }
 
-void operation_succeed(struct operation *operation, int status, const char *format, ...) {
+void change_succeed(struct change *change, int status, const char *format, ...) {
     va_list args;
     va_start(args, format);
-    free(operation->text);
-    operation->text = mem_vformat(format, args);
+    free(change->text);
+    change->text = mem_vformat(format, args);
     va_end(args);
-    operation->status = status;
+    change->status = status;
 }
 
-void operation_fail(struct operation *operation, const struct error *error) {
-    operation->failed = true;
-    operation->error = *error;
+void change_fail(struct change *change, const struct error *error) {
+    change->failed = true;
+    change->error = *error;
 }
 
-void operation_save(struct operation *operation, const char *kind) {
-    saver_save(operation->manager->saver, kind, operation_release, operation_hold(operation));
+void change_save(struct change *change, const char *kind) {
+    snapshot_writer_save(change->manager->snapshot_writer, kind, change_release,
+                         change_hold(change));
 }
 
-void operation_remove(struct operation *operation, struct model *model, uint64_t grace_ns,
-                      bool with_download) {
-    registry_remove(&operation->manager->registry, model,
-                    (struct registry_removal){grace_ns, with_download, operation_release,
-                                              operation_hold(operation)});
+void change_remove(struct change *change, struct model *model, uint64_t grace_ns,
+                   bool with_download) {
+    registry_remove(
+        &change->manager->registry, model,
+        (struct registry_removal){grace_ns, with_download, change_release, change_hold(change)});
 }

@@ -1,9 +1,9 @@
-/* operation: a management call that is under way. Private to the manager's files. */
+/* change: a management call that is under way. Private to the manager's files. */
 #pragma once
 
 #include "manager/manager.h"
 
-struct operation {
+struct change {
     struct manager *manager;
     struct caller caller;
     int holds; /* It ends when the last is released. */
@@ -13,27 +13,25 @@ struct operation {
     char *text;
 };
 
-/* Begins with one hold. `size` is that of the caller's struct, which starts with the operation. */
-void *operation_begin(struct manager *manager, struct caller caller, size_t size);
-/* Adds a hold and returns the operation, to be passed with operation_release as a callback. */
-void *operation_hold(struct operation *operation);
-void operation_release(void *data);
+/* Begins with one hold. `size` is that of the caller's struct, which starts with the change. */
+void *change_begin(struct manager *manager, struct caller caller, size_t size);
+/* Adds a hold and returns the change, to be passed with change_release as a callback. */
+void *change_hold(struct change *change);
+void change_release(void *data);
 
-void operation_succeed(struct operation *operation, int status, const char *format, ...)
-    PRINTF_LIKE(3, 4);
-void operation_fail(struct operation *operation, const struct error *error);
-/* Holds the operation until a snapshot of the present state is on disk. */
-void operation_save(struct operation *operation, const char *kind);
-/* Holds the operation until the model is gone. */
-void operation_remove(struct operation *operation, struct model *model, uint64_t grace_ns,
-                      bool with_download);
-/* Holds the operation until the workflow, its nodes and what they downloaded are gone. */
-void operation_remove_workflow(struct operation *operation, struct workflow *workflow,
-                               uint64_t grace_ns);
+void change_succeed(struct change *change, int status, const char *format, ...) PRINTF_LIKE(3, 4);
+void change_fail(struct change *change, const struct error *error);
+/* Holds the change until a snapshot of the present state is on disk. */
+void change_save(struct change *change, const char *kind);
+/* Holds the change until the model is gone. */
+void change_remove(struct change *change, struct model *model, uint64_t grace_ns,
+                   bool with_download);
+/* Holds the change until the workflow, its nodes and what they downloaded are gone. */
+void change_remove_workflow(struct change *change, struct workflow *workflow, uint64_t grace_ns);
 
 /* Whether a registration may begin. */
-bool manager_check_order(const struct manager *manager, const struct order *order,
-                         struct error *error);
+bool manager_check_registration(const struct manager *manager,
+                                const struct registration *registration, struct error *error);
 /* Turns a finished fetch into a model, or returns NULL with the reason in `fetch->error`. */
 struct model *manager_admit(struct manager *manager, struct fetch *fetch);
 bool manager_check_workers(int64_t count, struct error *error);

@@ -17,15 +17,15 @@ static void open_package(void *data) {
         fetch->ok = fetch->open(fetch);
         return;
     }
-    struct package_source source = {fetch->order.url, fetch->order.signed_for_s3,
-                                    fetch->order.startup};
+    struct package_source source = {fetch->registration.url, fetch->registration.signed_for_s3,
+                                    fetch->registration.startup};
     fetch->ok = package_open(&fetch->spec.package, fetch->fetcher->config, &source,
                              &fetch->fetcher->cancelled, &fetch->error);
-    const char *name =
-        fetch->order.name != NULL ? fetch->order.name : fetch->spec.package.manifest.name;
+    const char *name = fetch->registration.name != NULL ? fetch->registration.name
+                                                        : fetch->spec.package.manifest.name;
     fetch->ok = fetch->ok && dependencies_install(&fetch->spec.package, fetch->fetcher->config,
                                                   fetch->fetcher->environment,
-                                                  name != NULL ? name : fetch->order.url,
+                                                  name != NULL ? name : fetch->registration.url,
                                                   &fetch->fetcher->cancelled, &fetch->error);
 }
 
@@ -70,6 +70,6 @@ void fetcher_undo(struct fetch *fetch, void (*done)(struct fetch *fetch)) {
 }
 
 void fetch_free(struct fetch *fetch) {
-    order_free(&fetch->order);
+    registration_free(&fetch->registration);
     model_spec_free(&fetch->spec);
 }

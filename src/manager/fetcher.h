@@ -16,7 +16,7 @@ struct fetcher {
 
 /* Owned by the caller, who fills the first group of fields and leaves it alone until `done`. */
 struct fetch {
-    struct order order;
+    struct registration registration;
     void (*done)(struct fetch *fetch);
     void *data;
     /* Runs off the loop, for a package that is not a model's. Sets `error` if it fails. */

@@ -13,38 +13,38 @@ void manager_init(struct manager *manager, uv_loop_t *loop, const struct config 
     registry_init(&manager->registry, loop, config, metrics);
     fetcher_init(&manager->fetcher, &manager->registry.host);
     list_init(&manager->workflows);
-    manager->saver = saver_new(&manager->registry);
+    manager->snapshot_writer = snapshot_writer_new(&manager->registry);
 }
 
 void manager_free(struct manager *manager) {
     CHECK(manager->busy == 0 && list_empty(&manager->workflows));
-    saver_free(manager->saver);
+    snapshot_writer_free(manager->snapshot_writer);
     registry_free(&manager->registry);
 }
 
 void manager_stop(struct manager *manager, uint64_t grace_ns, void (*done)(void *data),
                   void *data) {
     struct registry *registry = &manager->registry;
-    struct operation *operation = operation_begin(manager, (struct caller){0}, sizeof *operation);
+    struct change *change = change_begin(manager, (struct caller){0}, sizeof *change);
     registry->host.stopping = true;
     atomic_store(&manager->fetcher.cancelled, true);
     manager->on_stopped = done;
     manager->stopped_data = data;
     /* A snapshot of half a start-up would lose the other models for good. */
     if (manager->started)
-        operation_save(operation, "shutdown");
+        change_save(change, "shutdown");
     registry_hurry(registry, grace_ns);
     LIST_EACH (link, &manager->workflows) {
         struct workflow *workflow = CONTAINER_OF(link, struct workflow, link);
         if (!workflow->provisional) /* Or else its registration fails, and removes it. */
-            operation_remove_workflow(operation, workflow, grace_ns);
+            change_remove_workflow(change, workflow, grace_ns);
     }
     while (registry->count > 0) {
         struct model *model = registry->models[registry->count - 1];
         bool forgotten = model->provisional || model->spec.owner != NULL;
-        operation_remove(operation, model, grace_ns, forgotten && model->spec.package.downloaded);
+        change_remove(change, model, grace_ns, forgotten && model->spec.package.downloaded);
     }
-    operation_release(operation);
+    change_release(change);
 }
 
 bool manager_check_open(const struct manager *manager, struct error *error) {
@@ -58,101 +58,99 @@ bool manager_check_workers(int64_t count, struct error *error) {
                      MODEL_WORKERS_MAX);
 }
 
-/* On failure, fails the operation and returns NULL. */
-static struct model *find_model(struct operation *operation, struct str name, struct str version) {
+/* On failure, fails the change and returns NULL. */
+static struct model *find_model(struct change *change, struct str name, struct str version) {
     struct model *model =
-        manager_check_open(operation->manager, &operation->error)
-            ? registry_find(&operation->manager->registry, name, version, &operation->error)
+        manager_check_open(change->manager, &change->error)
+            ? registry_find(&change->manager->registry, name, version, &change->error)
             : NULL;
-    operation->failed = model == NULL;
+    change->failed = model == NULL;
     return model;
 }
 
 void manager_unregister(struct manager *manager, struct str name, struct str version,
                         struct caller caller) {
-    struct operation *operation = operation_begin(manager, caller, sizeof *operation);
-    struct model *model = find_model(operation, name, version);
+    struct change *change = change_begin(manager, caller, sizeof *change);
+    struct model *model = find_model(change, name, version);
     size_t versions = 0;
     registry_versions(&manager->registry, name, &versions);
     if (model != NULL && model->is_default && versions > 1) {
-        operation->failed =
-            !error_set(&operation->error, ERROR_DEFAULT_VERSION,
-                       "Cannot remove default version for model %s", model->spec.name);
+        change->failed = !error_set(&change->error, ERROR_DEFAULT_VERSION,
+                                    "Cannot remove default version for model %s", model->spec.name);
     } else if (model != NULL) {
         log_info("Unregistering model %s %s", model->spec.name, model->spec.version);
-        operation_succeed(operation, 200, "Model \"%s\" unregistered", model->spec.name);
+        change_succeed(change, 200, "Model \"%s\" unregistered", model->spec.name);
         int64_t grace_s = manager->registry.host.config->unregister_model_timeout;
-        operation_remove(operation, model, to_ns(grace_s, NS_PER_S), true);
-        operation_save(operation, "snapshot");
+        change_remove(change, model, to_ns(grace_s, NS_PER_S), true);
+        change_save(change, "snapshot");
     }
-    operation_release(operation);
+    change_release(change);
 }
 
 void manager_set_default(struct manager *manager, struct str name, struct str version,
                          struct caller caller) {
-    struct operation *operation = operation_begin(manager, caller, sizeof *operation);
-    struct model *model = find_model(operation, name, version);
+    struct change *change = change_begin(manager, caller, sizeof *change);
+    struct model *model = find_model(change, name, version);
     if (model != NULL) {
         log_info("The default version of %s is now %s", model->spec.name, model->spec.version);
         registry_set_default(&manager->registry, model);
-        operation_succeed(operation, 200,
-                          "Default version successfully updated for model \"%s\" to \"%s\"",
-                          model->spec.name, model->spec.version);
-        operation_save(operation, "snapshot");
-    } else if (operation->error.code == ERROR_NO_VERSION) {
-        error_set(&operation->error, ERROR_NO_VERSION,
+        change_succeed(change, 200,
+                       "Default version successfully updated for model \"%s\" to \"%s\"",
+                       model->spec.name, model->spec.version);
+        change_save(change, "snapshot");
+    } else if (change->error.code == ERROR_NO_VERSION) {
+        error_set(&change->error, ERROR_NO_VERSION,
                   "Model version %.*s does not exist for model %.*s", STR_ARG(version),
                   STR_ARG(name));
     }
-    operation_release(operation);
+    change_release(change);
 }
 
-struct scale_operation {
-    struct operation operation;
+struct scale_change {
+    struct change change;
     const struct model *model;
     int64_t min_workers;
     bool version_named;
 };
 
 static void on_scaled(void *data, enum model_wait_result result, const struct error *error) {
-    struct scale_operation *scale = data;
-    struct operation *operation = &scale->operation;
+    struct scale_change *scale = data;
+    struct change *change = &scale->change;
     const struct model_spec *spec = &scale->model->spec;
     if (error != NULL) {
-        operation_fail(operation, error);
+        change_fail(change, error);
         if (result == MODEL_LOAD_FAILED)
-            error_wrap(&operation->error, error->code,
+            error_wrap(&change->error, error->code,
                        "Failed to start workers for model %s version: %s", spec->name,
                        scale->version_named ? spec->version : "null");
     } else if (result == MODEL_SHORT || spec->options.min_workers < scale->min_workers) {
-        operation_succeed(operation, 206, "Workers scaling in progress...");
+        change_succeed(change, 206, "Workers scaling in progress...");
     } else {
-        operation_succeed(operation, 200, "Workers scaled to %" PRId64 " for model: %s%s%s",
-                          scale->min_workers, spec->name, scale->version_named ? ", version: " : "",
-                          scale->version_named ? spec->version : "");
+        change_succeed(change, 200, "Workers scaled to %" PRId64 " for model: %s%s%s",
+                       scale->min_workers, spec->name, scale->version_named ? ", version: " : "",
+                       scale->version_named ? spec->version : "");
     }
-    operation_release(operation);
+    change_release(change);
 }
 
 void manager_scale(struct manager *manager, struct str name, struct str version,
                    struct scaling scaling, struct caller caller) {
-    struct scale_operation *scale = operation_begin(manager, caller, sizeof *scale);
-    struct operation *operation = &scale->operation;
+    struct scale_change *scale = change_begin(manager, caller, sizeof *scale);
+    struct change *change = &scale->change;
     if (scaling.max_workers < scaling.min_workers)
-        operation->failed = !error_set(&operation->error, ERROR_BAD_REQUEST,
-                                       "max_worker cannot be less than min_worker.");
-    struct model *model = operation->failed ? NULL : find_model(operation, name, version);
-    operation->failed =
-        model == NULL || !manager_check_workers(scaling.min_workers, &operation->error);
-    if (model != NULL && !operation->failed) {
+        change->failed = !error_set(&change->error, ERROR_BAD_REQUEST,
+                                    "max_worker cannot be less than min_worker.");
+    struct model *model = change->failed ? NULL : find_model(change, name, version);
+    change->failed = model == NULL || !manager_check_workers(scaling.min_workers, &change->error);
+    if (model != NULL && !change->failed) {
         model_scale(model, (uint32_t)scaling.min_workers, (uint32_t)scaling.max_workers);
-        operation_succeed(operation, 202, "Processing worker updates...");
+        change_succeed(change, 202, "Processing worker updates...");
         scale->model = model;
         scale->min_workers = model->spec.options.min_workers;
         scale->version_named = version.ptr != NULL;
         if (scaling.synchronous)
-            model_wait(model, on_scaled, operation_hold(operation));
-        operation_save(operation, "snapshot");
+            model_wait(model, on_scaled, change_hold(change));
+        change_save(change, "snapshot");
     }
-    operation_release(operation);
+    change_release(change);
 }

@@ -11,10 +11,10 @@
 struct manager {
     struct registry registry;
     struct fetcher fetcher;
-    struct saver *saver;
+    struct snapshot_writer *snapshot_writer;
     struct list workflows; /* Sorted by name. */
     bool started;
-    size_t busy; /* Operations and removals that have not ended. */
+    size_t busy; /* Changes and removals that have not ended. */
     void (*on_stopped)(void *data);
     void *stopped_data;
 };
@@ -47,8 +47,8 @@ void manager_start(struct manager *manager, struct caller caller);
 /* Saves the last snapshot and drains every model. Calls `done` once nothing is left running. */
 void manager_stop(struct manager *manager, uint64_t grace_ns, void (*done)(void *data), void *data);
 
-/* Takes over `order`. */
-void manager_register(struct manager *manager, struct order *order, bool synchronous,
+/* Takes over `registration`. */
+void manager_register(struct manager *manager, struct registration *registration, bool synchronous,
                       struct caller caller);
 /* In these, an absent version means the default one. */
 void manager_unregister(struct manager *manager, struct str name, struct str version,
@@ -59,8 +59,10 @@ void manager_scale(struct manager *manager, struct str name, struct str version,
 void manager_set_default(struct manager *manager, struct str name, struct str version,
                          struct caller caller);
 
-/* Takes over `order`, whose timeouts go to every node. Answers once all workers are ready. */
-void manager_register_workflow(struct manager *manager, struct order *order, struct caller caller);
+/* Takes over `registration`, whose timeouts go to every node. Answers once all workers are ready.
+ */
+void manager_register_workflow(struct manager *manager, struct registration *registration,
+                               struct caller caller);
 /* Its accepted requests have `unregister_model_timeout` to finish. */
 void manager_unregister_workflow(struct manager *manager, struct str name, struct caller caller);
 /* Returns NULL, with TorchServe's error, if it is unknown. */

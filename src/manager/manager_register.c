@@ -5,8 +5,8 @@
 
 #define REGISTRATIONS_PENDING_MAX 256
 
-struct registration {
-    struct operation operation;
+struct register_change {
+    struct change change;
     struct fetch fetch;
     struct model *model;
     bool synchronous;
@@ -16,7 +16,7 @@ struct model *manager_admit(struct manager *manager, struct fetch *fetch) {
     struct model_spec *spec = &fetch->spec;
     struct error *error = &fetch->error;
     if (!manager_check_open(manager, error) || !fetch->ok ||
-        !order_resolve(&fetch->order, manager->registry.host.config, spec, error))
+        !registration_resolve(&fetch->registration, manager->registry.host.config, spec, error))
         return NULL;
     if (registry_find(&manager->registry, str_of(spec->name), str_of(spec->version), error)) {
         error_set(error, ERROR_CONFLICT, "Model version %s is already registered for model %s",
@@ -29,81 +29,81 @@ struct model *manager_admit(struct manager *manager, struct fetch *fetch) {
 }
 
 static void on_workers(void *data, enum model_wait_result result, const struct error *error) {
-    struct registration *registration = data;
-    struct operation *operation = &registration->operation;
-    struct model *model = registration->model;
+    struct register_change *registering = data;
+    struct change *change = &registering->change;
+    struct model *model = registering->model;
     if (error == NULL) {
         model->provisional = false;
-        operation_save(operation, "snapshot");
+        change_save(change, "snapshot");
     } else {
-        operation_fail(operation, error);
+        change_fail(change, error);
     }
     if (error != NULL && result == MODEL_LOAD_FAILED) {
-        error_wrap(&operation->error, error->code,
-                   "Failed to start workers for model %s version: %s", model->spec.name,
-                   model->spec.version);
+        error_wrap(&change->error, error->code, "Failed to start workers for model %s version: %s",
+                   model->spec.name, model->spec.version);
         if (!model->closing)
-            operation_remove(operation, model, 0, true);
+            change_remove(change, model, 0, true);
     }
-    operation_release(operation);
+    change_release(change);
 }
 
 static void on_undone(struct fetch *fetch) {
     fetch_free(fetch);
-    operation_release(fetch->data);
+    change_release(fetch->data);
 }
 
 static void on_fetched(struct fetch *fetch) {
-    struct registration *registration = fetch->data;
-    struct operation *operation = &registration->operation;
-    struct model *model = registration->model = manager_admit(operation->manager, fetch);
+    struct register_change *registering = fetch->data;
+    struct change *change = &registering->change;
+    struct model *model = registering->model = manager_admit(change->manager, fetch);
     if (model == NULL) {
-        operation_fail(operation, &fetch->error);
+        change_fail(change, &fetch->error);
         fetcher_undo(fetch, on_undone);
         return;
     }
     fetch_free(fetch);
     int64_t workers = model->spec.options.min_workers;
-    model->provisional = workers > 0 && registration->synchronous;
-    if (workers > 0 && !registration->synchronous)
-        operation_succeed(operation, 202, "Processing worker updates...");
+    model->provisional = workers > 0 && registering->synchronous;
+    if (workers > 0 && !registering->synchronous)
+        change_succeed(change, 202, "Processing worker updates...");
     else
-        operation_succeed(operation, 200,
-                          "Model \"%s\" Version: %s registered with %" PRId64 " initial workers%s",
-                          model->spec.name, model->spec.version, workers,
-                          workers > 0 ? ""
-                                      : ". Use scale workers API to add workers for the model.");
+        change_succeed(change, 200,
+                       "Model \"%s\" Version: %s registered with %" PRId64 " initial workers%s",
+                       model->spec.name, model->spec.version, workers,
+                       workers > 0 ? "" : ". Use scale workers API to add workers for the model.");
     if (model->provisional)
-        model_wait(model, on_workers, operation_hold(operation));
+        model_wait(model, on_workers, change_hold(change));
     else
-        operation_save(operation, "snapshot");
-    operation_release(operation);
+        change_save(change, "snapshot");
+    change_release(change);
 }
 
-bool manager_check_order(const struct manager *manager, const struct order *order,
-                         struct error *error) {
-    if (order->url == NULL)
+bool manager_check_registration(const struct manager *manager,
+                                const struct registration *registration, struct error *error) {
+    if (registration->url == NULL)
         return error_set(error, ERROR_BAD_REQUEST, "Parameter url is required.");
-    if (order->runtime != NULL && !manifest_is_runtime(order->runtime))
-        return error_set(error, ERROR_BAD_REQUEST, "Invalid RuntimeType value: %s", order->runtime);
+    if (registration->runtime != NULL && !manifest_is_runtime(registration->runtime))
+        return error_set(error, ERROR_BAD_REQUEST, "Invalid RuntimeType value: %s",
+                         registration->runtime);
     if (manager->fetcher.pending >= REGISTRATIONS_PENDING_MAX)
         return error_set(error, ERROR_UNAVAILABLE,
                          "The limit of %d registrations under way has been reached.",
                          REGISTRATIONS_PENDING_MAX);
     return manager_check_open(manager, error) &&
-           (order->options.min_workers == OPTION_UNSET ||
-            manager_check_workers(order->options.min_workers, error));
+           (registration->options.min_workers == OPTION_UNSET ||
+            manager_check_workers(registration->options.min_workers, error));
 }
 
-void manager_register(struct manager *manager, struct order *order, bool synchronous,
+void manager_register(struct manager *manager, struct registration *registration, bool synchronous,
                       struct caller caller) {
-    struct registration *registration = operation_begin(manager, caller, sizeof *registration);
-    struct operation *operation = &registration->operation;
-    registration->synchronous = synchronous;
-    registration->fetch = (struct fetch){.order = *order, .done = on_fetched, .data = registration};
-    operation->failed = !manager_check_order(manager, order, &operation->error);
-    if (operation->failed)
-        on_undone(&registration->fetch);
+    struct register_change *registering = change_begin(manager, caller, sizeof *registering);
+    struct change *change = &registering->change;
+    registering->synchronous = synchronous;
+    registering->fetch =
+        (struct fetch){.registration = *registration, .done = on_fetched, .data = registration};
+    change->failed = !manager_check_registration(manager, registration, &change->error);
+    if (change->failed)
+        on_undone(&registering->fetch);
     else
-        fetcher_start(&manager->fetcher, &registration->fetch);
+        fetcher_start(&manager->fetcher, &registering->fetch);
 }

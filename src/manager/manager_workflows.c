@@ -5,7 +5,7 @@
 #include "manager/change.h"
 
 struct member {
-    struct registration *registration;
+    struct workflow_change *registering;
     const char *name;
     struct fetch fetch;
     char *version; /* Once it is a model. */
@@ -13,8 +13,8 @@ struct member {
     char *cause;
 };
 
-struct registration {
-    struct operation operation;
+struct workflow_change {
+    struct change change;
     struct fetch fetch;
     struct workflow *workflow;
     struct member *members;
@@ -48,39 +48,38 @@ struct workflow *manager_find_workflow(const struct manager *manager, struct str
     return NULL;
 }
 
-void operation_remove_workflow(struct operation *operation, struct workflow *workflow,
-                               uint64_t grace_ns) {
+void change_remove_workflow(struct change *change, struct workflow *workflow, uint64_t grace_ns) {
     const struct registry *registry = workflow->registry;
     list_remove(&workflow->link);
     for (size_t i = registry->count; i-- > 0;) {
         if (registry->models[i]->spec.owner == &workflow->owner)
-            operation_remove(operation, registry->models[i], grace_ns, true);
+            change_remove(change, registry->models[i], grace_ns, true);
     }
-    workflow->on_gone = operation_release;
-    workflow->gone_data = operation_hold(operation);
+    workflow->on_gone = change_release;
+    workflow->gone_data = change_hold(change);
     workflow_unref(workflow);
 }
 
 void manager_unregister_workflow(struct manager *manager, struct str name, struct caller caller) {
-    struct operation *operation = operation_begin(manager, caller, sizeof *operation);
-    struct workflow *workflow = manager_check_open(manager, &operation->error)
-                                    ? manager_find_workflow(manager, name, &operation->error)
+    struct change *change = change_begin(manager, caller, sizeof *change);
+    struct workflow *workflow = manager_check_open(manager, &change->error)
+                                    ? manager_find_workflow(manager, name, &change->error)
                                     : NULL;
-    operation->failed = workflow == NULL;
+    change->failed = workflow == NULL;
     if (workflow != NULL) {
         log_info("Unregistering workflow %s", workflow->name);
-        operation_succeed(operation, 200, "Workflow \"%s\" unregistered", workflow->name);
+        change_succeed(change, 200, "Workflow \"%s\" unregistered", workflow->name);
         int64_t grace_s = manager->registry.host.config->unregister_model_timeout;
-        operation_remove_workflow(operation, workflow, to_ns(grace_s, NS_PER_S));
+        change_remove_workflow(change, workflow, to_ns(grace_s, NS_PER_S));
     }
-    operation_release(operation);
+    change_release(change);
 }
 
-static void report_members(struct registration *registration) {
+static void report_members(struct workflow_change *registering) {
     struct buf failures = {0};
     struct buf causes = {0};
-    for (uint32_t i = 0; i < registration->member_count; i++) {
-        const struct member *member = &registration->members[i];
+    for (uint32_t i = 0; i < registering->member_count; i++) {
+        const struct member *member = &registering->members[i];
         if (member->failure == NULL)
             continue;
         buf_format(&failures, "%s%s", failures.len > 0 ? ", " : "", member->failure);
@@ -88,48 +87,47 @@ static void report_members(struct registration *registration) {
             buf_format(&causes, "%s%s: %s", causes.len > 0 ? "; " : "", member->name,
                        member->cause);
     }
-    struct error *error = &registration->operation.error;
+    struct error *error = &registering->change.error;
     error_set(error, ERROR_WORKFLOW_NODES, "Workflow %s has failed to register. Failures: [%s]",
-              registration->workflow->name, buf_cstr(&failures));
-    registration->operation.failed = !error_detail(error, "%s", buf_cstr(&causes));
+              registering->workflow->name, buf_cstr(&failures));
+    registering->change.failed = !error_detail(error, "%s", buf_cstr(&causes));
     buf_free(&failures);
     buf_free(&causes);
 }
 
-static void finish(struct registration *registration) {
-    struct operation *operation = &registration->operation;
-    struct workflow *workflow = registration->workflow;
-    if (!manager_check_open(operation->manager, &operation->error))
-        operation->failed = true;
-    else if (registration->member_failed)
-        report_members(registration);
-    if (operation->failed) {
-        operation_remove_workflow(operation, workflow, 0);
+static void finish(struct workflow_change *registering) {
+    struct change *change = &registering->change;
+    struct workflow *workflow = registering->workflow;
+    if (!manager_check_open(change->manager, &change->error))
+        change->failed = true;
+    else if (registering->member_failed)
+        report_members(registering);
+    if (change->failed) {
+        change_remove_workflow(change, workflow, 0);
     } else {
         workflow->provisional = false;
         log_info("Registered workflow %s", workflow->name);
-        operation_succeed(operation, 200,
-                          "Workflow %s has been registered and scaled successfully.",
-                          workflow->name);
+        change_succeed(change, 200, "Workflow %s has been registered and scaled successfully.",
+                       workflow->name);
     }
-    for (uint32_t i = 0; i < registration->member_count; i++) {
-        fetch_free(&registration->members[i].fetch);
-        free(registration->members[i].version);
-        free(registration->members[i].failure);
-        free(registration->members[i].cause);
+    for (uint32_t i = 0; i < registering->member_count; i++) {
+        fetch_free(&registering->members[i].fetch);
+        free(registering->members[i].version);
+        free(registering->members[i].failure);
+        free(registering->members[i].cause);
     }
-    free(registration->members);
-    fetch_free(&registration->fetch);
-    operation_release(operation);
+    free(registering->members);
+    fetch_free(&registering->fetch);
+    change_release(change);
 }
 
-static void settle(struct registration *registration) {
-    if (--registration->pending == 0)
-        finish(registration);
+static void settle(struct workflow_change *registering) {
+    if (--registering->pending == 0)
+        finish(registering);
 }
 
 static void refuse_member(struct member *member, const struct error *error) {
-    member->registration->member_failed = true;
+    member->registering->member_failed = true;
     member->failure = mem_format("Workflow Node %s failed to register. Details: %s", member->name,
                                  error->message);
     member->cause = mem_strdup(error->detail);
@@ -138,26 +136,26 @@ static void refuse_member(struct member *member, const struct error *error) {
 static void on_workers(void *data, enum model_wait_result result, const struct error *error) {
     struct member *member = data;
     if (error != NULL && result == MODEL_LOAD_FAILED) {
-        member->registration->member_failed = true;
+        member->registering->member_failed = true;
         member->failure = mem_format("Failed to start workers for model %s version: %s",
                                      member->name, member->version);
         member->cause = mem_format("%s%s%s", ERROR_ARG(error));
     } else if (error != NULL) {
         refuse_member(member, error);
     }
-    settle(member->registration);
+    settle(member->registering);
 }
 
 static void on_undone(struct fetch *fetch) {
     struct member *member = fetch->data;
-    settle(member->registration);
+    settle(member->registering);
 }
 
 /* Any version under a node's name would be called in the node's place. */
 static void check_member(struct member *member) {
     struct fetch *fetch = &member->fetch;
     const struct model *other = fetch->ok
-                                    ? registry_find(member->registration->workflow->registry,
+                                    ? registry_find(member->registering->workflow->registry,
                                                     str_of(member->name), STR_NONE, &fetch->error)
                                     : NULL;
     if (other != NULL)
@@ -169,35 +167,35 @@ static void check_member(struct member *member) {
 }
 
 static bool start_member(struct member *member) {
-    struct registration *registration = member->registration;
-    struct model *model = manager_admit(registration->operation.manager, &member->fetch);
+    struct workflow_change *registering = member->registering;
+    struct model *model = manager_admit(registering->change.manager, &member->fetch);
     if (model == NULL) {
         refuse_member(member, &member->fetch.error);
         return false;
     }
-    model->spec.owner = &workflow_ref(registration->workflow)->owner;
+    model->spec.owner = &workflow_ref(registering->workflow)->owner;
     member->version = mem_strdup(model->spec.version);
     model_wait(model, on_workers, member);
     return true;
 }
 
 static void on_member_fetched(struct fetch *fetch) {
-    struct registration *registration = ((struct member *)fetch->data)->registration;
-    if (--registration->pending > 0)
+    struct workflow_change *registering = ((struct member *)fetch->data)->registering;
+    if (--registering->pending > 0)
         return;
-    registration->pending = registration->member_count;
-    for (uint32_t i = 0; i < registration->member_count; i++)
-        check_member(&registration->members[i]);
-    for (uint32_t i = 0; i < registration->member_count; i++) {
-        struct member *member = &registration->members[i];
-        if (registration->member_failed || !start_member(member))
+    registering->pending = registering->member_count;
+    for (uint32_t i = 0; i < registering->member_count; i++)
+        check_member(&registering->members[i]);
+    for (uint32_t i = 0; i < registering->member_count; i++) {
+        struct member *member = &registering->members[i];
+        if (registering->member_failed || !start_member(member))
             fetcher_undo(&member->fetch, on_undone);
     }
 }
 
 /* A function runs beside the handler file, in a folder that stays the workflow's to delete. */
 static bool open_function(struct fetch *fetch) {
-    const struct workflow *workflow = ((struct member *)fetch->data)->registration->workflow;
+    const struct workflow *workflow = ((struct member *)fetch->data)->registering->workflow;
     const char *handler = workflow->manifest.handler;
     const char *slash = strrchr(handler, '/');
     fetch->spec.package.directory =
@@ -207,28 +205,28 @@ static bool open_function(struct fetch *fetch) {
     return true;
 }
 
-static void fetch_member(struct registration *registration, uint32_t index) {
-    const struct workflow *workflow = registration->workflow;
+static void fetch_member(struct workflow_change *registering, uint32_t index) {
+    const struct workflow *workflow = registering->workflow;
     const struct workflow_node *node = &workflow->spec.nodes[index];
-    struct member *member = &registration->members[index];
-    struct order order = order_empty();
-    order.name = mem_strdup(workflow->model_names.items[index]);
-    order.url = mem_strdup(node->url);
+    struct member *member = &registering->members[index];
+    struct registration registration = registration_empty();
+    registration.name = mem_strdup(workflow->model_names.items[index]);
+    registration.url = mem_strdup(node->url);
     if (node->url == NULL)
-        order.handler = mem_format(
+        registration.handler = mem_format(
             "%s:%s", str_after_last(str_of(workflow->manifest.handler), '/').ptr, node->name);
-    order.options = registration->fetch.order.options;
-    order.options.min_workers = node->options.max_workers;
-    order.options.batch_size = node->options.batch_size;
-    order.options.batch_delay_ms =
+    registration.options = registering->fetch.registration.options;
+    registration.options.min_workers = node->options.max_workers;
+    registration.options.batch_size = node->options.batch_size;
+    registration.options.batch_delay_ms =
         node->options.batch_delay_ms > 0 ? node->options.batch_delay_ms : 0;
-    member->registration = registration;
+    member->registering = registering;
     member->name = workflow->model_names.items[index];
-    member->fetch = (struct fetch){.order = order,
+    member->fetch = (struct fetch){.registration = registration,
                                    .done = on_member_fetched,
                                    .data = member,
                                    .open = node->url == NULL ? open_function : NULL};
-    fetcher_start(&registration->operation.manager->fetcher, &member->fetch);
+    fetcher_start(&registering->change.manager->fetcher, &member->fetch);
 }
 
 static bool reserve_name(struct manager *manager, struct workflow *workflow, struct error *error) {
@@ -241,37 +239,40 @@ static bool reserve_name(struct manager *manager, struct workflow *workflow, str
 }
 
 static void on_opened(struct fetch *fetch) {
-    struct registration *registration = fetch->data;
-    struct manager *manager = registration->operation.manager;
+    struct workflow_change *registering = fetch->data;
+    struct manager *manager = registering->change.manager;
     if (!fetch->ok || !manager_check_open(manager, &fetch->error) ||
-        !reserve_name(manager, registration->workflow, &fetch->error)) {
-        operation_fail(&registration->operation, &fetch->error);
-        finish(registration);
+        !reserve_name(manager, registering->workflow, &fetch->error)) {
+        change_fail(&registering->change, &fetch->error);
+        finish(registering);
         return;
     }
-    registration->pending = registration->member_count = registration->workflow->spec.node_count;
-    registration->members = mem_zeroed(registration->member_count * sizeof(struct member));
-    for (uint32_t i = 0; i < registration->member_count; i++)
-        fetch_member(registration, i);
+    registering->pending = registering->member_count = registering->workflow->spec.node_count;
+    registering->members = mem_zeroed(registering->member_count * sizeof(struct member));
+    for (uint32_t i = 0; i < registering->member_count; i++)
+        fetch_member(registering, i);
 }
 
 static bool open_workflow(struct fetch *fetch) {
-    struct registration *registration = fetch->data;
-    return workflow_open(registration->workflow, fetch->order.url, fetch->order.name,
+    struct workflow_change *registering = fetch->data;
+    return workflow_open(registering->workflow, fetch->registration.url, fetch->registration.name,
                          &fetch->fetcher->cancelled, &fetch->error);
 }
 
-void manager_register_workflow(struct manager *manager, struct order *order, struct caller caller) {
-    struct registration *registration = operation_begin(manager, caller, sizeof *registration);
-    struct operation *operation = &registration->operation;
-    operation->failed = !manager_check_order(manager, order, &operation->error);
-    if (operation->failed) {
-        order_free(order);
-        operation_release(operation);
+void manager_register_workflow(struct manager *manager, struct registration *registration,
+                               struct caller caller) {
+    struct workflow_change *registering = change_begin(manager, caller, sizeof *registering);
+    struct change *change = &registering->change;
+    change->failed = !manager_check_registration(manager, registration, &change->error);
+    if (change->failed) {
+        registration_free(registration);
+        change_release(change);
         return;
     }
-    registration->workflow = workflow_new(&manager->registry);
-    registration->fetch = (struct fetch){
-        .order = *order, .done = on_opened, .data = registration, .open = open_workflow};
-    fetcher_start(&manager->fetcher, &registration->fetch);
+    registering->workflow = workflow_new(&manager->registry);
+    registering->fetch = (struct fetch){.registration = *registration,
+                                        .done = on_opened,
+                                        .data = registering,
+                                        .open = open_workflow};
+    fetcher_start(&manager->fetcher, &registering->fetch);
 }

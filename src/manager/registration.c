@@ -12,30 +12,30 @@
 /* Requests whose sentences a translation worker chooses among. */
 #define TRANSLATION_BATCH_SIZE 256
 
-struct order order_empty(void) {
-    return (struct order){.options = model_options_unset(), .saved = model_options_unset()};
+struct registration registration_empty(void) {
+    return (struct registration){.options = model_options_unset(), .saved = model_options_unset()};
 }
 
-struct order order_from_item(const char *item) {
-    struct order order = order_empty();
-    order.startup = true;
-    order.loaded_at_startup = true;
+struct registration registration_from_item(const char *item) {
+    struct registration registration = registration_empty();
+    registration.startup = true;
+    registration.loaded_at_startup = true;
     struct str url = str_of(item);
     struct str name = str_trim(str_cut(&url, '='));
     /* A "=" in a URL's query, or in the name of an existing file, does not give a name. */
     bool named = url.ptr != NULL && !str_has(name, '/') && !fs_exists(item);
-    order.found = named && name.len == 0;
-    order.url = named ? str_dup(str_trim(url)) : mem_strdup(item);
-    order.name = named && name.len > 0 ? str_dup(name) : NULL;
-    return order;
+    registration.found = named && name.len == 0;
+    registration.url = named ? str_dup(str_trim(url)) : mem_strdup(item);
+    registration.name = named && name.len > 0 ? str_dup(name) : NULL;
+    return registration;
 }
 
-void order_free(struct order *order) {
-    free(order->url);
-    free(order->name);
-    free(order->handler);
-    free(order->runtime);
-    free(order->version);
+void registration_free(struct registration *registration) {
+    free(registration->url);
+    free(registration->name);
+    free(registration->handler);
+    free(registration->runtime);
+    free(registration->version);
 }
 
 static char *name_from_url(const char *url) {
@@ -124,30 +124,32 @@ static bool choose_worker(const struct config *config, struct model_spec *spec,
                      "This build of Flambeau has no flambeau-onnx, which a bare ONNX model needs.");
 }
 
-bool order_resolve(const struct order *order, const struct config *config, struct model_spec *spec,
-                   struct error *error) {
+bool registration_resolve(const struct registration *registration, const struct config *config,
+                          struct model_spec *spec, struct error *error) {
     const struct manifest *manifest = &spec->package.manifest;
-    spec->name = first_given(order->name, manifest->name, NULL);
-    if (spec->name == NULL && order->startup)
-        spec->name = name_from_url(order->url);
+    spec->name = first_given(registration->name, manifest->name, NULL);
+    if (spec->name == NULL && registration->startup)
+        spec->name = name_from_url(registration->url);
     spec->version = first_given(manifest->version, "1.0", NULL);
-    spec->url = mem_strdup(order->url);
-    spec->handler = first_given(order->handler, manifest->handler, config->default_service_handler);
-    spec->handler_overridden = order->handler != NULL;
-    spec->runtime = first_given(order->runtime, manifest->runtime, "python");
-    spec->signed_for_s3 = order->signed_for_s3;
-    spec->loaded_at_startup = order->loaded_at_startup;
+    spec->url = mem_strdup(registration->url);
+    spec->handler =
+        first_given(registration->handler, manifest->handler, config->default_service_handler);
+    spec->handler_overridden = registration->handler != NULL;
+    spec->runtime = first_given(registration->runtime, manifest->runtime, "python");
+    spec->signed_for_s3 = registration->signed_for_s3;
+    spec->loaded_at_startup = registration->loaded_at_startup;
     if (!check_identity(spec, error))
         return explain_workflow(spec->url, error);
 
     struct strlist warnings = {0};
-    if (order->version != NULL && strcmp(order->version, spec->version) != 0)
-        strlist_add(&warnings, "the snapshot lists it as version %s", order->version);
+    if (registration->version != NULL && strcmp(registration->version, spec->version) != 0)
+        strlist_add(&warnings, "the snapshot lists it as version %s", registration->version);
     if (manifest->requirements_file != NULL && !config->install_py_dep_per_model)
         strlist_add(&warnings,
                     "its requirements file is not installed without install_py_dep_per_model=true");
-    struct model_choices choices = {
-        .snapshot = order->saved, .request = order->options, .startup = order->startup};
+    struct model_choices choices = {.snapshot = registration->saved,
+                                    .request = registration->options,
+                                    .startup = registration->startup};
     bool ok = model_options_read(&choices.yaml, MODEL_SOURCE_YAML, spec->package.yaml, &warnings,
                                  error) &&
               model_options_read(&choices.property, MODEL_SOURCE_PROPERTY,

@@ -1,10 +1,10 @@
-/* order: a wish for a model, and how it becomes a model's spec. */
+/* registration: which model someone asked to register, and how that becomes a model spec. */
 #pragma once
 
 #include "model/model.h"
 
 /* Every text is owned, and NULL where the archive decides. */
-struct order {
+struct registration {
     char *url;
     char *name;
     char *handler;
@@ -22,12 +22,12 @@ struct order {
     struct model_options saved;
 };
 
-struct order order_empty(void);
+struct registration registration_empty(void);
 /* For an entry of `startup_models`. */
-struct order order_from_item(const char *item);
-void order_free(struct order *order);
+struct registration registration_from_item(const char *item);
+void registration_free(struct registration *registration);
 
 /* Fills all of `spec` from its opened package, and logs what is ignored. Call model_spec_free
  * afterwards, whether or not it succeeds. */
-bool order_resolve(const struct order *order, const struct config *config, struct model_spec *spec,
-                   struct error *error);
+bool registration_resolve(const struct registration *registration, const struct config *config,
+                          struct model_spec *spec, struct error *error);

@@ -97,8 +97,8 @@ static bool is_true(const json_t *value) {
     return json_is_true(value) || str_is_nocase(jsonx_str(value), "true");
 }
 
-static bool parse_entry(const char *name, const char *version, json_t *entry, struct order *order,
-                        struct error *error) {
+static bool parse_entry(const char *name, const char *version, json_t *entry,
+                        struct registration *registration, struct error *error) {
     const json_t *extra = json_object_get(entry, EXTRA);
     const char *file = json_string_value(json_object_get(entry, "marName"));
     const char *url = json_string_value(json_object_get(extra, "url"));
@@ -106,54 +106,55 @@ static bool parse_entry(const char *name, const char *version, json_t *entry, st
         return error_set(error, ERROR_BAD_REQUEST, "%s %s has no marName", name, version);
     /* Whoever edits a snapshot changes `marName`, which then outdates our own field. */
     bool url_holds = url != NULL && str_is(url_file_name(str_of(url)), file);
-    *order = order_empty();
+    *registration = registration_empty();
     struct strlist warnings = {0};
-    bool ok = model_options_read(&order->saved, MODEL_SOURCE_SNAPSHOT, entry, &warnings, error);
+    bool ok =
+        model_options_read(&registration->saved, MODEL_SOURCE_SNAPSHOT, entry, &warnings, error);
     for (size_t i = 0; i < warnings.count; i++)
         log_warn("Model %s %s: %s", name, version, warnings.items[i]);
     strlist_free(&warnings);
     if (!ok)
         return false;
     if (is_true(json_object_get(extra, "maxBatchDelayUnset")) &&
-        order->saved.batch_delay_ms == model_options_shown_delay_ms(&order->options))
-        order->saved.batch_delay_ms = OPTION_UNSET;
-    order->url = mem_strdup(url_holds ? url : file);
-    order->name = mem_strdup(name);
-    order->version = mem_strdup(version);
-    order->handler = jsonx_dup_text(json_object_get(extra, "handler"));
-    order->runtime = jsonx_dup_text(json_object_get(entry, "runtimeType"));
-    order->signed_for_s3 = is_true(json_object_get(extra, "s3SseKms"));
-    order->loaded_at_startup = is_true(json_object_get(extra, "loadedAtStartup"));
-    order->is_default = is_true(json_object_get(entry, "defaultVersion"));
-    order->startup = true;
-    order->restored = true;
+        registration->saved.batch_delay_ms == model_options_shown_delay_ms(&registration->options))
+        registration->saved.batch_delay_ms = OPTION_UNSET;
+    registration->url = mem_strdup(url_holds ? url : file);
+    registration->name = mem_strdup(name);
+    registration->version = mem_strdup(version);
+    registration->handler = jsonx_dup_text(json_object_get(extra, "handler"));
+    registration->runtime = jsonx_dup_text(json_object_get(entry, "runtimeType"));
+    registration->signed_for_s3 = is_true(json_object_get(extra, "s3SseKms"));
+    registration->loaded_at_startup = is_true(json_object_get(extra, "loadedAtStartup"));
+    registration->is_default = is_true(json_object_get(entry, "defaultVersion"));
+    registration->startup = true;
+    registration->restored = true;
     return true;
 }
 
-static bool parse_models(json_t *models, struct buf *orders, struct error *error) {
+static bool parse_models(json_t *models, struct buf *registrations, struct error *error) {
     const char *name = NULL;
     json_t *versions = NULL;
     json_object_foreach (models, name, versions) {
         const char *version = NULL;
         json_t *entry = NULL;
         json_object_foreach (versions, version, entry) {
-            struct order order;
-            if (!parse_entry(name, version, entry, &order, error))
+            struct registration registration;
+            if (!parse_entry(name, version, entry, &registration, error))
                 return false;
-            buf_add_bytes(orders, &order, sizeof order);
+            buf_add_bytes(registrations, &registration, sizeof registration);
         }
     }
     return true;
 }
 
-bool snapshot_parse(struct str text, struct buf *orders, struct error *error) {
+bool snapshot_parse(struct str text, struct buf *registrations, struct error *error) {
     json_t *root = jsonx_parse_lenient(text, error);
     json_t *models = json_object_get(root, "models");
     int64_t count = 0;
     jsonx_to_int(json_object_get(root, "modelCount"), &count);
     if (count < 1 && json_object_size(models) > 0)
         log_warn("model_snapshot lists models, but none is loaded since its modelCount is below 1");
-    bool ok = root != NULL && (count < 1 || parse_models(models, orders, error));
+    bool ok = root != NULL && (count < 1 || parse_models(models, registrations, error));
     json_decref(root);
     return ok || error_wrap(error, ERROR_BAD_REQUEST, "model_snapshot");
 }

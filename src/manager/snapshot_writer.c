@@ -20,7 +20,7 @@ struct draft {
     struct buf callbacks;
 };
 
-struct saver {
+struct snapshot_writer {
     const struct registry *registry;
     char *folder;
     int64_t last_stamp;
@@ -32,52 +32,52 @@ struct saver {
     struct error error;
 };
 
-struct saver *saver_new(const struct registry *registry) {
-    struct saver *saver = mem_zeroed(sizeof *saver);
-    saver->registry = registry;
-    saver->folder = mem_format("%s/config", registry->host.config->log_directory);
+struct snapshot_writer *snapshot_writer_new(const struct registry *registry) {
+    struct snapshot_writer *writer = mem_zeroed(sizeof *writer);
+    writer->registry = registry;
+    writer->folder = mem_format("%s/config", registry->host.config->log_directory);
     struct strlist names = {0};
     if (registry->host.config->snapshots)
-        fs_list(saver->folder, &names);
+        fs_list(writer->folder, &names);
     for (size_t i = 0; i < names.count; i++) {
         if (config_is_snapshot_name(names.items[i]))
-            saver->last_stamp = strtoll(names.items[i], NULL, 10);
+            writer->last_stamp = strtoll(names.items[i], NULL, 10);
     }
     strlist_free(&names);
-    return saver;
+    return writer;
 }
 
-void saver_free(struct saver *saver) {
-    CHECK(saver->writing.path == NULL);
-    free(saver->folder);
-    free(saver);
+void snapshot_writer_free(struct snapshot_writer *writer) {
+    CHECK(writer->writing.path == NULL);
+    free(writer->folder);
+    free(writer);
 }
 
 static void write_draft(void *data) {
-    struct saver *saver = data;
-    saver->written =
-        fs_make_dirs(saver->folder, &saver->error) &&
-        fs_write_private(saver->writing.path, buf_str(&saver->writing.contents), &saver->error);
+    struct snapshot_writer *writer = data;
+    writer->written =
+        fs_make_dirs(writer->folder, &writer->error) &&
+        fs_write_private(writer->writing.path, buf_str(&writer->writing.contents), &writer->error);
 }
 
 static void on_written(void *data);
 
-static void start_writing(struct saver *saver) {
-    if (saver->writing.path != NULL || saver->next.path == NULL)
+static void start_writing(struct snapshot_writer *writer) {
+    if (writer->writing.path != NULL || writer->next.path == NULL)
         return;
-    saver->writing = saver->next;
-    saver->next = (struct draft){0};
-    task_run(saver->registry->host.loop, write_draft, on_written, saver);
+    writer->writing = writer->next;
+    writer->next = (struct draft){0};
+    task_run(writer->registry->host.loop, write_draft, on_written, writer);
 }
 
 static void on_written(void *data) {
-    struct saver *saver = data;
-    struct draft draft = saver->writing;
-    if (!saver->written)
+    struct snapshot_writer *writer = data;
+    struct draft draft = writer->writing;
+    if (!writer->written)
         log_error("The snapshot was not saved, so a restart will not restore this state: %s",
-                  saver->error.message);
-    saver->writing = (struct draft){0};
-    start_writing(saver);
+                  writer->error.message);
+    writer->writing = (struct draft){0};
+    start_writing(writer);
     for (size_t offset = 0; offset < draft.callbacks.len; offset += sizeof(struct callback)) {
         struct callback callback;
         memcpy(&callback, draft.callbacks.ptr + offset, sizeof callback);
@@ -90,29 +90,30 @@ static void on_written(void *data) {
 
 /* The local time as yyyyMMddHHmmssSSS. The highest name is the one restored, so each is above the
  * last even if the clock or the time zone has gone back. */
-static int64_t next_stamp(struct saver *saver, int64_t now_ms) {
+static int64_t next_stamp(struct snapshot_writer *writer, int64_t now_ms) {
     time_t seconds = now_ms / 1000;
     struct tm local;
     char digits[32];
     (void)strftime(digits, sizeof digits, "%Y%m%d%H%M%S", localtime_r(&seconds, &local));
     int64_t stamp = strtoll(digits, NULL, 10) * 1000 + now_ms % 1000;
-    saver->last_stamp = stamp > saver->last_stamp ? stamp : saver->last_stamp + 1;
-    return saver->last_stamp;
+    writer->last_stamp = stamp > writer->last_stamp ? stamp : writer->last_stamp + 1;
+    return writer->last_stamp;
 }
 
-void saver_save(struct saver *saver, const char *kind, void (*done)(void *data), void *data) {
-    if (!saver->registry->host.config->snapshots) {
+void snapshot_writer_save(struct snapshot_writer *writer, const char *kind,
+                          void (*done)(void *data), void *data) {
+    if (!writer->registry->host.config->snapshots) {
         done(data);
         return;
     }
     int64_t now_ms = clock_epoch_ms();
-    struct draft *next = &saver->next;
+    struct draft *next = &writer->next;
     free(next->path);
     next->path =
-        mem_format("%s/%" PRId64 "-%s.cfg", saver->folder, next_stamp(saver, now_ms), kind);
+        mem_format("%s/%" PRId64 "-%s.cfg", writer->folder, next_stamp(writer, now_ms), kind);
     next->contents.len = 0;
-    snapshot_format(saver->registry, str_after_last(str_of(next->path), '/').ptr, now_ms,
+    snapshot_format(writer->registry, str_after_last(str_of(next->path), '/').ptr, now_ms,
                     &next->contents);
     buf_add_bytes(&next->callbacks, &(struct callback){done, data}, sizeof(struct callback));
-    start_writing(saver);
+    start_writing(writer);
 }

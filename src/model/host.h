@@ -21,7 +21,7 @@ struct model_host {
     uint64_t last_request_id;
     int64_t next_worker_number;
     int64_t next_rank_number;
-    uint32_t gpu_turn;
+    uint32_t gpu_counter;
     bool stopping;
 };
 

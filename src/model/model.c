@@ -82,15 +82,15 @@ static void carry_out(struct model *model, const struct sched_action *action,
 
 static void on_turn(uv_idle_t *turn);
 
-void model_step(struct model *model, struct sched_event event,
-                const struct inbox_message *message) {
-    if (model->stepping) {
+void model_handle_event(struct model *model, struct sched_event event,
+                        const struct inbox_message *message) {
+    if (model->handling_event) {
         /* An answer can lead straight to another request, which must wait for this step. */
         CHECK(message == NULL);
         buf_add_bytes(&model->deferred, &event, sizeof event);
         return;
     }
-    model->stepping = true;
+    model->handling_event = true;
     for (size_t taken = 0;; taken += sizeof event) {
         uint64_t now_ns = uv_hrtime();
         sched_step(model->sched, now_ns, &event);
@@ -103,7 +103,7 @@ void model_step(struct model *model, struct sched_event event,
         memcpy(&event, model->deferred.ptr + taken, sizeof event);
     }
     model->deferred.len = 0;
-    model->stepping = false;
+    model->handling_event = false;
 }
 
 void model_end_waits(struct model *model, enum model_wait_result result,
@@ -174,7 +174,8 @@ static void close_unless_claimed(struct model *model) {
     for (struct list *link; (link = list_pop(&model->claims)) != NULL;)
         CONTAINER_OF(link, struct model_claim, link)->model = NULL;
     model->claims_end_ns = NEVER_NS;
-    model_step(model, (struct sched_event){.kind = SCHED_CLOSE, .duration_ns = left_ns}, NULL);
+    model_handle_event(model, (struct sched_event){.kind = SCHED_CLOSE, .duration_ns = left_ns},
+                       NULL);
 }
 
 /* Runs once after each turn of the loop in which anything happened to the model. So all that
@@ -184,7 +185,7 @@ static void on_turn(uv_idle_t *turn) {
     if (model->claims_end_ns != NEVER_NS)
         close_unless_claimed(model);
     uv_idle_stop(turn);
-    model_step(model, (struct sched_event){.kind = SCHED_TICK}, NULL);
+    model_handle_event(model, (struct sched_event){.kind = SCHED_TICK}, NULL);
     LIST_EACH (link, &model->slots) {
         struct worker *worker = CONTAINER_OF(link, struct model_slot, link)->worker;
         if (worker != NULL)
@@ -289,8 +290,8 @@ void model_free(struct model *model) {
 }
 
 static void on_abandon(struct request *request) {
-    model_step(request->holder, (struct sched_event){.kind = SCHED_CANCEL, .request = request->id},
-               NULL);
+    model_handle_event(request->holder,
+                       (struct sched_event){.kind = SCHED_CANCEL, .request = request->id}, NULL);
 }
 
 void model_submit(struct model *model, struct request *request, enum sched_lane lane) {
@@ -303,12 +304,12 @@ void model_submit(struct model *model, struct request *request, enum sched_lane 
     idmap_put(&model->requests, request->id, request);
     if (!request->describes)
         model_stats_submitted(model->stats, request);
-    model_step(model,
-               (struct sched_event){.kind = SCHED_SUBMIT,
-                                    .request = request->id,
-                                    .lane = lane,
-                                    .sequence = model_sequence_join(model, request)},
-               NULL);
+    model_handle_event(model,
+                       (struct sched_event){.kind = SCHED_SUBMIT,
+                                            .request = request->id,
+                                            .lane = lane,
+                                            .sequence = model_sequence_join(model, request)},
+                       NULL);
 }
 
 void model_claim(struct model *model, struct model_claim *claim) {
@@ -332,7 +333,7 @@ void model_scale(struct model *model, uint32_t min_workers, uint32_t max_workers
     model->spec.options.min_workers = min_workers;
     model->spec.options.max_workers = max_workers;
     model->threads = 0;
-    model_step(
+    model_handle_event(
         model,
         (struct sched_event){.kind = SCHED_SCALE,
                              .min_workers = min_workers,

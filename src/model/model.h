@@ -51,7 +51,7 @@ struct model {
     struct list claims;
     uint64_t claims_end_ns; /* NEVER_NS unless claims are keeping it from closing. */
     struct buf deferred;    /* Events raised while another was being handled. */
-    bool stepping;
+    bool handling_event;
     uv_idle_t turn;
     uv_timer_t timer;
     uint64_t timer_ns;
@@ -59,7 +59,7 @@ struct model {
     struct list work_link;     /* In the host's `at_work`. */
     uint64_t counted_ns;       /* When `threads` was worked out. */
     uint32_t threads;          /* Each worker's share of the cores, or 0 until it is next needed. */
-    uint32_t device_turn;
+    uint32_t device_counter;
     int open_handles;
     bool closing;
     void (*on_closed)(struct model *model, void *data);

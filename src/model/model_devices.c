@@ -40,10 +40,10 @@ void model_devices_assign(struct model_slot *slot, const struct model_slot *pred
             options->device_count > 0 ? options->device_count : model->host->config->gpu_count;
         slot->gpu = (int)device_at(options, freest_block(model, count, 1));
     } else if (options->device_count > 0) {
-        slot->gpu = (int)device_at(options, model->device_turn++ % options->device_count);
+        slot->gpu = (int)device_at(options, model->device_counter++ % options->device_count);
     } else {
         /* TorchServe advances its counter first, so its first worker gets GPU 1. */
-        slot->gpu = (int)(++model->host->gpu_turn % model->host->config->gpu_count);
+        slot->gpu = (int)(++model->host->gpu_counter % model->host->config->gpu_count);
     }
 }
 

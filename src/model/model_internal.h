@@ -35,7 +35,8 @@ struct model_slot {
 };
 
 /* model.c. `message` is what the worker sent, for the events that have one. */
-void model_step(struct model *model, struct sched_event event, const struct inbox_message *message);
+void model_handle_event(struct model *model, struct sched_event event,
+                        const struct inbox_message *message);
 /* Tells whoever waits for workers. */
 void model_end_waits(struct model *model, enum model_wait_result result, const struct error *error);
 

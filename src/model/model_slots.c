@@ -58,14 +58,14 @@ static void on_load_failed(struct model_slot *slot, const struct wire_failure *f
 
 static void on_chunks(struct model_slot *slot, const struct inbox_message *message) {
     for (uint32_t i = 0; i < message->result_count; i++)
-        model_step(slot->model,
-                   (struct sched_event){.kind = SCHED_STREAMED,
-                                        .worker = slot->id,
-                                        .position = message->position,
-                                        .request = message->results[i].id,
-                                        .index = i,
-                                        .last = !message->results[i].more},
-                   message);
+        model_handle_event(slot->model,
+                           (struct sched_event){.kind = SCHED_STREAMED,
+                                                .worker = slot->id,
+                                                .position = message->position,
+                                                .request = message->results[i].id,
+                                                .index = i,
+                                                .last = !message->results[i].more},
+                           message);
 }
 
 static void on_message(void *owner, const struct inbox_message *message) {
@@ -102,7 +102,7 @@ static void on_message(void *owner, const struct inbox_message *message) {
     } else {
         event.kind = SCHED_BATCH_FAILED;
     }
-    model_step(model, event, message);
+    model_handle_event(model, event, message);
     model_sequences_end(model, message);
 }
 
@@ -138,7 +138,7 @@ static void on_worker_exit(void *owner, const struct worker_exit *exit) {
     struct error error;
     error_set(&error, slot->out_of_memory ? ERROR_OUT_OF_MEMORY : ERROR_INTERNAL, "%s",
               slot->last_error);
-    model_step(model, (struct sched_event){.kind = SCHED_EXITED, .worker = slot->id}, NULL);
+    model_handle_event(model, (struct sched_event){.kind = SCHED_EXITED, .worker = slot->id}, NULL);
     if (load_failed && was_ordered)
         model_end_waits(model, MODEL_LOAD_FAILED, &error);
 }

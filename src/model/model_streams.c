@@ -9,8 +9,8 @@ void model_stream_release(struct request *request) {
     request->holds_up = NULL;
     if (--slot->congested_streams == 0 && slot->worker != NULL)
         worker_pause(slot->worker, false);
-    model_step(slot->model, (struct sched_event){.kind = SCHED_RESUME, .request = request->id},
-               NULL);
+    model_handle_event(slot->model,
+                       (struct sched_event){.kind = SCHED_RESUME, .request = request->id}, NULL);
 }
 
 void model_stream_chunk(struct model_slot *slot, struct request *request,
@@ -23,8 +23,8 @@ void model_stream_chunk(struct model_slot *slot, struct request *request,
     request->on_drained = model_stream_release;
     slot->congested_streams++;
     worker_pause(slot->worker, true);
-    model_step(slot->model, (struct sched_event){.kind = SCHED_PAUSE, .request = request->id},
-               NULL);
+    model_handle_event(slot->model,
+                       (struct sched_event){.kind = SCHED_PAUSE, .request = request->id}, NULL);
 }
 
 /* Two ids with one key would only share a worker and a queue, never an answer. */
@@ -62,9 +62,10 @@ void model_sequences_end(struct model *model, const struct inbox_message *messag
     const char *name = config_sequence_header(model->host->config, SEQUENCE_HEADER_END);
     for (uint32_t i = 0; i < message->result_count; i++) {
         for (struct str ids = headers_get(message->results[i].headers, name); ids.len > 0;)
-            model_step(model,
-                       (struct sched_event){.kind = SCHED_END_SEQUENCE,
-                                            .sequence = key_of(str_trim(str_cut(&ids, ';')))},
-                       NULL);
+            model_handle_event(
+                model,
+                (struct sched_event){.kind = SCHED_END_SEQUENCE,
+                                     .sequence = key_of(str_trim(str_cut(&ids, ';')))},
+                NULL);
     }
 }

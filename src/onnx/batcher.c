@@ -32,25 +32,25 @@ struct batcher batcher_for(struct session *session) {
 }
 
 static int64_t rows_of(const struct job *job) {
-    return job->question.inputs[0].shape.sizes[0];
+    return job->request.inputs[0].shape.sizes[0];
 }
 
 /* Whether each of the job's inputs has the same number of rows, and is otherwise like `first`'s. */
 static bool fits_with(const struct job *job, const struct job *first) {
-    for (size_t i = 0; i < job->question.signature->inputs.count; i++) {
-        const struct value *input = &job->question.inputs[i];
+    for (size_t i = 0; i < job->request.signature->inputs.count; i++) {
+        const struct value *input = &job->request.inputs[i];
         if (input->raw.len == 0 || input->shape.sizes[0] != rows_of(job) ||
-            !shape_equal_from(&input->shape, &first->question.inputs[i].shape, 1))
+            !shape_equal_from(&input->shape, &first->request.inputs[i].shape, 1))
             return false;
     }
     return true;
 }
 
 static void run_alone(struct batcher *batcher, struct job *job) {
-    const struct question *question = &job->question;
-    size_t count = question->signature->outputs.count;
+    const struct infer_request *request = &job->request;
+    size_t count = request->signature->outputs.count;
     job->outputs = values_new(count);
-    if (!session_run(batcher->session, question->inputs, question->wanted, job->outputs,
+    if (!session_run(batcher->session, request->inputs, request->wanted, job->outputs,
                      &job->error)) {
         values_free(job->outputs, count);
         job->outputs = NULL;
@@ -60,12 +60,12 @@ static void run_alone(struct batcher *batcher, struct job *job) {
 static struct value *join_inputs(const struct group *group) {
     struct value *joined = values_new(group->signature->inputs.count);
     for (size_t i = 0; i < group->signature->inputs.count; i++) {
-        joined[i].type = group->jobs[0]->question.inputs[i].type;
-        joined[i].shape = group->jobs[0]->question.inputs[i].shape;
+        joined[i].type = group->jobs[0]->request.inputs[i].type;
+        joined[i].shape = group->jobs[0]->request.inputs[i].shape;
         joined[i].shape.sizes[0] = 0;
         for (size_t j = 0; j < group->count; j++) {
             joined[i].shape.sizes[0] += rows_of(group->jobs[j]);
-            buf_add(&joined[i].raw, buf_str(&group->jobs[j]->question.inputs[i].raw));
+            buf_add(&joined[i].raw, buf_str(&group->jobs[j]->request.inputs[i].raw));
         }
     }
     return joined;
@@ -100,7 +100,7 @@ static bool run_joined(struct batcher *batcher, const struct group *group) {
     bool *wanted = mem_zeroed(count * sizeof *wanted);
     for (size_t j = 0; j < group->count; j++) {
         for (size_t i = 0; i < count; i++)
-            wanted[i] = wanted[i] || group->jobs[j]->question.wanted[i];
+            wanted[i] = wanted[i] || group->jobs[j]->request.wanted[i];
     }
     struct value *inputs = join_inputs(group);
     struct value *outputs = values_new(count);
@@ -147,11 +147,11 @@ static bool agree(const struct value *a, const struct value *b) {
 
 /* Replaces the job's outputs with those that it gets alone. */
 static void check_alone(struct batcher *batcher, struct job *job) {
-    size_t count = job->question.signature->outputs.count;
+    size_t count = job->request.signature->outputs.count;
     struct value *joined = job->outputs;
     run_alone(batcher, job);
     for (size_t i = 0; i < count; i++) {
-        if (job->question.wanted[i] &&
+        if (job->request.wanted[i] &&
             (job->outputs == NULL || !agree(&job->outputs[i], &joined[i])))
             stop_joining(batcher, i, "depends on the other requests in a batch");
     }
@@ -161,8 +161,8 @@ static void check_alone(struct batcher *batcher, struct job *job) {
 static bool are_copies(const struct group *group) {
     for (size_t j = 1; j < group->count; j++) {
         for (size_t i = 0; i < group->signature->inputs.count; i++) {
-            if (!str_equal(buf_str(&group->jobs[0]->question.inputs[i].raw),
-                           buf_str(&group->jobs[j]->question.inputs[i].raw)))
+            if (!str_equal(buf_str(&group->jobs[0]->request.inputs[i].raw),
+                           buf_str(&group->jobs[j]->request.inputs[i].raw)))
                 return false;
         }
     }

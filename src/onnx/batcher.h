@@ -1,11 +1,11 @@
-/* batcher: runs several questions at once, joined along the first axis, where that is safe. */
+/* batcher: runs several requests at once, joined along the first axis, where that is safe. */
 #pragma once
 
 #include "onnx/infer_request.h"
 #include "onnx/session.h"
 
 struct job {
-    struct question question;
+    struct infer_request request;
     bool finished;
     struct value *outputs; /* Owned, in the model's order. NULL after a failure. */
     struct error error;

@@ -171,7 +171,7 @@ static struct str jpeg_of(const struct item *item) {
                    str_starts_nocase(param.content_type, "application/json") ||
                    str_starts_nocase(param.content_type, TENSOR_CONTENT_TYPE);
     bool is_plain = !is_text && !item_is_kind(item, "describe") && !item_is_kind(item, "explain");
-    return is_plain && photo_is_jpeg(param.value) ? param.value : STR_NONE;
+    return is_plain && jpeg_image_is_jpeg(param.value) ? param.value : STR_NONE;
 }
 
 static float *planes_of(const struct classifier *classifier, size_t row) {
@@ -183,8 +183,8 @@ static void *decode_some(void *data) {
     const struct classifier *classifier = decoding->classifier;
     for (size_t i; (i = atomic_fetch_add(&decoding->next, 1)) < decoding->count;) {
         struct image *image = &decoding->images[i];
-        image->decoded =
-            photo_prepare(image->file, classifier->load->limits_pixels, planes_of(classifier, i));
+        image->decoded = jpeg_image_prepare(image->file, classifier->load->limits_pixels,
+                                            planes_of(classifier, i));
     }
     return NULL;
 }

@@ -150,7 +150,7 @@ static bool parse_integer(const struct tensor_type *type, struct str text, struc
 static bool parse_bytes(struct str text, struct buf *raw) {
     size_t start = raw->len;
     tensor_add_bytes_element(raw, STR(""));
-    if (!scan_string(text, raw))
+    if (!json_scan_string(text, raw))
         return false;
     uint32_t len = (uint32_t)(raw->len - start - sizeof len);
     memcpy(raw->ptr + start, &len, sizeof len);
@@ -162,8 +162,8 @@ bool element_parse(const struct tensor_type *type, struct str text, struct buf *
         return parse_real(type, text, raw);
     if (type->kind == TENSOR_BYTES)
         return parse_bytes(text, raw);
-    if (type->kind == TENSOR_BOOL && (scan_starts(text, 't') || scan_starts(text, 'f'))) {
-        buf_add_char(raw, (char)scan_starts(text, 't'));
+    if (type->kind == TENSOR_BOOL && (json_scan_starts(text, 't') || json_scan_starts(text, 'f'))) {
+        buf_add_char(raw, (char)json_scan_starts(text, 't'));
         return true;
     }
     return parse_integer(type, text, raw);

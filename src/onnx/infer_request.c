@@ -8,7 +8,7 @@
 #define LENGTH_HEADER "Inference-Header-Content-Length"
 /* The arguments of "%.*s" for a client's text. */
 #define SHOWN(view) (int)min_u64((view).len, 80), (view).ptr != NULL ? (view).ptr : ""
-#define MISFIT(...) (error_set(error, ERROR_BAD_REQUEST, __VA_ARGS__), false)
+#define INVALID(...) (error_set(error, ERROR_BAD_REQUEST, __VA_ARGS__), false)
 
 /* The members of an input. An output has only the first two. */
 enum {
@@ -24,9 +24,9 @@ static const char *const member_names[] = {"name", "parameters", "datatype", "sh
 
 static bool find_parameter(struct str parameters, const char *name, struct str *value,
                            struct error *error) {
-    scan_members(parameters, &name, value, 1);
-    return parameters.ptr == NULL || scan_starts(parameters, '{') ||
-           MISFIT("\"parameters\" must be an object");
+    json_scan_members(parameters, &name, value, 1);
+    return parameters.ptr == NULL || json_scan_starts(parameters, '{') ||
+           INVALID("\"parameters\" must be an object");
 }
 
 /* Leaves `*flag` as it is if the parameter is missing. */
@@ -38,13 +38,13 @@ static bool read_flag(struct str parameters, const char *name, bool *flag, struc
         return true;
     *flag = str_is(value, "true");
     return *flag || str_is(value, "false") ||
-           MISFIT("the parameter %s must be true or false", name);
+           INVALID("the parameter %s must be true or false", name);
 }
 
 static bool find_port(const struct ports *ports, const char *kind, struct str name, size_t *index,
                       struct error *error) {
     struct buf text = {0};
-    bool is_named = scan_string(name, &text);
+    bool is_named = json_scan_string(name, &text);
     *index = ports_find(ports, buf_str(&text));
     bool found = is_named && *index < ports->count;
     if (!is_named) {
@@ -63,23 +63,24 @@ static bool find_port(const struct ports *ports, const char *kind, struct str na
 
 static bool read_type(struct str text, const struct port *port, struct error *error) {
     struct buf name = {0};
-    bool fits = scan_string(text, &name) && str_is(buf_str(&name), port->type->name);
+    bool fits = json_scan_string(text, &name) && str_is(buf_str(&name), port->type->name);
     buf_free(&name);
     if (text.ptr == NULL)
-        return MISFIT("it has no \"datatype\"");
+        return INVALID("it has no \"datatype\"");
     return fits ||
-           MISFIT("its datatype is %.*s, but the model takes %s", SHOWN(text), port->type->name);
+           INVALID("its datatype is %.*s, but the model takes %s", SHOWN(text), port->type->name);
 }
 
 static bool read_shape(struct str text, const struct port *port, struct shape *shape,
                        struct error *error) {
-    if (!scan_starts(text, '['))
-        return MISFIT("its \"shape\" must be a list");
-    for (struct str rest = scan_enter(text), size; scan_next(&rest, &size); shape->rank++) {
+    if (!json_scan_starts(text, '['))
+        return INVALID("its \"shape\" must be a list");
+    for (struct str rest = json_scan_enter(text), size; json_scan_next(&rest, &size);
+         shape->rank++) {
         if (shape->rank == TENSOR_DIMENSIONS_MAX)
-            return MISFIT("its shape has more than %d dimensions", TENSOR_DIMENSIONS_MAX);
+            return INVALID("its shape has more than %d dimensions", TENSOR_DIMENSIONS_MAX);
         if (!str_to_int(size, &shape->sizes[shape->rank]) || shape->sizes[shape->rank] < 0)
-            return MISFIT("its shape holds %.*s, which is not a size", SHOWN(size));
+            return INVALID("its shape holds %.*s, which is not a size", SHOWN(size));
     }
     bool fits = port->shape.rank == 0 || port->shape.rank == shape->rank;
     for (size_t i = 0; fits && i < port->shape.rank; i++)
@@ -96,8 +97,8 @@ static bool read_shape(struct str text, const struct port *port, struct shape *s
 
 static bool add_element(struct value *value, struct str text, size_t *count, struct error *error) {
     if (!element_parse(value->type, text, &value->raw))
-        return MISFIT("element %zu is %.*s, which does not fit %s", *count, SHOWN(text),
-                      value->type->name);
+        return INVALID("element %zu is %.*s, which does not fit %s", *count, SHOWN(text),
+                       value->type->name);
     ++*count;
     return true;
 }
@@ -107,18 +108,18 @@ static bool add_element(struct value *value, struct str text, size_t *count, str
 static bool read_list(struct value *value, struct str list, size_t axis, size_t *count,
                       struct error *error) {
     const struct shape *shape = &value->shape;
-    bool is_flat = axis == 0 && !scan_starts(str_trim(scan_enter(list)), '[');
+    bool is_flat = axis == 0 && !json_scan_starts(str_trim(json_scan_enter(list)), '[');
     bool holds_lists = !is_flat && axis + 1 < shape->rank;
     int64_t len = 0;
-    for (struct str rest = scan_enter(list), item; scan_next(&rest, &item); len++) {
-        if (scan_starts(item, '[') != holds_lists)
-            return MISFIT("its data is neither flat nor nested as its shape says");
+    for (struct str rest = json_scan_enter(list), item; json_scan_next(&rest, &item); len++) {
+        if (json_scan_starts(item, '[') != holds_lists)
+            return INVALID("its data is neither flat nor nested as its shape says");
         if (holds_lists ? !read_list(value, item, axis + 1, count, error)
                         : !add_element(value, item, count, error))
             return false;
     }
     return is_flat || len == shape->sizes[axis] ||
-           MISFIT("its data is neither flat nor nested as its shape says");
+           INVALID("its data is neither flat nor nested as its shape says");
 }
 
 /* `*tail` is what is left of the raw bytes, or absent in plain JSON. */
@@ -126,14 +127,14 @@ static bool read_binary(struct value *value, struct str size_text, struct str *t
                         struct error *error) {
     int64_t size = 0;
     if (tail->ptr == NULL)
-        return MISFIT("binary data needs the header " LENGTH_HEADER);
+        return INVALID("binary data needs the header " LENGTH_HEADER);
     if (!str_to_int(size_text, &size) || size < 0 || (size_t)size > tail->len)
-        return MISFIT("its binary_data_size is %.*s, but %zu bytes are left", SHOWN(size_text),
-                      tail->len);
+        return INVALID("its binary_data_size is %.*s, but %zu bytes are left", SHOWN(size_text),
+                       tail->len);
     struct str raw = {tail->ptr, (size_t)size};
     *tail = str_skip(*tail, raw.len);
     if (!tensor_count_elements(value->type, raw, count))
-        return MISFIT("its binary data ends in the middle of an element");
+        return INVALID("its binary data ends in the middle of an element");
     buf_add(&value->raw, raw); /* A copy is aligned. */
     for (size_t i = 0; value->type->kind == TENSOR_BOOL && i < raw.len; i++)
         value->raw.ptr[i] = (char)(raw.ptr[i] != 0);
@@ -143,7 +144,7 @@ static bool read_binary(struct value *value, struct str size_text, struct str *t
 static bool read_input(struct value *value, const struct port *port, const struct str *members,
                        struct str *tail, struct error *error) {
     if (value->type != NULL)
-        return MISFIT("it is given twice");
+        return INVALID("it is given twice");
     value->type = port->type;
     struct str size;
     size_t wanted = 0;
@@ -152,111 +153,111 @@ static bool read_input(struct value *value, const struct port *port, const struc
         !find_parameter(members[PARAMETERS], "binary_data_size", &size, error))
         return false;
     if (!shape_count(&value->shape, &wanted))
-        return MISFIT("its shape is too large");
+        return INVALID("its shape is too large");
     struct str data = members[DATA];
     if (size.ptr != NULL && data.ptr != NULL)
-        return MISFIT("it has both \"data\" and binary data");
+        return INVALID("it has both \"data\" and binary data");
     if (size.ptr == NULL && data.ptr == NULL)
-        return MISFIT("it has no \"data\"");
+        return INVALID("it has no \"data\"");
     size_t count = 0;
-    bool ok = size.ptr != NULL         ? read_binary(value, size, tail, &count, error)
-              : scan_starts(data, '[') ? read_list(value, data, 0, &count, error)
-                                       : add_element(value, data, &count, error);
-    return ok && (count == wanted || MISFIT("its shape %.*s needs %zu elements, but it has %zu",
-                                            SHOWN(members[SHAPE]), wanted, count));
+    bool ok = size.ptr != NULL              ? read_binary(value, size, tail, &count, error)
+              : json_scan_starts(data, '[') ? read_list(value, data, 0, &count, error)
+                                            : add_element(value, data, &count, error);
+    return ok && (count == wanted || INVALID("its shape %.*s needs %zu elements, but it has %zu",
+                                             SHOWN(members[SHAPE]), wanted, count));
 }
 
-static bool read_inputs(struct question *question, struct str list, struct str tail,
+static bool read_inputs(struct infer_request *request, struct str list, struct str tail,
                         struct error *error) {
-    const struct ports *ports = &question->signature->inputs;
-    if (!scan_starts(list, '['))
-        return MISFIT("\"inputs\" must be a list");
-    for (struct str rest = scan_enter(list), item; scan_next(&rest, &item);) {
+    const struct ports *ports = &request->signature->inputs;
+    if (!json_scan_starts(list, '['))
+        return INVALID("\"inputs\" must be a list");
+    for (struct str rest = json_scan_enter(list), item; json_scan_next(&rest, &item);) {
         struct str members[MEMBER_COUNT];
-        scan_members(item, member_names, members, MEMBER_COUNT);
+        json_scan_members(item, member_names, members, MEMBER_COUNT);
         size_t index = 0;
         if (!find_port(ports, "input", members[NAME], &index, error))
             return false;
-        if (!read_input(&question->inputs[index], &ports->items[index], members, &tail, error))
-            return MISFIT("input '%s': %s", ports->items[index].name, error->message);
+        if (!read_input(&request->inputs[index], &ports->items[index], members, &tail, error))
+            return INVALID("input '%s': %s", ports->items[index].name, error->message);
     }
     for (size_t i = 0; i < ports->count; i++) {
-        if (question->inputs[i].type == NULL)
-            return MISFIT("input '%s' is missing", ports->items[i].name);
+        if (request->inputs[i].type == NULL)
+            return INVALID("input '%s' is missing", ports->items[i].name);
     }
-    return tail.len == 0 || MISFIT("the body's last %zu bytes belong to no input", tail.len);
+    return tail.len == 0 || INVALID("the body's last %zu bytes belong to no input", tail.len);
 }
 
-static void ask(struct question *question, struct asked_output output) {
-    if (!question->wanted[output.port])
-        question->asked[question->asked_count++] = output;
-    question->wanted[output.port] = true;
+static void ask(struct infer_request *request, struct asked_output output) {
+    if (!request->wanted[output.port])
+        request->asked[request->asked_count++] = output;
+    request->wanted[output.port] = true;
 }
 
-static bool read_outputs(struct question *question, struct str list, bool binary,
+static bool read_outputs(struct infer_request *request, struct str list, bool binary,
                          struct error *error) {
-    const struct ports *ports = &question->signature->outputs;
+    const struct ports *ports = &request->signature->outputs;
     if (list.ptr == NULL)
         list = STR("[]");
-    if (!scan_starts(list, '['))
-        return MISFIT("\"outputs\" must be a list");
-    for (struct str rest = scan_enter(list), item; scan_next(&rest, &item);) {
+    if (!json_scan_starts(list, '['))
+        return INVALID("\"outputs\" must be a list");
+    for (struct str rest = json_scan_enter(list), item; json_scan_next(&rest, &item);) {
         struct str members[PARAMETERS + 1];
-        scan_members(item, member_names, members, COUNT_OF(members));
+        json_scan_members(item, member_names, members, COUNT_OF(members));
         struct asked_output output = {.binary = binary};
         if (!find_port(ports, "output", members[NAME], &output.port, error))
             return false;
         if (!read_flag(members[PARAMETERS], "binary_data", &output.binary, error))
-            return MISFIT("output '%s': %s", ports->items[output.port].name, error->message);
-        ask(question, output);
+            return INVALID("output '%s': %s", ports->items[output.port].name, error->message);
+        ask(request, output);
     }
-    bool wants_all = question->asked_count == 0;
+    bool wants_all = request->asked_count == 0;
     for (size_t i = 0; wants_all && i < ports->count; i++)
-        ask(question, (struct asked_output){i, binary});
+        ask(request, (struct asked_output){i, binary});
     return true;
 }
 
-bool question_parse(struct question *question, const struct signature *signature, struct str body,
-                    struct str json_length, struct error *error) {
-    *question = (struct question){
+bool infer_request_parse(struct infer_request *request, const struct signature *signature,
+                         struct str body, struct str json_length, struct error *error) {
+    *request = (struct infer_request){
         .signature = signature,
         .inputs = values_new(signature->inputs.count),
-        .wanted = mem_zeroed(signature->outputs.count * sizeof *question->wanted),
-        .asked = mem_zeroed(signature->outputs.count * sizeof *question->asked),
+        .wanted = mem_zeroed(signature->outputs.count * sizeof *request->wanted),
+        .asked = mem_zeroed(signature->outputs.count * sizeof *request->asked),
     };
     if (body.len == 0)
-        return MISFIT("the body must be JSON, and not empty or a form");
+        return INVALID("the body must be JSON, and not empty or a form");
     struct str tail = STR_NONE;
     if (json_length.ptr != NULL) {
         int64_t len = 0;
         if (!str_to_int(str_trim(json_length), &len) || len < 0 || (size_t)len > body.len)
-            return MISFIT(LENGTH_HEADER " must be from 0 to %zu, not '%.*s'", body.len,
-                          SHOWN(json_length));
+            return INVALID(LENGTH_HEADER " must be from 0 to %zu, not '%.*s'", body.len,
+                           SHOWN(json_length));
         tail = str_skip(body, (size_t)len);
         body.len = (size_t)len;
     }
     body = str_skip(body, str_starts(body, "\xEF\xBB\xBF") ? 3 : 0);
     size_t offset = 0;
-    if (!scan_check(body, &offset))
-        return MISFIT("the body is not JSON, or is nested more than %d deep, at byte %zu",
-                      SCAN_DEPTH_MAX, offset);
+    if (!json_scan_check(body, &offset))
+        return INVALID("the body is not JSON, or is nested more than %d deep, at byte %zu",
+                       JSON_SCAN_DEPTH_MAX, offset);
     body = str_trim(body);
-    if (!scan_starts(body, '{'))
-        return MISFIT("the body is not a JSON object");
+    if (!json_scan_starts(body, '{'))
+        return INVALID("the body is not a JSON object");
 
     struct str top[4];
-    scan_members(body, (const char *[]){"id", "parameters", "inputs", "outputs"}, top, 4);
-    if (top[0].ptr != NULL && !scan_string(top[0], &question->id))
-        return MISFIT("\"id\" must be a string");
+    json_scan_members(body, (const char *[]){"id", "parameters", "inputs", "outputs"}, top, 4);
+    if (top[0].ptr != NULL && !json_scan_string(top[0], &request->id))
+        return INVALID("\"id\" must be a string");
     bool binary = false;
     return read_flag(top[1], "binary_data_output", &binary, error) &&
-           read_inputs(question, top[2], tail, error) &&
-           read_outputs(question, top[3], binary, error);
+           read_inputs(request, top[2], tail, error) &&
+           read_outputs(request, top[3], binary, error);
 }
 
-void question_free(struct question *question) {
-    values_free(question->inputs, question->signature->inputs.count);
-    buf_free(&question->id);
-    free(question->wanted);
-    free(question->asked);
+void infer_request_free(struct infer_request *request) {
+    values_free(request->inputs, request->signature->inputs.count);
+    buf_free(&request->id);
+    free(request->wanted);
+    free(request->asked);
 }

@@ -1,4 +1,4 @@
-/* question: an Open Inference Protocol request, checked against a model. No I/O. */
+/* infer_request: an Open Inference Protocol request, checked against a model. No I/O. */
 #pragma once
 
 #include "onnx/value.h"
@@ -8,7 +8,7 @@ struct asked_output {
     bool binary;
 };
 
-struct question {
+struct infer_request {
     const struct signature *signature;
     struct buf id;              /* Empty if there is none. */
     struct value *inputs;       /* In the model's order. */
@@ -18,7 +18,7 @@ struct question {
 };
 
 /* `json_length` is the binary extension's header, or absent for plain JSON. Keeps no view of
- * `body`. Free the question even if this fails. */
-bool question_parse(struct question *question, const struct signature *signature, struct str body,
-                    struct str json_length, struct error *error);
-void question_free(struct question *question);
+ * `body`. Free the request even if this fails. */
+bool infer_request_parse(struct infer_request *request, const struct signature *signature,
+                         struct str body, struct str json_length, struct error *error);
+void infer_request_free(struct infer_request *request);

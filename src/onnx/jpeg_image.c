@@ -25,7 +25,7 @@ struct decoder {
     uint8_t *row;
 };
 
-bool photo_is_jpeg(struct str file) {
+bool jpeg_image_is_jpeg(struct str file) {
     return str_starts(file, "\xFF\xD8\xFF");
 }
 
@@ -91,7 +91,7 @@ static bool decode(struct decoder *decoder, struct str file, bool limits_pixels)
     return true;
 }
 
-bool photo_prepare(struct str file, bool limits_pixels, float *planes) {
+bool jpeg_image_prepare(struct str file, bool limits_pixels, float *planes) {
     struct decoder decoder = {.progress.progress_monitor = on_progress};
     decoder.jpeg.err = jpeg_std_error(&decoder.errors);
     decoder.errors.error_exit = give_up;

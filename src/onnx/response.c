@@ -24,18 +24,18 @@ static bool add_data(struct buf *out, const struct value *value) {
     return true;
 }
 
-bool response_write(const struct question *question, const struct value *outputs,
+bool response_write(const struct infer_request *request, const struct value *outputs,
                     const char *model_name, struct str request_id, struct buf *body,
                     size_t *json_len, struct error *error) {
     buf_add(body, STR("{\"id\":"));
-    text_add_json(body, question->id.len > 0 ? buf_str(&question->id) : request_id);
+    text_add_json(body, request->id.len > 0 ? buf_str(&request->id) : request_id);
     buf_add(body, STR(",\"model_name\":"));
     text_add_json(body, str_of(model_name));
     buf_add(body, STR(",\"outputs\":["));
     bool any_binary = false;
-    for (size_t i = 0; i < question->asked_count; i++) {
-        struct asked_output asked = question->asked[i];
-        const struct port *port = &question->signature->outputs.items[asked.port];
+    for (size_t i = 0; i < request->asked_count; i++) {
+        struct asked_output asked = request->asked[i];
+        const struct port *port = &request->signature->outputs.items[asked.port];
         const struct value *value = &outputs[asked.port];
         begin_tensor(body, i, port, &value->shape);
         any_binary = any_binary || asked.binary;
@@ -50,9 +50,9 @@ bool response_write(const struct question *question, const struct value *outputs
     }
     buf_add(body, STR("]}"));
     *json_len = any_binary ? body->len : 0;
-    for (size_t i = 0; i < question->asked_count; i++) {
-        if (question->asked[i].binary)
-            buf_add(body, buf_str(&outputs[question->asked[i].port].raw));
+    for (size_t i = 0; i < request->asked_count; i++) {
+        if (request->asked[i].binary)
+            buf_add(body, buf_str(&outputs[request->asked[i].port].raw));
     }
     return true;
 }

@@ -27,9 +27,9 @@ void tensors_describe(const struct tensors *tensors, struct buf *out) {
     response_describe(tensors->signature, out);
 }
 
-/* Answers the item at once, unless it is a valid question for the model. */
+/* Answers the item at once, unless it is a valid request for the model. */
 static void read_item(const struct tensors *tensors, struct item *item, struct job *job) {
-    job->question.signature = tensors->signature;
+    job->request.signature = tensors->signature;
     if (item_is_kind(item, "describe")) {
         struct buf body = {0};
         tensors_describe(tensors, &body);
@@ -47,7 +47,8 @@ static void read_item(const struct tensors *tensors, struct item *item, struct j
                                      ? headers_get(item->headers, TENSOR_JSON_LENGTH_HEADER)
                                      : STR_NONE;
         struct error *error = &job->error;
-        if (!question_parse(&job->question, tensors->signature, body.value, json_length, error)) {
+        if (!infer_request_parse(&job->request, tensors->signature, body.value, json_length,
+                                 error)) {
             error_set(error, error->code, "Invalid inference request: %s", error->message);
             item_fail(item, 400, str_of(error->message), STR_NONE);
         }
@@ -66,12 +67,12 @@ static void fail_run(struct item *item, struct job *job) {
                   STR("ONNX Runtime"));
         return;
     }
-    const struct ports *ports = &job->question.signature->inputs;
+    const struct ports *ports = &job->request.signature->inputs;
     struct buf message = {0};
     buf_add(&message, STR("The model cannot run on"));
     for (size_t i = 0; i < ports->count; i++) {
         buf_format(&message, "%s input '%s' ", i > 0 ? "," : "", ports->items[i].name);
-        shape_format(&message, &job->question.inputs[i].shape);
+        shape_format(&message, &job->request.inputs[i].shape);
     }
     buf_format(&message, ": %s", error->message);
     item_fail(item, 400, buf_str(&message), STR_NONE);
@@ -82,7 +83,7 @@ static void respond(const struct load *load, struct item *item, struct job *job)
     struct buf body = {0};
     struct buf headers = {0};
     size_t json_len = 0;
-    if (!response_write(&job->question, job->outputs, load->model_name, item->request_id, &body,
+    if (!response_write(&job->request, job->outputs, load->model_name, item->request_id, &body,
                         &json_len, &job->error)) {
         item_fail(item, 400, str_of(job->error.message), STR_NONE);
     } else if (json_len == 0) {
@@ -110,7 +111,7 @@ void tensors_answer(struct tensors *tensors, struct item *items, size_t count) {
         else if (items[i].result.len == 0)
             fail_run(&items[i], &jobs[i]);
         values_free(jobs[i].outputs, tensors->signature->outputs.count);
-        question_free(&jobs[i].question);
+        infer_request_free(&jobs[i].request);
     }
     free(jobs);
 }

@@ -34,18 +34,18 @@ static int64_t given_int(int32_t number) {
 bool models_register(struct rpc *rpc, struct error *error) {
     (void)error;
     const TYPE(RegisterModelRequest) *message = rpc->message;
-    struct order order = order_empty();
-    order.url = given_text(message->url);
-    order.name = given_text(message->model_name);
-    order.handler = given_text(message->handler);
-    order.runtime = given_text(message->runtime);
-    order.signed_for_s3 = message->s3_sse_kms;
-    order.options.batch_size = given_int(message->batch_size);
-    order.options.batch_delay_ms = given_int(message->max_batch_delay);
-    order.options.response_timeout_s = given_int(message->response_timeout);
-    order.options.startup_timeout_s = given_int(message->startup_timeout);
-    order.options.min_workers = given_int(message->initial_workers);
-    manager_register(rpc->call.api->manager, &order, message->synchronous,
+    struct registration registration = registration_empty();
+    registration.url = given_text(message->url);
+    registration.name = given_text(message->model_name);
+    registration.handler = given_text(message->handler);
+    registration.runtime = given_text(message->runtime);
+    registration.signed_for_s3 = message->s3_sse_kms;
+    registration.options.batch_size = given_int(message->batch_size);
+    registration.options.batch_delay_ms = given_int(message->max_batch_delay);
+    registration.options.response_timeout_s = given_int(message->response_timeout);
+    registration.options.startup_timeout_s = given_int(message->startup_timeout);
+    registration.options.min_workers = given_int(message->initial_workers);
+    manager_register(rpc->call.api->manager, &registration, message->synchronous,
                      management_caller(rpc->call.request));
     return true;
 }

@@ -80,7 +80,7 @@ static struct slot *pick_worker(const struct sched *sched, bool retry) {
         if (!slot_retiring(slot) && (is_free(sched, slot) || takes_work_ahead(sched, slot)) &&
             suits(sched, slot, retry) &&
             (best == NULL || slot->batch_count < best->batch_count ||
-             (slot->batch_count == best->batch_count && slot->turn < best->turn)))
+             (slot->batch_count == best->batch_count && slot->batch_number < best->batch_number)))
             best = slot;
     }
     return best;
@@ -93,7 +93,7 @@ static struct batch *open_batch(struct sched *sched, struct slot *slot) {
     list_init(&batch->jobs);
     list_append(&slot->batches, &batch->link);
     slot->batch_count++;
-    slot->turn = ++sched->last_turn;
+    slot->batch_number = ++sched->last_batch_number;
     slot->worked = true;
     return batch;
 }

@@ -74,7 +74,7 @@ struct slot {
     uint32_t sequence_count;
     struct list holders; /* The streams whose clients it waits for. */
     uint64_t paused_ns;
-    uint64_t turn; /* Lower for the worker whose last batch is older. */
+    uint64_t batch_number; /* Lower for the worker whose last batch is older. */
 
     bool optional;     /* Nobody ordered it, and it has yet to load. If it fails, it goes. */
     uint64_t replaces; /* The worker that retires once this one has loaded, or 0. */
@@ -126,7 +126,7 @@ struct sched {
 
     struct list slots; /* Oldest first. */
     uint64_t last_slot_id;
-    uint64_t last_turn;
+    uint64_t last_batch_number;
     uint32_t target;
     uint64_t drain_by_ns; /* NEVER_NS unless the target is 0. */
     bool closing;

@@ -49,10 +49,10 @@ static char *any_certificate_in(const char *folders) {
     return path;
 }
 
-struct authorities authorities_find(void) {
+struct ca_bundle ca_bundle_find(void) {
     const char *file = choose("SSL_CERT_FILE", usual_files, fs_is_file);
     const char *folders = choose("SSL_CERT_DIR", usual_folders, fs_is_dir);
-    return (struct authorities){
+    return (struct ca_bundle){
         .file = file != NULL ? mem_strdup(file) : any_certificate_in(folders),
         .folders = folders,
     };

@@ -11,10 +11,10 @@
 static const char installer[] = PYTHON_CALL_MAIN("flambeau.dependencies.main");
 
 /* Returns the installer's report, or NULL. */
-static json_t *run_installer(struct command command, const json_t *wish, struct error *error) {
+static json_t *run_installer(struct command command, const json_t *task, struct error *error) {
     struct buf input = {0};
     struct buf output = {0};
-    jsonx_dump(&input, wish, JSON_COMPACT);
+    jsonx_dump(&input, task, JSON_COMPACT);
     command.input = buf_str(&input);
     bool exited_well = command_run(&command, &output, error);
     json_t *report = json_loadb(buf_str(&output).ptr, output.len, 0, NULL);
@@ -34,7 +34,7 @@ bool dependencies_install(struct package *package, const struct config *config,
     if (requirements == NULL && !venv)
         return true;
     log_info("Preparing the dependencies of model %s", name);
-    json_t *wish = json_pack("{so ss? sb sb}", "model_dir",
+    json_t *task = json_pack("{so ss? sb sb}", "model_dir",
                              jsonx_string(str_of(package->directory)), "requirements", requirements,
                              "use_venv", venv, "upgrade", !package->keeps_versions);
     char *argv[] = {config->python, "-c", (char *)installer, NULL};
@@ -43,7 +43,7 @@ bool dependencies_install(struct package *package, const struct config *config,
                                                     .timeout_ns = INSTALL_TIMEOUT_NS,
                                                     .cancelled = cancelled,
                                                     .logs_errors = true},
-                                   wish, error);
+                                   task, error);
     struct str failed = jsonx_str(json_object_get(report, "failed"));
     bool ok = report != NULL && failed.ptr == NULL;
     package->python = jsonx_dup_text(json_object_get(report, "python"));
@@ -61,6 +61,6 @@ bool dependencies_install(struct package *package, const struct config *config,
                        : "Custom pip package installation",
                    name);
     json_decref(report);
-    json_decref(wish);
+    json_decref(task);
     return ok;
 }

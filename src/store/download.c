@@ -23,7 +23,7 @@ struct transfer {
     int fd;
     uint64_t bytes;
     uint64_t reported_ns;
-    struct authorities trusted;
+    struct ca_bundle trusted;
     struct error *error;
     bool failed; /* With `error` set. */
 };
@@ -198,7 +198,7 @@ static bool fetch_http(struct transfer *transfer) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, start_curl);
     const struct download *download = transfer->download;
-    transfer->trusted = authorities_find();
+    transfer->trusted = ca_bundle_find();
     char *url = mem_strdup(download->url);
     bool ok = true;
     for (int hop = 0; ok && url != NULL; hop++) {

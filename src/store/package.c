@@ -222,9 +222,9 @@ static bool open_files(const struct opening *opening) {
     bool any_path = opening->source->startup && opening->config->mode == CONFIG_SERVE;
     if (hub_is_url(url) && !any_path && !config_allows_url(opening->config, str_of(url)))
         return download_refuse_url(url, opening->error);
-    if (hub_is_url(url) || (any_path && loose_is_model(opening->config, url)))
-        return loose_open(opening->package, opening->config, url, opening->cancelled,
-                          opening->error);
+    if (hub_is_url(url) || (any_path && unpackaged_is_model(opening->config, url)))
+        return unpackaged_open(opening->package, opening->config, url, opening->cancelled,
+                               opening->error);
     if (any_path && fs_exists(url))
         return fs_is_dir(url) ? use_folder(opening, url, false) : use_archive(opening, url);
     return open_name_or_url(opening, any_path);

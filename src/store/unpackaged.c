@@ -19,7 +19,7 @@ static bool has_file(const char *folder, const char *name) {
     return found;
 }
 
-bool loose_is_model(const struct config *config, const char *path) {
+bool unpackaged_is_model(const struct config *config, const char *path) {
     if (fs_is_file(path))
         return str_ends(str_of(path), ".py") || str_ends_nocase(str_of(path), ".onnx");
     return config->default_service_handler == NULL && !has_file(path, "MAR-INF/MANIFEST.json") &&
@@ -103,8 +103,8 @@ static bool stage_hub(struct package *package, const struct config *config, cons
            write_manifest(package->directory, url_file_name(place), handler, NULL, error);
 }
 
-bool loose_open(struct package *package, const struct config *config, const char *source,
-                const atomic_bool *cancelled, struct error *error) {
+bool unpackaged_open(struct package *package, const struct config *config, const char *source,
+                     const atomic_bool *cancelled, struct error *error) {
     if (!scratch_create(&package->unpacked, config->temp_directory, error))
         return false;
     package->directory = realpath(package->unpacked.path, NULL);

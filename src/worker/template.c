@@ -14,9 +14,9 @@ struct template {
     struct reaper *reaper;
     struct process process;
     uv_poll_t poll;
-    struct buf greeting; /* What it needs to know of the model. It goes with every wish. */
-    struct list wishes;
-    struct template_wish *asked; /* The first of them, once it has been sent. */
+    struct buf greeting; /* What it needs to know of the model. It goes with every fork request. */
+    struct list fork_requests;
+    struct fork_request *asked; /* The first of them, once it has been sent. */
     bool has_forked;
     enum template_state state;
     int refs; /* The owner, the process, and each handle that is closing. */
@@ -61,18 +61,19 @@ static void end(struct template *template, enum template_state state) {
     kill(-template->process.pid, SIGKILL);
 }
 
-static void turn_wishes_away(struct template *template) {
+static void refuse_fork_requests(struct template *template) {
     template->asked = NULL;
-    for (struct list *link; (link = list_pop(&template->wishes)) != NULL;) {
-        struct template_wish *wish = CONTAINER_OF(link, struct template_wish, link);
-        wish->done(wish, -1);
+    for (struct list *link; (link = list_pop(&template->fork_requests)) != NULL;) {
+        struct fork_request *fork_request = CONTAINER_OF(link, struct fork_request, link);
+        fork_request->done(fork_request, -1);
     }
 }
 
 static void on_exit_of_process(void *data, int status) {
     (void)status;
     struct template *template = data;
-    int32_t pid = 0; /* A worker that it forked at the last moment has that wish's descriptors. */
+    int32_t pid =
+        0; /* A worker that it forked at the last moment has that fork request's descriptors. */
     if (template->asked != NULL &&
         recv(template->process.socket_fd, &pid, sizeof pid, MSG_DONTWAIT) == sizeof pid &&
         pid > 1) {
@@ -83,16 +84,16 @@ static void on_exit_of_process(void *data, int status) {
     output_finish(&template->process.output);
     output_finish(&template->process.errors);
     let_go(template);
-    turn_wishes_away(template);
+    refuse_fork_requests(template);
     unref(template);
 }
 
 /* One at a time, so that descriptors never pile up in the socket. */
 static void ask_next(struct template *template) {
-    if (template->asked != NULL || list_empty(&template->wishes) ||
+    if (template->asked != NULL || list_empty(&template->fork_requests) ||
         template->state != TEMPLATE_OPEN)
         return;
-    template->asked = CONTAINER_OF(template->wishes.next, struct template_wish, link);
+    template->asked = CONTAINER_OF(template->fork_requests.next, struct fork_request, link);
     union {
         char bytes[CMSG_SPACE(PASSED_FDS * sizeof(int))];
         struct cmsghdr head;
@@ -115,14 +116,14 @@ static void on_exit_unwanted(void *data, int status) {
 }
 
 /* With nothing to share, the template's own process has become the worker. */
-static void give_way(struct template *template, struct template_wish *wish) {
+static void give_way(struct template *template, struct fork_request *fork_request) {
     template->state = TEMPLATE_USELESS;
     reaper_watch(template->reaper, template->process.pid, on_exit_unwanted, NULL);
     output_finish(&template->process.output);
     output_finish(&template->process.errors);
     let_go(template);
-    wish->done(wish, template->process.pid);
-    turn_wishes_away(template);
+    fork_request->done(fork_request, template->process.pid);
+    refuse_fork_requests(template);
     unref(template);
 }
 
@@ -137,16 +138,16 @@ static void on_readable(uv_poll_t *poll, int status, int events) {
         end(template, template->has_forked ? TEMPLATE_LOST : TEMPLATE_USELESS);
         return;
     }
-    struct template_wish *wish = template->asked;
+    struct fork_request *fork_request = template->asked;
     template->asked = NULL;
-    list_remove(&wish->link);
+    list_remove(&fork_request->link);
     if (pid == template->process.pid) {
-        give_way(template, wish);
+        give_way(template, fork_request);
         return;
     }
     template->has_forked = true;
     ask_next(template);
-    wish->done(wish, pid);
+    fork_request->done(fork_request, pid);
 }
 
 static void write_greeting(struct buf *out, const json_t *load) {
@@ -163,7 +164,7 @@ struct template *template_start(uv_loop_t *loop, struct reaper *reaper,
     struct template *template = mem_zeroed(sizeof *template);
     template->reaper = reaper;
     template->refs = 1;
-    list_init(&template->wishes);
+    list_init(&template->fork_requests);
     write_greeting(&template->greeting, options->load);
     struct strlist argv = {0};
     python_command(&argv, options->python, PYTHON_CALL_MAIN("flambeau.worker.template"),
@@ -198,15 +199,15 @@ enum template_state template_state(const struct template *template) {
     return template->state;
 }
 
-void template_fork(struct template *template, struct template_wish *wish) {
+void template_fork(struct template *template, struct fork_request *fork_request) {
     CHECK(template->state == TEMPLATE_OPEN);
-    list_append(&template->wishes, &wish->link);
+    list_append(&template->fork_requests, &fork_request->link);
     ask_next(template);
 }
 
-void template_cancel(struct template *template, struct template_wish *wish) {
-    list_remove(&wish->link);
-    if (template->asked != wish)
+void template_cancel(struct template *template, struct fork_request *fork_request) {
+    list_remove(&fork_request->link);
+    if (template->asked != fork_request)
         return;
     template->asked = NULL;
     end(template, TEMPLATE_LOST); /* It may hang in an import, and must not hold up the others. */

@@ -11,11 +11,11 @@
 
 struct template; /* Opaque. */
 
-struct template_wish {
+struct fork_request {
     struct list link;
     const struct process *process; /* Opened, and not started. */
     /* Called once, from the loop, with a child of ours that has `process->theirs`, or else -1. */
-    void (*done)(struct template_wish *wish, int pid);
+    void (*done)(struct fork_request *fork_request, int pid);
 };
 
 struct template_options {
@@ -29,7 +29,7 @@ struct template_options {
 /* NULL if it cannot be started. Keeps no option's memory. */
 struct template *template_start(uv_loop_t *loop, struct reaper *reaper,
                                 const struct template_options *options);
-/* Ends the process, and not its workers. Wishes that wait are still turned away. Accepts NULL. */
+/* Ends the process, and not its workers. Fork requests that wait are refused. Accepts NULL. */
 void template_close(struct template *template);
 
 enum template_state {
@@ -39,6 +39,6 @@ enum template_state {
 };
 
 enum template_state template_state(const struct template *template);
-/* The template must be open, and `wish` must stay until it is done or cancelled. */
-void template_fork(struct template *template, struct template_wish *wish);
-void template_cancel(struct template *template, struct template_wish *wish);
+/* The template must be open, and `fork_request` must stay until it is done or cancelled. */
+void template_fork(struct template *template, struct fork_request *fork_request);
+void template_cancel(struct template *template, struct fork_request *fork_request);

@@ -21,7 +21,7 @@ struct worker {
     /* For starting it, which may wait for the template. */
     struct reaper *reaper;
     struct template *template; /* Only during that wait. */
-    struct template_wish wish;
+    struct fork_request fork_request;
     struct strlist argv;
     char *directory;
     char **environment;
@@ -90,7 +90,7 @@ void worker_kill(struct worker *worker) {
     kill_for(worker, WORKER_END_KILLED, "the server stopped the worker");
     if (worker->template == NULL)
         return;
-    template_cancel(worker->template, &worker->wish);
+    template_cancel(worker->template, &worker->fork_request);
     worker->template = NULL;
     worker->exit.explanation = "";
     uv_timer_start(&worker->timer, on_never_started, 0, 0);
@@ -204,8 +204,8 @@ static void start(struct worker *worker, int forked) {
     worker_flush(worker);
 }
 
-static void on_forked(struct template_wish *wish, int pid) {
-    struct worker *worker = CONTAINER_OF(wish, struct worker, wish);
+static void on_forked(struct fork_request *fork_request, int pid) {
+    struct worker *worker = CONTAINER_OF(fork_request, struct worker, fork_request);
     worker->template = NULL;
     start(worker, pid);
 }
@@ -238,8 +238,9 @@ struct worker *worker_spawn(uv_loop_t *loop, const struct worker_options *option
         give_up(worker, status);
     } else if (options->template != NULL) {
         worker->template = options->template;
-        worker->wish = (struct template_wish){.process = &worker->process, .done = on_forked};
-        template_fork(worker->template, &worker->wish);
+        worker->fork_request =
+            (struct fork_request){.process = &worker->process, .done = on_forked};
+        template_fork(worker->template, &worker->fork_request);
     } else {
         start(worker, -1);
     }

@@ -8,13 +8,13 @@
 #include <inttypes.h>
 
 /* A node, as one request meets it. */
-struct step {
+struct visit {
     struct run *run;
     const struct workflow_node *node;
     struct model_claim claim;
     struct list link; /* Among the due, or among the running. */
 
-    struct step **inputs; /* Its predecessors, in the order that they finished. */
+    struct visit **inputs; /* Its predecessors, in the order that they finished. */
     uint32_t input_count;
     struct request *try; /* Submitted, and still wanted. */
     uint32_t tries;
@@ -32,27 +32,27 @@ struct run {
     uint64_t timer_ms;
     struct list due;
     struct list running;
-    struct step **finals; /* In the order that they finished. */
+    struct visit **finals; /* In the order that they finished. */
     uint32_t final_count;
     struct error *error; /* The first, or NULL. */
     bool advancing;
     bool ended;
     unsigned refs; /* The timer's, and one for each try that is not freed. */
-    uint32_t step_count;
-    struct step steps[];
+    uint32_t visit_count;
+    struct visit visits[];
 };
 
-static void drop_output(struct step *step) {
-    if (step->output_owner != NULL)
-        step->run->request->budget->used_bytes -= step->output_owner->size;
-    blob_unref(step->output_owner);
-    step->output_owner = NULL;
+static void drop_output(struct visit *visit) {
+    if (visit->output_owner != NULL)
+        visit->run->request->budget->used_bytes -= visit->output_owner->size;
+    blob_unref(visit->output_owner);
+    visit->output_owner = NULL;
 }
 
-static void release_inputs(const struct step *step) {
-    for (uint32_t i = 0; i < step->input_count; i++) {
-        if (--step->inputs[i]->readers == 0)
-            drop_output(step->inputs[i]);
+static void release_inputs(const struct visit *visit) {
+    for (uint32_t i = 0; i < visit->input_count; i++) {
+        if (--visit->inputs[i]->readers == 0)
+            drop_output(visit->inputs[i]);
     }
 }
 
@@ -60,15 +60,15 @@ static void release_inputs(const struct step *step) {
 static void run_unref(struct run *run) {
     if (--run->refs > 0)
         return;
-    for (uint32_t i = 0; i < run->step_count; i++)
-        drop_output(&run->steps[i]);
+    for (uint32_t i = 0; i < run->visit_count; i++)
+        drop_output(&run->visits[i]);
     request_unref(run->request);
 }
 
 static void on_try_freed(void *lender) {
-    struct step *step = lender;
-    release_inputs(step);
-    run_unref(step->run);
+    struct visit *visit = lender;
+    release_inputs(visit);
+    run_unref(visit->run);
 }
 
 static void on_timer_closed(uv_handle_t *timer) {
@@ -91,74 +91,74 @@ static void refuse(struct run *run, struct str message, struct str detail) {
     fail(run, &error);
 }
 
-static void retry_or_fail(struct step *step, struct str cause) {
-    if (step->tries <= step->node->options.retries) {
-        list_append(&step->run->due, &step->link);
+static void retry_or_fail(struct visit *visit, struct str cause) {
+    if (visit->tries <= visit->node->options.retries) {
+        list_append(&visit->run->due, &visit->link);
         return;
     }
     struct error error;
-    error_set(&error, ERROR_INTERNAL, "Error executing %s", step->node->name);
-    error_detail(&error, "try %" PRIu32 " of %" PRIu32 ": %.*s", step->tries, step->tries,
+    error_set(&error, ERROR_INTERNAL, "Error executing %s", visit->node->name);
+    error_detail(&error, "try %" PRIu32 " of %" PRIu32 ": %.*s", visit->tries, visit->tries,
                  STR_ARG(cause));
-    fail(step->run, &error);
+    fail(visit->run, &error);
 }
 
-static void keep_output(struct step *step, const struct reply *reply) {
+static void keep_output(struct visit *visit, const struct reply *reply) {
     if (reply->body_owner != NULL) {
-        step->output_owner = blob_ref(reply->body_owner);
-        step->output = reply->body;
+        visit->output_owner = blob_ref(reply->body_owner);
+        visit->output = reply->body;
     } else {
-        step->output_owner = blob_new(reply->body.len);
-        step->output = (struct str){step->output_owner->bytes, reply->body.len};
+        visit->output_owner = blob_new(reply->body.len);
+        visit->output = (struct str){visit->output_owner->bytes, reply->body.len};
         if (reply->body.len > 0)
-            memcpy(step->output_owner->bytes, reply->body.ptr, reply->body.len);
+            memcpy(visit->output_owner->bytes, reply->body.ptr, reply->body.len);
     }
-    budget_charge(step->run->request->budget, step->output_owner->size);
+    budget_charge(visit->run->request->budget, visit->output_owner->size);
 }
 
-static void finish_step(struct step *step, const struct reply *reply) {
-    struct run *run = step->run;
-    const struct workflow_node *node = step->node;
-    model_claim_release(&step->claim);
-    release_inputs(step);
-    keep_output(step, reply);
-    step->readers = node->successor_count;
+static void finish_visit(struct visit *visit, const struct reply *reply) {
+    struct run *run = visit->run;
+    const struct workflow_node *node = visit->node;
+    model_claim_release(&visit->claim);
+    release_inputs(visit);
+    keep_output(visit, reply);
+    visit->readers = node->successor_count;
     if (node->successor_count == 0)
-        run->finals[run->final_count++] = step;
+        run->finals[run->final_count++] = visit;
     for (uint32_t i = 0; i < node->successor_count; i++) {
-        struct step *next = &run->steps[node->successors[i]];
-        next->inputs[next->input_count++] = step;
+        struct visit *next = &run->visits[node->successors[i]];
+        next->inputs[next->input_count++] = visit;
         if (next->input_count == next->node->predecessor_count)
             list_append(&run->due, &next->link);
     }
 }
 
-static struct request *take_try(struct step *step) {
-    struct request *try = step->try;
-    step->try = NULL;
-    list_remove(&step->link);
+static struct request *take_try(struct visit *visit) {
+    struct request *try = visit->try;
+    visit->try = NULL;
+    list_remove(&visit->link);
     return try;
 }
 
 static void advance(struct run *run);
 
 static void on_try_reply(struct request *try, const struct reply *reply) {
-    struct step *step = try->client;
+    struct visit *visit = try->client;
     const struct failure *failure = reply->failure;
-    take_try(step);
+    take_try(visit);
     if (reply->more)
         request_abandon(try); /* Only a stream's first chunk counts. */
     if (failure == NULL) {
-        finish_step(step, reply);
+        finish_visit(visit, reply);
     } else if (failure->code == ERROR_UNAVAILABLE) {
-        refuse(step->run, failure->message, failure->detail);
+        refuse(visit->run, failure->message, failure->detail);
     } else {
         struct buf cause = {0};
         failure_describe(failure, &cause);
-        retry_or_fail(step, buf_str(&cause));
+        retry_or_fail(visit, buf_str(&cause));
         buf_free(&cause);
     }
-    advance(step->run);
+    advance(visit->run);
 }
 
 static void on_timer(uv_timer_t *timer);
@@ -175,14 +175,14 @@ static void wake_by(struct run *run, uint64_t deadline_ms) {
 /* Ends one try at most, since that can end the run. The timer fires again for the next. */
 static void on_timer(uv_timer_t *timer) {
     struct run *run = timer->data;
-    struct step *late = NULL;
+    struct visit *late = NULL;
     run->timer_ms = UINT64_MAX;
     LIST_EACH (link, &run->running) {
-        struct step *step = CONTAINER_OF(link, struct step, link);
-        if (late == NULL && step->deadline_ms <= uv_now(timer->loop))
-            late = step;
+        struct visit *visit = CONTAINER_OF(link, struct visit, link);
+        if (late == NULL && visit->deadline_ms <= uv_now(timer->loop))
+            late = visit;
         else
-            wake_by(run, step->deadline_ms);
+            wake_by(run, visit->deadline_ms);
     }
     if (late == NULL)
         return;
@@ -197,49 +197,49 @@ static void on_timer(uv_timer_t *timer) {
     advance(run);
 }
 
-static struct request *new_try(struct step *step) {
-    const struct request *outer = step->run->request;
-    struct request *try = request_new(outer->budget, on_try_reply, step);
+static struct request *new_try(struct visit *visit) {
+    const struct request *outer = visit->run->request;
+    struct request *try = request_new(outer->budget, on_try_reply, visit);
     try->on_free = on_try_freed;
-    try->lender = step;
-    step->run->refs++;
+    try->lender = visit;
+    visit->run->refs++;
     buf_add(&try->headers, buf_str(&outer->headers));
     request_charge(try, sizeof *try + try->headers.capacity);
-    if (step->input_count == 0) {
+    if (visit->input_count == 0) {
         try->params = outer->params;
         try->param_count = try->param_capacity = outer->param_count;
     }
-    for (uint32_t i = 0; i < step->input_count; i++) {
-        struct step *input = step->inputs[i];
-        struct str name = step->input_count == 1 ? STR("body") : str_of(input->node->name);
+    for (uint32_t i = 0; i < visit->input_count; i++) {
+        struct visit *input = visit->inputs[i];
+        struct str name = visit->input_count == 1 ? STR("body") : str_of(input->node->name);
         request_add_param(try, (struct request_param){.name = name, .value = input->output});
         input->readers++;
     }
     return try;
 }
 
-static void refuse_for_lack(struct step *step) {
-    struct run *run = step->run;
-    refuse(run, str_of(run->workflow->model_names.items[step - run->steps]),
+static void refuse_for_lack(struct visit *visit) {
+    struct run *run = visit->run;
+    refuse(run, str_of(run->workflow->model_names.items[visit - run->visits]),
            run->workflow->registry->host.stopping
                ? STR("the server is shutting down, and the request did not finish within "
                      "shutdown_timeout")
                : STR("this node's model was unregistered"));
 }
 
-static void start_try(struct step *step) {
-    struct run *run = step->run;
-    if (step->claim.model == NULL) {
-        refuse_for_lack(step);
+static void start_try(struct visit *visit) {
+    struct run *run = visit->run;
+    if (visit->claim.model == NULL) {
+        refuse_for_lack(visit);
         return;
     }
-    step->try = new_try(step);
-    step->tries++;
+    visit->try = new_try(visit);
+    visit->tries++;
     /* The loop's time is rounded down, and a try must get all of its own. */
-    step->deadline_ms = uv_hrtime() / NS_PER_MS + 1 + (uint64_t)step->node->options.timeout_ms;
-    list_append(&run->running, &step->link);
-    wake_by(run, step->deadline_ms);
-    model_submit(step->claim.model, step->try, SCHED_LANE_PREDICT);
+    visit->deadline_ms = uv_hrtime() / NS_PER_MS + 1 + (uint64_t)visit->node->options.timeout_ms;
+    list_append(&run->running, &visit->link);
+    wake_by(run, visit->deadline_ms);
+    model_submit(visit->claim.model, visit->try, SCHED_LANE_PREDICT);
 }
 
 static bool merge_finals(const struct run *run, struct buf *out, struct error *error) {
@@ -280,9 +280,9 @@ static void answer(const struct run *run) {
 static void end(struct run *run) {
     run->ended = true;
     while (!list_empty(&run->running))
-        request_abandon(take_try(CONTAINER_OF(run->running.next, struct step, link)));
-    for (uint32_t i = 0; i < run->step_count; i++)
-        model_claim_release(&run->steps[i].claim);
+        request_abandon(take_try(CONTAINER_OF(run->running.next, struct visit, link)));
+    for (uint32_t i = 0; i < run->visit_count; i++)
+        model_claim_release(&run->visits[i].claim);
     if (run->error != NULL)
         request_fail(run->request, run->error);
     else
@@ -296,7 +296,7 @@ static void advance(struct run *run) {
         return;
     run->advancing = true;
     while (run->error == NULL && !list_empty(&run->due))
-        start_try(CONTAINER_OF(list_pop(&run->due), struct step, link));
+        start_try(CONTAINER_OF(list_pop(&run->due), struct visit, link));
     run->advancing = false;
     if (run->error != NULL || list_empty(&run->running))
         end(run);
@@ -311,22 +311,22 @@ static void on_abandon(struct request *request) {
 
 static struct run *new_run(struct workflow *workflow, struct request *request) {
     const struct workflow_spec *spec = &workflow->spec;
-    size_t size = sizeof(struct run) + spec->node_count * sizeof(struct step) +
-                  (spec->edge_count + spec->final_count) * sizeof(struct step *);
+    size_t size = sizeof(struct run) + spec->node_count * sizeof(struct visit) +
+                  (spec->edge_count + spec->final_count) * sizeof(struct visit *);
     request_charge(request, size);
     struct run *run = arena_alloc(&request->arena, size);
     *run = (struct run){.workflow = workflow_ref(workflow),
                         .request = request_ref(request),
                         .timer_ms = UINT64_MAX,
                         .refs = 1,
-                        .step_count = spec->node_count};
+                        .visit_count = spec->node_count};
     list_init(&run->due);
     list_init(&run->running);
     CHECK(uv_timer_init(workflow->registry->host.loop, &run->timer) == 0);
     run->timer.data = run;
-    struct step **places = (struct step **)(void *)&run->steps[spec->node_count];
+    struct visit **places = (struct visit **)(void *)&run->visits[spec->node_count];
     for (uint32_t i = 0; i < spec->node_count; i++) {
-        run->steps[i] = (struct step){.run = run, .node = &spec->nodes[i], .inputs = places};
+        run->visits[i] = (struct visit){.run = run, .node = &spec->nodes[i], .inputs = places};
         places += spec->nodes[i].predecessor_count;
     }
     run->finals = places;
@@ -338,15 +338,15 @@ void workflow_submit(struct workflow *workflow, struct request *request) {
     request->holder = run;
     request->on_abandon = on_abandon;
     /* Claiming every node now is what lets the later ones run during a drain. */
-    for (uint32_t i = 0; i < run->step_count; i++) {
+    for (uint32_t i = 0; i < run->visit_count; i++) {
         struct error error;
         struct model *model = registry_find(
             workflow->registry, str_of(workflow->model_names.items[i]), STR_NONE, &error);
         if (model != NULL)
-            model_claim(model, &run->steps[i].claim);
+            model_claim(model, &run->visits[i].claim);
         else
-            refuse_for_lack(&run->steps[i]);
+            refuse_for_lack(&run->visits[i]);
     }
-    list_append(&run->due, &run->steps[workflow->spec.start].link);
+    list_append(&run->due, &run->visits[workflow->spec.start].link);
     advance(run);
 }

@@ -7,14 +7,14 @@
 
 #include <stdio.h>
 
-static void echo(const struct question *question, struct buf *body, size_t *json_len) {
+static void echo(const struct infer_request *request, struct buf *body, size_t *json_len) {
     struct error error;
-    if (!response_write(question, question->inputs, "m", STR("id"), body, json_len, &error))
+    if (!response_write(request, request->inputs, "m", STR("id"), body, json_len, &error))
         body->len = 0;
 }
 
-static void check_echo(const struct question *question) {
-    const struct value *input = &question->inputs[0];
+static void check_echo(const struct infer_request *request) {
+    const struct value *input = &request->inputs[0];
     size_t wanted = 0;
     size_t count = 0;
     CHECK(shape_count(&input->shape, &wanted));
@@ -22,22 +22,22 @@ static void check_echo(const struct question *question) {
 
     struct buf body = {0};
     size_t json_len = 0;
-    echo(question, &body, &json_len);
+    echo(request, &body, &json_len);
     if (body.len > 0 && json_len == 0) {
-        struct buf request = {0};
-        buf_add(&request, buf_str(&body));
+        struct buf text = {0};
+        buf_add(&text, buf_str(&body));
         struct str before = STR("\"m\",\"outputs\":[");
-        char *at = memmem(request.ptr, request.len, before.ptr, before.len);
+        char *at = memmem(text.ptr, text.len, before.ptr, before.len);
         CHECK(at != NULL);
         memmove(at, "\"m\", \"inputs\":[", before.len);
-        struct question again;
+        struct infer_request again;
         struct error error;
-        CHECK(question_parse(&again, question->signature, buf_str(&request), STR_NONE, &error));
-        request.len = 0;
-        echo(&again, &request, &json_len);
-        CHECK(str_equal(buf_str(&request), buf_str(&body)));
-        question_free(&again);
-        buf_free(&request);
+        CHECK(infer_request_parse(&again, request->signature, buf_str(&text), STR_NONE, &error));
+        text.len = 0;
+        echo(&again, &text, &json_len);
+        CHECK(str_equal(buf_str(&text), buf_str(&body)));
+        infer_request_free(&again);
+        buf_free(&text);
     }
     buf_free(&body);
 }
@@ -58,14 +58,14 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     for (size_t i = 0; i < COUNT_OF(types); i++) {
         struct port port = {"x", tensor_type_find(str_of(types[i]))};
         struct signature signature = {{&port, 1}, {&port, 1}};
-        struct question question;
+        struct infer_request request;
         struct error error;
-        if (question_parse(&question, &signature, (struct str){body, json.len + tail.len},
-                           tail.ptr != NULL ? str_of(length) : STR_NONE, &error))
-            check_echo(&question);
+        if (infer_request_parse(&request, &signature, (struct str){body, json.len + tail.len},
+                                tail.ptr != NULL ? str_of(length) : STR_NONE, &error))
+            check_echo(&request);
         else
             CHECK(error.code == ERROR_BAD_REQUEST);
-        question_free(&question);
+        infer_request_free(&request);
     }
     free(body);
     return 0;

@@ -5,10 +5,10 @@
 #include "net/http2/internal.h"
 
 /* With this many unanswered, a call's further messages wait in its flow-control window. */
-#define TURNS_MAX 64
+#define ANSWERS_OWED_MAX 64
 
 /* A request's place among the answers. */
-struct turn {
+struct answer {
     struct list link;
     struct stream *stream;
     struct request *request; /* NULL once it is answered. */
@@ -30,8 +30,8 @@ struct call {
     bool duplex;
     bool takes_input;
 
-    struct list turns;
-    size_t turn_count;
+    struct list answers;
+    size_t answer_count;
     bool responded;
     bool ended;
     struct buf trailers;
@@ -74,27 +74,28 @@ static void stop_input(struct stream *stream) {
     buf_free(&call->backlog);
 }
 
-static struct turn *first_turn(const struct call *call) {
-    return list_empty(&call->turns) ? NULL : CONTAINER_OF(call->turns.next, struct turn, link);
+static struct answer *first_answer(const struct call *call) {
+    return list_empty(&call->answers) ? NULL
+                                      : CONTAINER_OF(call->answers.next, struct answer, link);
 }
 
-static struct turn *add_turn(struct stream *stream) {
+static struct answer *add_answer(struct stream *stream) {
     struct call *call = stream->state;
-    struct turn *turn = mem_zeroed(sizeof *turn);
-    turn->stream = stream;
-    list_append(&call->turns, &turn->link);
-    call->turn_count++;
-    return turn;
+    struct answer *answer = mem_zeroed(sizeof *answer);
+    answer->stream = stream;
+    list_append(&call->answers, &answer->link);
+    call->answer_count++;
+    return answer;
 }
 
-static void free_first_turn(struct stream *stream) {
+static void free_first_answer(struct stream *stream) {
     struct call *call = stream->state;
-    struct turn *turn = CONTAINER_OF(list_pop(&call->turns), struct turn, link);
-    call->turn_count--;
-    stream_refund(stream, turn->held.len);
-    buf_free(&turn->held);
-    buf_free(&turn->trailers);
-    free(turn);
+    struct answer *answer = CONTAINER_OF(list_pop(&call->answers), struct answer, link);
+    call->answer_count--;
+    stream_refund(stream, answer->held.len);
+    buf_free(&answer->held);
+    buf_free(&answer->trailers);
+    free(answer);
 }
 
 static void abandon_all(struct stream *stream) {
@@ -102,9 +103,9 @@ static void abandon_all(struct stream *stream) {
     call->ended = true;
     stream->deadline_ms = UINT64_MAX;
     stop_input(stream);
-    for (struct turn *turn; (turn = first_turn(call)) != NULL;) {
-        struct request *request = turn->request;
-        free_first_turn(stream);
+    for (struct answer *answer; (answer = first_answer(call)) != NULL;) {
+        struct request *request = answer->request;
+        free_first_answer(stream);
         if (request != NULL)
             request_abandon(request);
     }
@@ -134,74 +135,75 @@ static void resume_soon(struct stream *stream) {
     }
 }
 
-/* Sends what was waiting for the turns that are over. */
+/* Sends what was waiting for the answers that are over. */
 static void advance(struct stream *stream) {
     struct call *call = stream->state;
-    for (struct turn *turn; !call->ended && (turn = first_turn(call)) != NULL;) {
-        if (turn->held.len > 0)
-            write_output(stream, buf_str(&turn->held));
-        stream_refund(stream, turn->held.len);
-        buf_free(&turn->held);
-        if (turn->request != NULL)
+    for (struct answer *answer; !call->ended && (answer = first_answer(call)) != NULL;) {
+        if (answer->held.len > 0)
+            write_output(stream, buf_str(&answer->held));
+        stream_refund(stream, answer->held.len);
+        buf_free(&answer->held);
+        if (answer->request != NULL)
             break;
-        if (turn->trailers.len > 0) {
-            buf_add(&call->trailers, buf_str(&turn->trailers));
-            end_call(stream, turn->code);
+        if (answer->trailers.len > 0) {
+            buf_add(&call->trailers, buf_str(&answer->trailers));
+            end_call(stream, answer->code);
         } else {
-            free_first_turn(stream);
+            free_first_answer(stream);
         }
     }
     resume_soon(stream);
 }
 
 /* Ends the call, after the answers that are still owed. */
-static void end_in_turn(struct stream *stream, enum grpc_code code, const char *message) {
-    struct turn *turn = add_turn(stream);
-    turn->code = code;
-    grpc_add_status(&turn->trailers, code, str_of(message), STR_NONE);
+static void end_after_answers(struct stream *stream, enum grpc_code code, const char *message) {
+    struct answer *answer = add_answer(stream);
+    answer->code = code;
+    grpc_add_status(&answer->trailers, code, str_of(message), STR_NONE);
     stop_input(stream);
     advance(stream);
 }
 
 static void refuse(struct stream *stream, const struct error *error) {
     if (((struct call *)stream->state)->takes_input)
-        end_in_turn(stream, grpc_code_of_status(error_status(error->code)), error->message);
+        end_after_answers(stream, grpc_code_of_status(error_status(error->code)), error->message);
 }
 
-static void add_message(struct turn *turn, struct str message) {
-    struct stream *stream = turn->stream;
+static void add_message(struct answer *answer, struct str message) {
+    struct stream *stream = answer->stream;
     uint8_t bytes[GRPC_PREFIX_BYTES];
     grpc_make_prefix(bytes, message.len);
     struct str prefix = {(const char *)bytes, sizeof bytes};
-    if (turn == first_turn(stream->state)) {
+    if (answer == first_answer(stream->state)) {
         write_output(stream, prefix);
         stream_write(stream, message);
-        turn->request->congested = stream_unsent_bytes(stream) > HTTP2_AHEAD_BYTES;
+        answer->request->congested = stream_unsent_bytes(stream) > HTTP2_AHEAD_BYTES;
     } else {
-        buf_add(&turn->held, prefix);
-        buf_add(&turn->held, message);
+        buf_add(&answer->held, prefix);
+        buf_add(&answer->held, message);
         stream_charge(stream, prefix.len + message.len);
     }
 }
 
 static void on_reply(struct request *request, const struct reply *reply) {
-    struct turn *turn = request->client;
-    struct stream *stream = turn->stream;
+    struct answer *answer = request->client;
+    struct stream *stream = answer->stream;
     /* Making its worker wait could hold up the very answer that it is waiting behind. */
-    bool overfull = turn->held.len > stream->http2->options.response_bytes_max + HTTP2_AHEAD_BYTES;
+    bool overfull =
+        answer->held.len > stream->http2->options.response_bytes_max + HTTP2_AHEAD_BYTES;
     if (reply->body.ptr != NULL && !overfull)
-        add_message(turn, reply->body);
+        add_message(answer, reply->body);
     if (reply->more && !overfull)
         return;
-    turn->request = NULL;
-    turn->code = overfull ? GRPC_RESOURCE_EXHAUSTED : (enum grpc_code)reply->status;
+    answer->request = NULL;
+    answer->code = overfull ? GRPC_RESOURCE_EXHAUSTED : (enum grpc_code)reply->status;
     if (overfull)
-        grpc_add_status(&turn->trailers, turn->code,
+        grpc_add_status(&answer->trailers, answer->code,
                         STR("An answer grew beyond max_response_size behind an earlier one."),
                         STR_NONE);
-    else if (!request->duplex || turn->code != GRPC_OK)
-        grpc_add_status(&turn->trailers, turn->code, reply->reason, reply->headers);
-    if (turn->trailers.len > 0)
+    else if (!request->duplex || answer->code != GRPC_OK)
+        grpc_add_status(&answer->trailers, answer->code, reply->reason, reply->headers);
+    if (answer->trailers.len > 0)
         stop_input(stream);
     advance(stream);
     if (reply->more)
@@ -220,8 +222,8 @@ static struct request *new_request(const struct stream *stream, enum request_met
 
 static void hand_on(struct stream *stream, struct request *request) {
     struct call *call = stream->state;
-    struct turn *turn = request->client = add_turn(stream);
-    turn->request = request;
+    struct answer *answer = request->client = add_answer(stream);
+    answer->request = request;
     if (!call->has_had_message)
         memcpy(request->uuid, call->uuid, sizeof request->uuid);
     call->has_had_message = true;
@@ -250,13 +252,14 @@ static void begin_message(struct stream *stream) {
     bool may_inflate = str_is(call->encoding, "gzip") || str_is(call->encoding, "deflate");
     struct error error;
     if (prefix.flags > 1)
-        end_in_turn(stream, GRPC_INTERNAL, "A message has unknown flags.");
+        end_after_answers(stream, GRPC_INTERNAL, "A message has unknown flags.");
     else if (prefix.flags == 1 && (call->encoding.len == 0 || str_is(call->encoding, "identity")))
-        end_in_turn(stream, GRPC_INTERNAL,
-                    "A message is compressed, but grpc-encoding names no method.");
+        end_after_answers(stream, GRPC_INTERNAL,
+                          "A message is compressed, but grpc-encoding names no method.");
     else if (prefix.flags == 1 && !may_inflate)
-        end_in_turn(stream, GRPC_UNIMPLEMENTED, "Only gzip and deflate compression are supported.");
-    else if (prefix.size > GRPC_STRANGER_BYTES_MAX && !is_trusted(stream))
+        end_after_answers(stream, GRPC_UNIMPLEMENTED,
+                          "Only gzip and deflate compression are supported.");
+    else if (prefix.size > GRPC_UNAUTHENTICATED_BYTES_MAX && !is_trusted(stream))
         hand_on_unread(stream);
     else if (!body_check_size(prefix.size, options->request_bytes_max, &error))
         refuse(stream, &error);
@@ -269,7 +272,7 @@ static void end_message(struct stream *stream) {
     if (grpc_parse_prefix(call->prefix).flags == 1) {
         bool trusted = is_trusted(stream);
         uint64_t bytes_max =
-            trusted ? stream->http2->options.request_bytes_max : GRPC_STRANGER_BYTES_MAX;
+            trusted ? stream->http2->options.request_bytes_max : GRPC_UNAUTHENTICATED_BYTES_MAX;
         if (!grpc_inflate(request, bytes_max, &error)) {
             if (trusted || error.code != ERROR_TOO_LARGE)
                 refuse(stream, &error);
@@ -293,7 +296,8 @@ static struct str read_messages(struct stream *stream, struct str input) {
             break;
         }
         if (call->prefix_len == 0) {
-            if (call->turn_count >= TURNS_MAX || stream_unsent_bytes(stream) > HTTP2_AHEAD_BYTES)
+            if (call->answer_count >= ANSWERS_OWED_MAX ||
+                stream_unsent_bytes(stream) > HTTP2_AHEAD_BYTES)
                 return input;
             stream->uploading = true;
             stream->progress_ms = http2_now_ms(stream->http2);
@@ -323,13 +327,13 @@ static void on_input_end(struct stream *stream) {
     if (!call->takes_input || call->backlog.len > 0)
         return;
     if (call->prefix_len > 0) {
-        end_in_turn(stream, GRPC_INTERNAL, "The call ended in the middle of a message.");
+        end_after_answers(stream, GRPC_INTERNAL, "The call ended in the middle of a message.");
         return;
     }
     if (!call->has_had_message)
         hand_on(stream, new_request(stream, METHOD_GRPC_EMPTY));
     if (call->takes_input && call->duplex)
-        end_in_turn(stream, GRPC_OK, NULL);
+        end_after_answers(stream, GRPC_OK, NULL);
     else
         stop_input(stream);
 }
@@ -372,7 +376,7 @@ static void begin(struct stream *stream) {
     *call = (struct call){.authorization = headers_get(headers, "authorization"),
                           .encoding = headers_get(headers, "grpc-encoding"),
                           .takes_input = true};
-    list_init(&call->turns);
+    list_init(&call->answers);
     random_uuid(call->uuid);
     struct str timeout = headers_get(headers, "grpc-timeout");
     uint64_t timeout_ms = 0;
@@ -383,10 +387,10 @@ static void begin(struct stream *stream) {
 }
 
 static void on_drained(struct stream *stream) {
-    const struct turn *turn = first_turn(stream->state);
+    const struct answer *answer = first_answer(stream->state);
     resume_soon(stream);
-    if (turn != NULL && turn->request != NULL && turn->request->on_drained != NULL)
-        turn->request->on_drained(turn->request);
+    if (answer != NULL && answer->request != NULL && answer->request->on_drained != NULL)
+        answer->request->on_drained(answer->request);
 }
 
 static void expire(struct stream *stream) {

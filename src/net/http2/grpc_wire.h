@@ -7,7 +7,7 @@
 enum {
     GRPC_PREFIX_BYTES = 5,
     /* The most in a message of a call that needs no key, or lacks the one that it needs. */
-    GRPC_STRANGER_BYTES_MAX = 4096,
+    GRPC_UNAUTHENTICATED_BYTES_MAX = 4096,
     /* Clients refuse trailers above 8 KiB, and an escaped byte takes three. */
     GRPC_TEXT_BYTES_MAX = 1024,
 };
