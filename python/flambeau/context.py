@@ -1,4 +1,4 @@
-"""What a handler knows about its model and about the batch in hand."""
+"""What a handler knows about its model and about the current batch."""
 
 from __future__ import annotations
 
@@ -26,7 +26,10 @@ class RequestProcessor:
         self._response_header: dict[str, Any] = {}
 
     def get_request_property(self, key: str) -> Any:
-        """The header spelled `key`, else the last that differs only in case, else None."""
+        """The value of the header `key`, or None.
+
+        An exact match wins. Failing that, the last header that differs only in case is used.
+        """
         headers = self._request_header
         if key in headers:
             return headers[key]
@@ -62,9 +65,10 @@ class RequestProcessor:
 class Context:
     """Passed to a handler at load and with every batch. `idx` is a position in the batch."""
 
-    #: In a worker, the way to the clients of the batch in hand.
+    #: In a worker, the object that streams chunks to the current batch's clients.
     cl_socket: Any = None
-    #: One for each request of the batch, while an envelope has `request_processor` go by rows.
+    #: An envelope makes `request_processor` hold one entry for each of the handler's rows.
+    #: Meanwhile this keeps the original list, which has one entry for each request.
     _batch_processors: list[RequestProcessor] | None = None
 
     def __init__(
@@ -115,7 +119,7 @@ class Context:
         return self.get_request_header(idx, self.header_key_sequence_id)
 
     def is_cancelled(self, idx: int = 0) -> bool:
-        """Whether nobody waits for this request any more, so that work on it can stop."""
+        """Whether this request's client has stopped waiting, so that work on it can stop."""
         stream = self.cl_socket
         return stream is not None and stream.is_cancelled(self.get_request_id(idx)) is True
 

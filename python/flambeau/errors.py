@@ -14,4 +14,4 @@ class PredictionException(Exception):
 
 
 class BatchCancelled(Exception):
-    """Raised in a handler that streams when nobody waits for any request of its batch."""
+    """Raised in a streaming handler once every request of its batch has been cancelled."""

@@ -6,7 +6,7 @@ import importlib.util
 import sys
 from collections.abc import Iterable
 
-#: What no translation model runs without. CTranslate2 only makes it faster.
+#: The libraries that every translation model needs. CTranslate2 is optional, so it is not here.
 TRANSLATION = ("torch", "transformers", "sentencepiece", "langcodes", "sentencex")
 
 _EXTRA_OF = {
@@ -37,14 +37,17 @@ def remedy(module: str) -> str | None:
 
 
 def remedy_for(error: BaseException) -> str | None:
-    """A sentence for an import that failed. It quotes nothing, so any client may see it."""
+    """If `error` is a failed import that an extra would mend, a sentence that says how.
+
+    The sentence quotes nothing from the error's own text, so it is safe to show to any client.
+    """
     module = error.name if isinstance(error, ModuleNotFoundError) else None
     command = remedy(module) if module else None
     return f"{module} is not installed: {command}" if command else None
 
 
 def shortage(modules: Iterable[str], extra: str) -> str | None:
-    """A sentence that names those of `modules` that are missing, if any is."""
+    """A sentence that names the missing `modules` and their extra, or None if none is missing."""
     missing = [module for module in modules if importlib.util.find_spec(module) is None]
     if not missing:
         return None

@@ -1,4 +1,4 @@
-"""Say what went wrong: to the server in a failure frame, and to the operator in the log."""
+"""Describe a failure for the server and its clients, and log it for the operator."""
 
 from __future__ import annotations
 
@@ -15,7 +15,8 @@ from flambeau.extras import remedy_for
 INVALID_OUTPUT = "Invalid model predict output"
 
 _STATUSES = range(200, 600)
-_TEXT_CHARS_MAX = 16 * 1024  # Keeps the frame under its limit, however the text is escaped.
+# This keeps a failure's frame under its size limit, however much JSON escapes the text.
+_TEXT_CHARS_MAX = 16 * 1024
 _OUT_OF_MEMORY_TEXTS = (
     "CUDA out of memory",
     "CUDA error: out of memory",
@@ -26,7 +27,11 @@ _OUT_OF_MEMORY_TEXTS = (
 
 
 class Failure(NamedTuple):
-    """Of a load or of a whole batch. Only `detail` may hold data from a request."""
+    """The failure of a load or of a whole batch.
+
+    Only `detail` may hold data from a request, since every client of the batch sees the other
+    fields.
+    """
 
     status: int
     message: str
@@ -54,7 +59,7 @@ def batch_failure(error: BaseException) -> Failure:
 
 
 def shape_failure(results: object, expected: int) -> Failure:
-    """For a handler that did not return a list with one element per request."""
+    """The failure for a handler that did not return a list with one element per request."""
     if isinstance(results, list):
         cause = f"the handler returned {len(results)} results for a batch of {expected}"
         return Failure(503, "number of batch response mismatched", cause, cause)
@@ -94,7 +99,7 @@ def processor_at(context: Any, index: int) -> Any:
 
 
 def valid_status(code: object) -> int | None:
-    """`code` as a status that a final HTTP reply can have, or None."""
+    """`code` as an int, or None if a final HTTP reply cannot have that status."""
     try:
         status: int = int(code)  # type: ignore[call-overload]
     except (TypeError, ValueError, OverflowError):

@@ -2,8 +2,9 @@
 
 
 class _Pending(bytes):
-    """Empty, so that it is encoded like any result, and a type of its own, so that it is unique."""
+    """Empty bytes encode like any other result, and the subclass tells them from a real b""."""
 
 
-#: From a built-in handler with no stopping criteria: the request has nothing to send yet.
+#: A built-in handler that has no stopping criteria returns this for a request that must go on to
+#: the next step, but has nothing to send yet.
 PENDING = _Pending()

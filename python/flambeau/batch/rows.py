@@ -1,4 +1,7 @@
-"""Run a handler on rows that are not its batch's requests, one for one."""
+"""Run a handler on rows that do not match its batch's requests one for one.
+
+An envelope can make several rows of one request, and leaves out the requests that do not parse.
+"""
 
 from __future__ import annotations
 
@@ -9,12 +12,13 @@ from typing import Any
 from flambeau.batch.failures import shape_failure, valid_status
 from flambeau.errors import PredictionException
 
-#: Yields what a handler returned, and is sent it back, awaited if need be.
+#: A generator that calls a handler. It yields what the handler returned, and `run` sends that back,
+#: awaited if the handler is a coroutine. So one piece of code serves both kinds of handler.
 HandlerCall = Generator[Any, Any, Any]
 
 
 def run(call: HandlerCall) -> Any:
-    """What `call` returns. If the handler is a coroutine, a coroutine that gives this."""
+    """Run `call` to its end and give its result, or a coroutine for it with an async handler."""
     value = None
     try:
         while not isinstance(value := call.send(value), Awaitable):
@@ -57,7 +61,7 @@ def seen_as(context: Any, owners: Sequence[int]) -> Iterator[None]:
 
 
 def spread(results: Any, kept: Sequence[int], size: int) -> Any:
-    """The results of the requests at `kept`, in their places in a batch of `size`."""
+    """Put `results` at the positions `kept` in a list of `size`, and fill the rest with blanks."""
     if len(kept) == size:
         return results
     if not isinstance(results, list) or len(results) != len(kept):

@@ -6,7 +6,7 @@ import sys
 
 
 def main() -> None:
-    """The arguments are the C program's path, the command, and the command's own."""
+    """`sys.argv` holds the C program's path, the command's name, and then its arguments."""
     program, command, *arguments = sys.argv[1:]
     sys.argv = [f"flambeau {command}", *arguments]
     if command == "archive":

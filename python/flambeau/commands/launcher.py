@@ -19,7 +19,8 @@ from typing import Any
 _STARTED_LINE = "Model server started."
 _MANAGEMENT_LINE = "Management API bind to: "
 
-_management_url = "http://127.0.0.1:8081"  # Until `start` learns otherwise
+# `start` replaces this with the address that the server prints.
+_management_url = "http://127.0.0.1:8081"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,7 +41,10 @@ def start(
     models: str | None = None,
     enable_model_api: bool = False,
 ) -> queue.Queue[str | None]:
-    """Replace any running server. The queue gets its output from then on, and None at the end."""
+    """Stop any running server and start a new one.
+
+    Returns a queue that gets each line that the server prints from then on, and None when it exits.
+    """
     global _management_url
     stop()
     command = [_program(), "--start", "--foreground"]

@@ -1,6 +1,7 @@
 """`flambeau sagemaker serve`: turn SageMaker's environment into flags, and become the server.
 
-SIGTERM stays blocked from before this program until the server has its own handler.
+The C program blocks SIGTERM before it runs this module, and the signal stays blocked until the
+server has installed its own handler.
 """
 
 from __future__ import annotations
@@ -27,7 +28,7 @@ _WORKERS_MAX = 1024
 _MIB = 1024 * 1024
 _PAYLOAD_MIB_MAX = _INT_MAX // _MIB
 _RESPONSE_BYTES_DEFAULT = 6553500
-#: A model's setting for each variable, with its least and its greatest value.
+#: For each variable: the model setting that it gives, and its least and greatest values.
 _MODEL_VARIABLES = {
     "SAGEMAKER_TS_BATCH_SIZE": ("batchSize", 1, _INT_MAX),
     "SAGEMAKER_TS_MAX_BATCH_DELAY": ("maxBatchDelay", 0, _INT_MAX),
@@ -39,7 +40,7 @@ _LOG_LEVELS = {10: "debug", 20: "info", 30: "warn", 40: "error", 50: "error"}
 
 
 def main(program: str, arguments: list[str]) -> int:
-    """Returns only if the server is not started."""
+    """Replaces this process with the server, or else returns an exit status."""
     if arguments[:1] != ["serve"]:
         wants_help = arguments[:1] in (["-h"], ["--help"])
         print(_USAGE, file=sys.stdout if wants_help else sys.stderr)
@@ -99,7 +100,8 @@ def _single_model_settings(folder: Path, workers: int | None) -> dict[str, objec
         if (value := _number(variable, least, most)) is not None
     }
     if not options:
-        return {"default_workers_per_model": workers or 0}  # 0 is one for each GPU or core.
+        # With 0, the server starts one worker for each GPU or core.
+        return {"default_workers_per_model": workers or 0}
     models = {_MODEL_NAME: {_version(folder): options}}
     return {"default_workers_per_model": workers or 1, "models": json.dumps(models)}
 
@@ -118,7 +120,7 @@ def _multi_model_settings(folder: Path, address: str, workers: int | None) -> di
 
 
 def _version(folder: Path) -> str:
-    """The `models` setting goes by a model's version, which a manifest may give."""
+    """The model's version, which the `models` setting needs as a key. A manifest may give it."""
     places = [folder, *filter(Path.is_dir, folder.iterdir())]
     manifest = next(filter(None, (read_manifest(str(place)) for place in places)), None)
     archives = list(folder.glob("[!.]*.mar"))
@@ -132,11 +134,11 @@ def _archive_manifest(path: Path) -> dict[str, object] | None:
         with zipfile.ZipFile(path) as archive:
             return dict(json.loads(archive.read(MANIFEST_PATH)))
     except (zipfile.BadZipFile, KeyError, TypeError, ValueError):
-        return None  # The server says what is wrong with it.
+        return None  # The server will report what is wrong with the archive.
 
 
 def _log_level() -> int:
-    """The SDK sends one of `logging`'s numbers, and people write its names."""
+    """SageMaker's SDK sends the level as a `logging` number, but people write names like INFO."""
     text = os.environ.get("SAGEMAKER_CONTAINER_LOG_LEVEL", "").strip().upper()
     level = int(text) if text.isdecimal() else logging.getLevelName(text)
     return level if isinstance(level, int) else 0

@@ -17,19 +17,19 @@ _COMPLETE = ".complete"
 
 
 def cached_folder(key: str, build: Callable[[Path, int], None]) -> Path:
-    """The folder for `key`. If it is not complete, call `build` with it and the lock's descriptor.
+    """The folder for `key`. If it is not complete, call `build(folder, lock_fd)` to fill it.
 
-    A virtual environment cannot be moved, so the folder is built in place, and counts only once
-    it has its mark.
+    A virtual environment cannot be moved, so the folder is built in place. It counts as complete
+    only once it holds a marker file.
     """
     preferred = cache_folder(_KIND) / key
     if (preferred / _COMPLETE).exists():
-        return preferred  # Also where an image's cache is read-only.
+        return preferred  # This needs no lock, so it works when a container's cache is read-only.
     folder = _writable_cache() / key
     with lock_entry(folder) as lock_fd:
         if (folder / _COMPLETE).exists():
             return folder
-        shutil.rmtree(folder, ignore_errors=True)  # What a killed install left
+        shutil.rmtree(folder, ignore_errors=True)  # Remove what a killed install left.
         folder.mkdir()
         print(f"Installing the model's dependencies in {folder}", file=sys.stderr, flush=True)
         try:
@@ -42,7 +42,10 @@ def cached_folder(key: str, build: Callable[[Path, int], None]) -> Path:
 
 
 def _writable_cache() -> Path:
-    """In a container, the user often has no home to write in."""
+    """The user's cache folder, or else a private one under the temporary folder.
+
+    In a container, the user often has no home folder to write in.
+    """
     folder = cache_folder(_KIND)
     if folder.is_absolute() and make_writable(folder):
         return folder

@@ -1,4 +1,4 @@
-"""Name an installation after everything that decides what it holds."""
+"""Make an installation's cache key from everything that decides its contents."""
 
 from __future__ import annotations
 
@@ -23,9 +23,9 @@ _SHORT_OPTIONS = {"-r": "--requirement", "-c": "--constraint", "-f": "--find-lin
 def fingerprint(
     model_dir: Path, requirements: str | None, use_venv: bool, upgrade: bool = True
 ) -> str:
-    """The same for two copies of a model, wherever they were unpacked."""
+    """The key is the same for two copies of a model, wherever they were unpacked."""
     facts: list[object] = [sys.prefix, sys.version, sysconfig.get_platform(), use_venv, upgrade]
-    if use_venv:  # It holds only what the server's environment lacks.
+    if use_venv:  # A venv holds only what the server's environment lacks, so it depends on that.
         facts += [
             [folder, sorted(path.name for path in Path(folder).glob("*-info"))]
             for folder in server_packages()
@@ -40,12 +40,13 @@ def _requirements_facts(path: Path, model_dir: Path, seen: set[Path]) -> Iterato
         return
     seen.add(path.resolve())
     data = path.read_bytes()
-    is_wide = data.startswith((b"\xff\xfe", b"\xfe\xff"))  # PowerShell's `pip freeze >`
+    # PowerShell's `pip freeze >` writes UTF-16.
+    is_wide = data.startswith((b"\xff\xfe", b"\xfe\xff"))
     text = os.path.expandvars(data.decode("utf-16" if is_wide else "utf-8-sig", "replace"))
     yield text
     for option, word in _words(text):
         if option in ("-e", "--editable"):
-            yield str(model_dir)  # The installation points into this copy.
+            yield str(model_dir)  # An editable install points into this copy of the model.
         # pip looks in its working folder for some things, and beside the file for others.
         for found in dict.fromkeys(base / word for base in (model_dir, path.parent)):
             if option in ("--requirement", "--constraint") and os.path.isfile(found):
@@ -56,7 +57,10 @@ def _requirements_facts(path: Path, model_dir: Path, seen: set[Path]) -> Iterato
 
 
 def _words(text: str) -> Iterator[tuple[str, str]]:
-    """Whatever could be a path, each with the option before it. Too many do no harm."""
+    """Every word of a requirements file that could be a path, with the option before it.
+
+    Yielding a word that is not a path does no harm, since no file will be found for it.
+    """
     for line in re.sub(r"\\\r?\n", "", text).splitlines():
         line = re.sub(r"(^|\s)#.*", "", line).strip()
         if line.startswith("-"):
@@ -68,18 +72,19 @@ def _words(text: str) -> Iterator[tuple[str, str]]:
         for word in map(str.strip, words):
             if word.startswith("file:"):
                 word = unquote(re.sub(r"^file:(//(localhost)?)?|#.*", "", word))
-            if word := re.sub(r"\[[^]]*\]$", "", word):  # Extras
+            if word := re.sub(r"\[[^]]*\]$", "", word):  # Drop extras, as in `name[extra]`.
                 yield option, word
 
 
 def _files(path: Path, *, packages_only: bool) -> Iterator[Path]:
     if os.path.isfile(path):
         yield path
-    elif packages_only and os.path.isdir(path):  # Often the model's folder, weights and all.
+    # This is often the model's own folder, whose weights must not be hashed.
+    elif packages_only and os.path.isdir(path):
         yield from sorted(p for p in path.iterdir() if p.name.endswith(_PACKAGE_FILES))
     elif os.path.isdir(path):
         for folder, folders, names in os.walk(path):
-            # Installing a project leaves these in it.
+            # Skip the folders that installing a project leaves in it.
             folders[:] = sorted(
                 name
                 for name in folders

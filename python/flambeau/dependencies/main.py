@@ -33,7 +33,10 @@ def main() -> None:
 def install(
     model_dir: Path, requirements: str | None, use_venv: bool, upgrade: bool
 ) -> dict[str, str | None]:
-    """Where the model's workers find their Python and their packages. None means the server's."""
+    """Install, and return the Python and the package folder that the model's workers must use.
+
+    None stands for the server's own.
+    """
     if not requirements and not use_venv:
         return {"python": None, "python_path": None}
 

@@ -21,7 +21,10 @@ class InstallError(Exception):
 
 
 def spare_pip() -> str | None:
-    """If pip is not installed, the wheel that Python keeps for new environments. It can be run."""
+    """If pip is not installed, the path of the pip wheel that Python keeps for new environments.
+
+    Python can run pip straight from that wheel.
+    """
     if importlib.util.find_spec("pip") is not None:
         return None
     folders = (
@@ -33,9 +36,9 @@ def spare_pip() -> str | None:
 
 
 def pip_install(python: str, arguments: list[str], folder: Path, lock_fd: int) -> None:
-    """Run in `folder`, with pip's output on our standard error as it comes.
+    """Run pip in `folder`, and pass its output on to our standard error as it comes.
 
-    pip holds `lock_fd` too, so that nobody builds in the same place if it outlives us.
+    pip inherits `lock_fd`, so if it outlives this process, the lock still keeps other installs out.
     """
     wheel = spare_pip()
     if wheel is None and importlib.util.find_spec("pip") is None:

@@ -28,14 +28,14 @@ def venv_packages(folder: Path) -> Path:
 
 
 def create_venv(folder: Path) -> None:
-    """pip comes from the server's side too, which saves seconds and needs no `ensurepip`."""
+    """Make a venv that borrows the server's pip, which saves seconds and needs no `ensurepip`."""
     # `addsitedir` also follows a folder's own .pth files, such as those of editable installs.
     lines = [f"import site; site.addsitedir({path!a})" for path in server_packages()]
     others = filter(None, (str(Path(flambeau.__file__).parents[1]), spare_pip()))
     lines += [f"import sys; {path!a} in sys.path or sys.path.append({path!a})" for path in others]
     try:
         venv.EnvBuilder(symlinks=True).create(folder)
-        # Named to be read last, after any that the model's packages bring.
+        # The name sorts last, so Python reads it after the .pth files of the model's packages.
         (venv_packages(folder) / "zz-flambeau-server.pth").write_text("\n".join([*lines, ""]))
     except (OSError, ValueError) as error:
         raise InstallError("venv", f"{sys.executable} could not make a venv: {error}") from error

@@ -1,4 +1,4 @@
-"""Envelopes, which unwrap requests and wrap answers, and the tensors of KServe's v2 protocol."""
+"""TorchServe's envelopes, which unwrap requests before a handler and wrap its answers after."""
 
 from flambeau.tensors.tensor import Tensor
 

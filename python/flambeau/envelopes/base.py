@@ -1,4 +1,4 @@
-"""What all envelopes share, and the one that only unwraps."""
+"""The base class of envelopes, and the `body` envelope, which only unwraps requests."""
 
 from __future__ import annotations
 
@@ -19,10 +19,13 @@ logger = logging.getLogger(__name__)
 
 
 class BaseEnvelope(abc.ABC):
-    """Stands between a batch and `handle_fn`, which may be a coroutine function."""
+    """Turns a batch into rows for `handle_fn`, and its results into answers.
+
+    `handle_fn` may be a coroutine function.
+    """
 
     context: Any = None
-    _counts: Sequence[int] = ()  # The rows of each request, if `parse_input` says.
+    _counts: Sequence[int] = ()  # How many rows each request made, if `parse_input` records that.
     _takes_batches = True
 
     def __init__(self, handle_fn: Callable[[Any, Any], Any]) -> None:
@@ -51,13 +54,15 @@ class BaseEnvelope(abc.ABC):
         with seen_as(context, kept):
             with seen_as(context, self._owners(rows, len(kept))):
                 results = self._handle_fn(rows, context)
-                # While this batch waits, others replace what `parse_input` left in `self`.
+                # While an async handler is awaited, other batches overwrite what `parse_input`
+                # stored in `self`, so this batch keeps a copy.
                 envelope = copy.copy(self) if isinstance(results, Awaitable) else self
                 results = yield results
             if not envelope._lines_up(results):
                 self._stop_batching()
                 if len(kept) > 1:
-                    # The handler may have changed its rows, so only the server can run them again.
+                    # The results cannot be matched to requests. The handler may have changed its
+                    # rows, so fail the batch, and let the server retry each request.
                     raise PredictionException("number of batch response mismatched", 503)
             is_empty = results is None or (isinstance(results, list) and not results)
             return spread(results if is_empty else envelope.format_output(results), kept, len(data))
@@ -76,7 +81,7 @@ class BaseEnvelope(abc.ABC):
         return answers
 
     def _parse_sound(self, data: Any) -> tuple[list[int], Any]:
-        """The positions of the requests that parse, and their rows. The others are refused."""
+        """The positions of the requests that parse, and their rows. Fails each other request."""
         try:
             return list(range(len(data))), self._parse(data)
         except PredictionException as error:
@@ -99,7 +104,7 @@ class BaseEnvelope(abc.ABC):
         rows = self.parse_input(data)
         counts = self._counts
         if len(counts) != len(data) or not isinstance(rows, list) or len(rows) != sum(counts):
-            self._counts = ()  # A subclass has made rows of its own.
+            self._counts = ()  # A subclass changed the rows, so the counts no longer apply.
         return rows
 
     def _owners(self, rows: Any, requests: int) -> Sequence[int]:
@@ -112,12 +117,12 @@ class BaseEnvelope(abc.ABC):
         )
 
     def _lines_up(self, results: Any) -> bool:
-        """Whether it is plain which request each result belongs to, in a batch of any size."""
+        """Whether there is one result for each row, so that each can be matched to its request."""
         counts = self._counts
         return not counts or (isinstance(results, (list, tuple)) and len(results) == sum(counts))
 
     def _shares(self, results: Any) -> list[Any]:
-        """Each request's results. A lone request gets all there are."""
+        """Split the results by request. A batch of one request gets all of them."""
         if len(self._counts) < 2:
             return [results]
         if not BaseEnvelope._lines_up(self, results):
@@ -135,7 +140,10 @@ class BaseEnvelope(abc.ABC):
         self._takes_batches = False
 
     def _is_kind(self, header: str) -> bool:
-        """The server never mixes kinds in a batch, so the first request speaks for all."""
+        """Whether this is a describe or an explain batch, as `header` says.
+
+        The server never mixes kinds of request in a batch, so checking the first is enough.
+        """
         if self.context is None or not getattr(self.context, "request_processor", True):
             return False
         return bool(self.context.get_request_header(0, header) == "True")

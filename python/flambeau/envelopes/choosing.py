@@ -23,9 +23,10 @@ ENVELOPES: dict[str, MakeEnvelope] = {
 
 
 def choose_envelope(name: str, mode: str) -> MakeEnvelope | None:
-    """None if a model in this mode must do without."""
+    """The envelope called `name`, or None if it does not apply to a model in this `mode`."""
     if name not in ENVELOPES:
         raise ValueError(f"service_envelope is {name!r}, but must be one of {', '.join(ENVELOPES)}")
-    if mode == "continuous" and name != "body":  # A request's later steps have nothing to unwrap.
+    # Under continuous batching, a request has a body to unwrap only in its first step.
+    if mode == "continuous" and name != "body":
         return None
     return ENVELOPES[name]

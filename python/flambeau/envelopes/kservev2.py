@@ -24,7 +24,10 @@ from flambeau.tensors.v2_response import Output, invalid_response, respond
 
 
 class KServev2Envelope(BaseEnvelope):
-    """Each input is a row. Each result is an output, or a dict of a request's named outputs."""
+    """Gives the handler one row for each input tensor.
+
+    The handler returns one output for each row, or one dict of named outputs for each request.
+    """
 
     _asked: Sequence[ResponseOptions] = (ResponseOptions(),)
 
@@ -51,7 +54,7 @@ class KServev2Envelope(BaseEnvelope):
         if self._is_one_per_request(data):
             shares, names = [[result] for result in data], [[]] * len(data)
         else:
-            # From the context, where a handler may have changed them.
+            # Take the names from the context, where the handler may have changed them.
             shares, names = (
                 self._shares(data),
                 self._shares(getattr(self.context, "input_names", [])),
@@ -79,7 +82,8 @@ class KServev2Envelope(BaseEnvelope):
         processor = processor_at(context, index)
         headers = processor.get_response_headers() if processor else None
         if processor and not is_success(processor):
-            asked = ResponseOptions()  # The results say what went wrong, whatever was asked for.
+            # The results describe an error, so send them all, whichever outputs were asked for.
+            asked = ResponseOptions()
         try:
             return respond(head, _outputs(results, names), asked, headers)
         except InvalidTensor as error:
@@ -108,7 +112,10 @@ def _rows(request: dict[str, Any]) -> list[dict[str, Any]]:
 
 
 def _lists_max(elements: int) -> int:
-    """A few bytes of shape can ask for any number of lists, so a request's data limits them."""
+    """How many nested lists a request with this many elements may make.
+
+    Without a limit, a shape such as [1000000000, 0] would fill the memory with empty lists.
+    """
     return min(2**16 + 3 * elements, 2**20 + elements // 2)
 
 

@@ -28,7 +28,10 @@ logger = logging.getLogger(__name__)
 
 
 class BaseHandler(abc.ABC):  # noqa: B024 (subclasses mix it with other abstract classes)
-    """Subclasses often skip `__init__` or `initialize`, so no method may rely on either."""
+    """The base of most handlers.
+
+    Subclasses often skip `__init__` or `initialize`, so no method may rely on either having run.
+    """
 
     def __init__(self) -> None:
         self.model: Any = None
@@ -134,7 +137,7 @@ class BaseHandler(abc.ABC):  # noqa: B024 (subclasses mix it with other abstract
         return output
 
     def _run_stages(self, data: Any, stage: Callable[[str], Any]) -> Any:
-        """`stage` makes the context manager in which the stage of that name runs."""
+        """Run the stages in order, each inside the context manager that `stage(name)` gives."""
         with stage("preprocess"):
             prepared = self.preprocess(data)
         if self._is_explain():
@@ -192,13 +195,13 @@ class BaseHandler(abc.ABC):  # noqa: B024 (subclasses mix it with other abstract
             parts = self._split_batch(data_preprocess, len(requests))
             if parts is not None:
                 return [get_insights(part, *request)[0] for part, request in zip(parts, requests)]
-            # One call has one input and one target, so each request needs a pass of its own.
+            # `get_insights` takes a single target, so run the whole batch once for each request.
             return [
                 get_insights(data_preprocess, *request)[i] for i, request in enumerate(requests)
             ]
 
     def _split_batch(self, prepared: Any, size: int) -> Any:
-        """What `preprocess` returned, as `size` batches of one, or None if that is not known."""
+        """Split what `preprocess` returned into `size` batches of one. None if unable to."""
         return None
 
     def get_device(self) -> Any:
@@ -212,6 +215,9 @@ class BaseHandler(abc.ABC):  # noqa: B024 (subclasses mix it with other abstract
         return self.explain
 
     def _is_kind(self, header: str) -> bool:
-        """The server never mixes kinds in a batch, so the first request speaks for all."""
+        """Whether this is a describe or an explain batch, as `header` says.
+
+        The server never mixes kinds of request in a batch, so checking the first is enough.
+        """
         context = getattr(self, "context", None)
         return context is not None and context.get_request_header(0, header) == "True"

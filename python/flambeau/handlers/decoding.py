@@ -1,4 +1,4 @@
-"""The base of handlers that decode each request's input, and refuse a bad one alone."""
+"""The base of handlers that decode each request's input, and fail only the bad requests."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ class DecodingHandler(BaseHandler):
         prepare: Callable[[Any], _Input],
         complaint: str,
     ) -> dict[int, _Input]:
-        """The prepared inputs by position; at least one.
+        """Decode and prepare each row. Returns at least one input, keyed by position.
 
         If `decode` raises, the request is left out and gets `complaint` as a 400. If `prepare`
         raises, that is the handler's fault, and the batch fails.
@@ -55,7 +55,8 @@ class DecodingHandler(BaseHandler):
     ) -> None:
         if not errors:
             return
-        # In a list that a subclass made, a position says nothing about whose input it is.
+        # If a subclass passed a list of its own, a position in it does not identify a request, so
+        # the whole batch must fail.
         processors = data is self._batch and getattr(self.context, "request_processor", None)
         if not processors or is_all:
             raise PredictionException(complaint, 400) from next(iter(errors.values()))

@@ -1,4 +1,4 @@
-"""Decode and transform JPEGs on the model's device, a slice of the batch ahead of inference."""
+"""Decode and transform JPEGs on the model's device, while it runs the batch's previous slice."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ SLICE_SIZE = 16
 
 
 class Jpeg(NamedTuple):
-    """A file that `is_plain_jpeg`, still to be decoded."""
+    """A file that passed `is_plain_jpeg` and is not yet decoded."""
 
     data: bytes | bytearray
 
@@ -35,7 +35,7 @@ def wants_device_decoding(model_yaml_config: Mapping[str, Any] | None) -> bool:
 
 
 class DeviceImages:
-    """Works on a thread of its own and, on a GPU, on a stream of its own."""
+    """Prepares images on a thread of its own and, on a GPU, on a CUDA stream of its own."""
 
     def __init__(self, device: torch.device) -> None:
         self._device = device
@@ -47,7 +47,7 @@ class DeviceImages:
     def slices(
         self, inputs: Mapping[int, Jpeg | torch.Tensor], transform: Any
     ) -> Generator[dict[int, torch.Tensor | None], None, None]:
-        """The inputs as tensors on the device. None stands for a file that its decoder refused."""
+        """Yields each slice as tensors on the device. None marks a file that failed to decode."""
         items = list(inputs.items())
         parts = [dict(items[at : at + SLICE_SIZE]) for at in range(0, len(items), SLICE_SIZE)]
         coming = self._thread.submit(self._prepare, parts[0], transform)
@@ -58,11 +58,12 @@ class DeviceImages:
                     coming = self._thread.submit(self._prepare, following, transform)
                 for tensor in ready.values():
                     if self._stream is not None and tensor is not None:
-                        # Or the next slice could be given its memory while the model reads it.
+                        # Without this, torch could reuse the tensor's memory for the next slice
+                        # while the model still reads it.
                         tensor.record_stream(torch.cuda.current_stream(self._device))
                 yield ready
         finally:
-            wait([coming])  # Even after an error, so that nothing runs on into the next batch.
+            wait([coming])  # Wait even after an error, so that no work runs on into the next batch.
 
     def _prepare(
         self, inputs: Mapping[int, Jpeg | torch.Tensor], transform: Any
@@ -86,8 +87,8 @@ class DeviceImages:
         try:
             mode = torchvision.io.ImageReadMode.RGB
             return list(torchvision.io.decode_jpeg(encoded, mode=mode, device=self._device))
-        except Exception as error:  # Also where torchvision was built with no such decoder
-            if len(files) > 1:  # One bad file fails the whole call.
+        except Exception as error:  # torchvision also raises if it was built without this decoder.
+            if len(files) > 1:  # One bad file fails the whole call, so try each alone.
                 return [self._decode([file])[0] for file in files]
             if not self._has_warned:
                 self._has_warned = True
@@ -96,7 +97,7 @@ class DeviceImages:
 
 
 def _transform(image: torch.Tensor, transform: Any) -> torch.Tensor:
-    """Every operation of a built-in transform also takes a tensor, except for this one."""
+    """Apply a built-in transform to a tensor. Only `ToTensor` insists on a Pillow image."""
     for operation in transform.transforms:
         image = (
             image.float().div_(255)

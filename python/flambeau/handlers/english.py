@@ -37,7 +37,7 @@ _EXPANSIONS = {
     "ma'am": "madam",
     "o'clock": "of the clock",
     "y'all": "you all",
-    # Not English, but models have learnt from these tokens.
+    # These two are wrong as English, but existing models were trained on these tokens.
     "ain't": "as not",
     "'cause": "'ecause",
 }
@@ -72,7 +72,7 @@ def split_basic_english(line: str) -> list[str]:
 def get_tokenizer(
     tokenizer: str | Callable[[str], list[str]] | None, language: str = "en"
 ) -> Callable[[str], list[str]]:
-    """The function for "basic_english". None splits at white space, and a function is itself."""
+    """The tokenizer named "basic_english", or `str.split` for None, or the given function."""
     if tokenizer is None:
         return str.split
     if callable(tokenizer):

@@ -27,7 +27,11 @@ class ImageClassifier(VisionHandler):
             )
 
     def _may_reorder(self) -> bool:
-        """A subclass may do anything with the model, and a compiler chooses the order itself."""
+        """Whether the model may be switched to channels-last memory order.
+
+        It may not be under a subclass, which can do anything with the model, or when compiled,
+        since the compiler chooses the order itself.
+        """
         if type(self) is not ImageClassifier or str(self.device) != "cpu":
             return False
         config = getattr(self, "model_yaml_config", None) or {}

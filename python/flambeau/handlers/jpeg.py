@@ -1,6 +1,6 @@
 """Recognise the JPEG files that a GPU's decoder can be trusted with.
 
-It does not report every fault that Pillow does, and it gets unusual colour spaces wrong.
+That decoder misses some faults that Pillow reports, and it gets unusual colour spaces wrong.
 """
 
 from __future__ import annotations
@@ -10,15 +10,16 @@ import re
 
 from PIL import Image, JpegImagePlugin
 
-_PIXELS_MAX = 2**24  # Resizing takes 12 bytes of the device's memory for each.
+_PIXELS_MAX = 2**24  # Resizing takes 12 bytes of the device's memory for each pixel.
 _ASPECT_RATIO_MAX = 10
 _SIDE_MIN = 16
 _SEGMENTS_MAX = 256
 _START, _END = b"\xff\xd8", b"\xff\xd9"
 _SCAN = 0xDA
-# A baseline frame, its tables and restart interval, comments, and applications' data
+# The segments of a plain file: a baseline frame, its tables, its restart interval, comments and
+# application data.
 _PLAIN_SEGMENTS = {0xC0, 0xC4, 0xDB, 0xDD, 0xFE, *range(0xE0, 0xF0), _SCAN}
-_MARKER = re.compile(rb"\xff[^\x00\xd0-\xd7]")  # Any but an escape or a restart
+_MARKER = re.compile(rb"\xff[^\x00\xd0-\xd7]")  # Any marker but an escaped 0xFF or a restart
 
 
 def is_plain_jpeg(data: bytes | bytearray) -> bool:
@@ -28,13 +29,14 @@ def is_plain_jpeg(data: bytes | bytearray) -> bool:
     if marker is None or marker[0] != _END:
         return False
     try:
-        # Without the pixels' data, libjpeg still checks every table, and has little else to do.
+        # Decode the header alone. libjpeg still checks every table, and with no pixel data that is
+        # quick.
         with Image.open(io.BytesIO(data[:header_size] + _END), formats=["JPEG"]) as image:
             if not (_has_usual_size(*image.size) and _has_usual_colours(image)):
                 return False
             image.draft("L", (1, 1))
             image.load()
-    except Exception:  # Pillow will find it again in the whole file, and that gives the 400.
+    except Exception:  # Pillow will then decode the whole file, and its error gives the 400.
         return False
     return True
 

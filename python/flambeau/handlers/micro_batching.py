@@ -13,7 +13,7 @@ STAGES = ("preprocess", "inference", "postprocess")
 
 
 class MicroBatching:
-    """A handler assigns one to `self.handle` in its `__init__`. Each stage has its own threads."""
+    """Runs each stage on threads of its own. A handler's `__init__` sets one as `self.handle`."""
 
     def __init__(
         self,
@@ -30,7 +30,7 @@ class MicroBatching:
 
     @property
     def parallelism(self) -> Mapping[str, int]:
-        """Threads by stage. Assigning changes only the stages that are named."""
+        """Each stage's number of threads. Assigning changes only the stages that are named."""
         return dict(self._parallelism)
 
     @parallelism.setter
@@ -76,11 +76,12 @@ class MicroBatching:
         futures: list[Future[Any]] = [Future() for _ in slices]
         for index, rows in enumerate(slices):
             self._submit(0, index, rows, futures[index])
-        wait(futures)  # Even after an error, so that no stage runs on into the next batch.
+        wait(futures)  # Wait even after an error, so that no stage runs on into the next batch.
         parts = [future.result() for future in futures]
         results = [result for part in parts for result in part]
         if len(results) == len(data) and list(map(len, parts)) != list(map(len, slices)):
-            # The total is right, so nothing later would notice that answers have changed hands.
+            # The total is right, so no later check would notice that answers go to the wrong
+            # clients.
             raise ValueError("postprocess must return one result for each row of its slice")
         return results
 

@@ -18,7 +18,7 @@ class ObjectDetector(VisionHandler):
     image_processing = full_size_transform()
 
     def _join_images(self, images: list[torch.Tensor]) -> Any:
-        """A stack, which is what subclasses expect, or a list if the sizes differ."""
+        """Stack the images, as subclasses expect. Images of different sizes stay a list."""
         if len({image.shape for image in images}) == 1:
             return super()._join_images(images)
         return [image.to(self.device) for image in images]
@@ -31,7 +31,7 @@ class ObjectDetector(VisionHandler):
     @timed
     def postprocess(self, data: Any) -> Any:
         if isinstance(data, tuple) and isinstance(data[-1], list):
-            _losses, data = data  # As TorchScript, a detector always returns both.
+            _losses, data = data  # A TorchScript detector always returns losses and detections.
         mapping = getattr(self, "mapping", None)
         answers = []
         for found in data:
@@ -47,6 +47,6 @@ class ObjectDetector(VisionHandler):
 
 
 def _insists_on_a_list(model: Any) -> bool:
-    """TorchScript checks its arguments' types, where Python would just iterate over a stack."""
+    """Whether this is a TorchScript model that refuses a stacked tensor in place of a list."""
     schema = getattr(getattr(model, "forward", None), "schema", None)
     return schema is not None and schema.arguments[1].type.kind() == "ListType"

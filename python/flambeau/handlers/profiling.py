@@ -13,7 +13,7 @@ logger = logging.getLogger(__name__)
 
 
 def is_profiling() -> bool:
-    """Read for every batch, so that a handler can switch it."""
+    """The variable is read for every batch, so that a handler can turn profiling on and off."""
     value = os.environ.get("ENABLE_TORCH_PROFILER", "")
     return value.strip().lower() not in ("", "0", "false", "no", "off")
 

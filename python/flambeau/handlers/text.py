@@ -47,7 +47,7 @@ class TextHandler(DecodingHandler):
         return [token.replace("Ġ", "") for token in input_tokens]
 
     def summarize_attributions(self, attributions: Any) -> Any:
-        # The axis that softmax takes when given none, which is what clients' numbers come from.
+        # Use the axis that softmax picks when given none, so that the numbers match TorchServe's.
         shares = attributions.softmax(dim=0 if attributions.dim() in (0, 1, 3) else 1)
         return shares / shares.sum(dim=-1).norm()
 

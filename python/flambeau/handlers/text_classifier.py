@@ -17,7 +17,7 @@ from flambeau.handlers.vocabulary import token_id
 
 
 class _Texts(tuple[torch.Tensor, list[str]]):
-    """The pair `(ids, tokens)` that subclasses unpack. In a batch, the texts follow each other."""
+    """The pair `(ids, tokens)` that subclasses unpack, with a batch's texts joined end to end."""
 
     parts: Sequence[tuple[torch.Tensor, list[str]]]
 
@@ -29,7 +29,7 @@ class TextClassifier(TextHandler):
 
     @timed
     def preprocess(self, data: Any) -> Any:
-        """A request that is not UTF-8 text gets a 400, and an empty text keeps its place."""
+        """A request that is not UTF-8 text gets a 400, and an empty text stands in for it."""
         complaint = "The input could not be decoded as UTF-8 text"
         texts = self._decode_rows(data, _decode, self._encode_text, complaint)
         parts = [texts.get(index) or self._encode_text("") for index in range(len(data))]

@@ -24,7 +24,11 @@ _STAGES = ("handle", "preprocess", "inference", "postprocess")
 
 
 def to_rgb(image: Any) -> Any:
-    """Part of the built-in transforms only, so a subclass's transform still sees grey images."""
+    """Convert an image to RGB.
+
+    This is part of the built-in transforms, not of decoding, so that a subclass with its own
+    transform still gets one-channel images.
+    """
     if not isinstance(image, Image.Image) or image.mode == "RGB":
         return image
     if image.mode.startswith("I;16"):  # `convert` would clip these values to white.
@@ -112,7 +116,7 @@ class VisionHandler(DecodingHandler):
     def _fill_with_pillow(
         self, part: dict[int, torch.Tensor | None], inputs: dict[int, Any], data: Any
     ) -> dict[int, torch.Tensor]:
-        """Pillow has the last word on the files that the device refused."""
+        """Decode with Pillow the files that the device refused. Fails those that Pillow refuses."""
         images = {}
         for index, tensor in part.items():
             if tensor is not None:
@@ -137,7 +141,7 @@ class VisionHandler(DecodingHandler):
         return prepared.split(1) if is_stack else None
 
     def _image_tensors(self, data: Any) -> list[torch.Tensor]:
-        """One for each request. A bad image's request gets a 400, and a blank keeps its place."""
+        """One tensor for each request. A bad image gets a 400, and zeros stand in for it."""
         tensors = self._decode_rows(data, _decode, self._image_tensor, _COMPLAINT)
         first = next(iter(tensors.values()))
         return [tensors[i] if i in tensors else torch.zeros_like(first) for i in range(len(data))]

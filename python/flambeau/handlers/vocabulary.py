@@ -23,7 +23,7 @@ def load_vocabulary(path: str) -> Any:
 
 
 def token_id(vocabulary: Any, token: str) -> Any:
-    """A plain dict has no default of its own, so its `<unk>` stands for the tokens it lacks."""
+    """The token's id. A plain dict has no default, so a token that it lacks gets `<unk>`'s id."""
     try:
         return vocabulary[token]
     except KeyError:
@@ -33,7 +33,7 @@ def token_id(vocabulary: Any, token: str) -> Any:
 
 
 class _TorchtextVocabulary(dict[str, int]):
-    """Takes the pickled state of any of torchtext's classes named `Vocab`."""
+    """Stands in for each of torchtext's classes named `Vocab` when one is unpickled."""
 
     default_index: int | None = None
 

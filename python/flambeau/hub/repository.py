@@ -18,7 +18,7 @@ _SILENT_BYTES_MAX = 1_000_000
 
 
 class UnknownModel(Exception):
-    """Says so, in words for the user."""
+    """The hub has no such model. The text is the message for the user."""
 
 
 def parse_url(url: str) -> tuple[str, str]:
@@ -42,11 +42,12 @@ class Repository:
         try:
             if self._size("config.json") is None:
                 raise self._unknown()
-            # Given the revision's name, the cache remembers its commit for a start with no hub.
+            # Download by the revision's name, so that the cache records its commit. A later start
+            # can then find the files when the hub is unreachable.
             config = self._hub.hf_hub_download(name, "config.json", revision=revision)
         except UnknownModel:
             raise
-        except Exception as error:  # Which HTTP library raised it depends on the hub's version.
+        except Exception as error:  # The exception's class depends on the hub library's version.
             if _status(error) in (401, 403):
                 raise self._unknown() from error
             config = self._hub.try_to_load_from_cache(name, "config.json", revision=revision)
@@ -78,7 +79,7 @@ class Repository:
         return path
 
     def _size(self, file: str) -> int | None:
-        """None if there is no such file."""
+        """The file's size in bytes, or None if the repository has no such file."""
         url = self._hub.hf_hub_url(self._name, file, revision=self._revision)
         try:
             return int(self._hub.get_hf_file_metadata(url, timeout=_ANSWER_TIMEOUT_S).size or 0)

@@ -22,7 +22,7 @@ from flambeau.loading.weights_file import read_derived
 logger = logging.getLogger(__name__)
 
 _TRIAL_SHAPE = (2, 3, 224, 224)
-_TOLERANCE = 1e-4  # Of the largest score
+_TOLERANCE = 1e-4  # As a fraction of the largest score
 _ORDER_ERROR = re.compile("view size is not compatible|contiguous")
 
 Weights = dict[str, torch.Tensor]
@@ -37,16 +37,20 @@ def wants_channels_last(model_yaml_config: Mapping[str, Any]) -> bool:
 
 
 def use_channels_last(model: Any, checkpoint: str, model_dir: str) -> list[torch.Tensor]:
-    """The weights that it reordered: none, unless a trial shows that the scores stay the same."""
+    """Switch the model's convolutions to channels-last, if a trial shows that its scores hold.
+
+    Returns the weights that were reordered.
+    """
     has_onednn: bool = torch.backends.mkldnn.is_available()  # type: ignore[no-untyped-call]
     if platform.machine() != "x86_64" or not has_onednn or not _is_copyable(model):
         return []
     weights = _convolution_weights(model)
-    if len(weights) < 2:  # A transformer has one, for its patches.
+    if len(weights) < 2:  # A vision transformer has a single convolution, and gains nothing.
         return []
     changed = []
     for name, tensor in read_derived(checkpoint, model_dir, functools.partial(_try, model)).items():
-        # Another worker may have made these, and its constructor may have drawn other numbers.
+        # Another worker may have made these tensors. A weight that is not in the checkpoint is
+        # random, and so can differ between the workers.
         if name in weights and torch.equal(weights[name], tensor):
             weights[name].data = tensor
             changed.append(weights[name])
@@ -56,7 +60,10 @@ def use_channels_last(model: Any, checkpoint: str, model_dir: str) -> list[torch
 
 
 def undo_if_to_blame(reordered: list[torch.Tensor], error: RuntimeError) -> bool:
-    """Go back to the usual order, and empty the list. The trial runs no gradient or rare branch."""
+    """If the memory order caused `error`, restore the usual order and empty `reordered`.
+
+    This can happen despite the trial, which computes no gradients and may miss a rare branch.
+    """
     if not reordered or not _ORDER_ERROR.search(str(error)):
         return False
     _log_usual_order(error)
@@ -67,7 +74,7 @@ def undo_if_to_blame(reordered: list[torch.Tensor], error: RuntimeError) -> bool
 
 
 def _is_copyable(model: Any) -> bool:
-    """A copy's hooks would still reach the original, and whatever else they write to."""
+    """Whether a trial can run on a copy. With hooks it cannot: they would reach the original."""
     return isinstance(model, torch.nn.Module) and not any(
         module._forward_hooks or module._forward_pre_hooks for module in model.modules()
     )
@@ -84,7 +91,7 @@ def _convolution_weights(model: torch.nn.Module) -> Weights:
 
 
 def _try(model: torch.nn.Module) -> Weights:
-    """The reordered weights, or none if the model depends on the order, as `view` can."""
+    """The reordered weights, or none if the order changes the scores or breaks a `view` call."""
     try:
         expected = _run_copy(model, torch.preserve_format)
         scores = _run_copy(model, torch.channels_last)
@@ -100,12 +107,13 @@ def _try(model: torch.nn.Module) -> Weights:
 
 
 def _run_copy(model: torch.nn.Module, order: torch.memory_format) -> Any:
-    """A copy, since a model may keep statistics of what it sees, or size a cache by it."""
+    """Run a trial on a copy, since a model may keep statistics or caches of the inputs it sees."""
     model = copy.deepcopy(model)
     for weight in _convolution_weights(model).values():
         weight.data = weight.data.to(memory_format=order)
     images = torch.randn(_TRIAL_SHAPE, generator=torch.Generator().manual_seed(0))
-    # Not `inference_mode`: what a library caches under that cannot be explained later.
+    # Avoid `inference_mode`: a tensor that a library caches under it can never take part in
+    # gradients, which explanations need.
     with torch.no_grad(), torch.random.fork_rng([]):
         return model(images)
 

@@ -1,4 +1,4 @@
-"""Find the class that a user's module is about."""
+"""Find the handler's or the model's class in a user's module."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ def most_derived(classes: Iterable[type]) -> list[type]:
 
 
 def class_names(classes: Iterable[type]) -> str:
-    """For error messages."""
+    """The classes' names, joined for an error message."""
     return ", ".join(cls.__name__ for cls in classes) or "none"
 
 

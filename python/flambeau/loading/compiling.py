@@ -56,7 +56,8 @@ def import_backends() -> None:
         if is_installed(name.partition(".")[0]):
             try:
                 importlib.import_module(name)
-            except Exception as error:  # Built for another torch, say. Most models never need it.
+            # It may be built for another torch. Most models never use it.
+            except Exception as error:
                 logger.warning("%s is installed but cannot be imported: %s", name, error)
 
 

@@ -28,7 +28,7 @@ def choose_device(gpu_id: int | str | None) -> tuple[torch.device, str | None]:
 
 
 def allow_tensor_cores(device: torch.device) -> None:
-    """Multiply float32 matrices as TF32 where the GPU can, which is what archives were tuned on."""
+    """Multiply float32 matrices as TF32 where the GPU can, as TorchServe's BaseHandler does."""
     import torch
 
     if device.type == "cuda" and torch.cuda.get_device_capability(device) >= (8, 0):

@@ -40,7 +40,7 @@ def load_library(path: str, device: torch.device) -> Any:
 
 
 def _make_current(device: torch.device) -> None:
-    """Compiled code puts its weights on the current GPU."""
+    """Make `device` the current GPU, since that is where compiled code puts its weights."""
     import torch
 
     if device.type == "cuda":

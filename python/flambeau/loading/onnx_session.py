@@ -17,7 +17,7 @@ def setup_ort_session(
     if map_location == "cuda":
         providers.insert(0, ("CUDAExecutionProvider", {"device_id": int(gpu_id or 0)}))
     options = onnxruntime.SessionOptions()
-    # The worker's share of the cores. ONNX Runtime does not read this variable itself.
+    # The variable holds the worker's share of the cores. ONNX Runtime does not read it by itself.
     threads = os.environ.get("OMP_NUM_THREADS", "")
     if threads.isdigit():
         options.intra_op_num_threads = int(threads)

@@ -31,7 +31,8 @@ def restore_torchscript(torch: ModuleType) -> None:
 
 def restore_old_torch() -> None:
     """Make this process's torch behave as archives expect, without importing it."""
-    # Load whole pickles, as before torch 2.6: an archive is code, so refusing guards nothing.
+    # Let `torch.load` run any pickle, as it did before torch 2.6. An archive's handler is code
+    # anyway, so refusing its pickles would protect nothing.
     if "TORCH_FORCE_WEIGHTS_ONLY_LOAD" not in os.environ:  # torch refuses to have both set.
         os.environ.setdefault("TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD", "1")
         warnings.filterwarnings("ignore", "Environment variable TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD")

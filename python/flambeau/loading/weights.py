@@ -1,8 +1,9 @@
 """Build a model and load its state dict, without filling its weights twice.
 
-The constructor and `load_state_dict` run as usual, with their hooks, ties and errors. Only two
-operations change. A random fill waits until something reads it, which is mostly never. And a copy
-from the checkpoint takes the checkpoint's memory, where nothing could tell the difference.
+The constructor and `load_state_dict` run as usual, with their hooks, tied weights and errors. Only
+two operations change. Filling a tensor with random numbers is put off until something reads the
+tensor, which usually never happens. Copying a tensor from the checkpoint takes over the
+checkpoint's memory instead, where no code could tell the difference.
 """
 
 from __future__ import annotations
@@ -24,9 +25,9 @@ _FILLS = (
     init.kaiming_uniform_,
 )
 _METADATA = ("dim", "size", "numel", "shape", "ndim", "dtype", "device", "is_meta", "grad_fn")
-# Smaller tensors are not worth it, and include the buffers that modules resize.
+# Smaller tensors are left alone: they gain little, and include buffers that modules resize.
 _BYTES_MIN = 16 * 1024
-_CHOSEN_SEED_MAX = 2**32  # A seed that torch draws for itself has more bits.
+_CHOSEN_SEED_MAX = 2**32  # A larger seed is one that torch drew itself, not the model's choice.
 
 
 def build_with_weights(build: Callable[[], Any], path: str, model_dir: str, device: Any) -> Any:
@@ -43,12 +44,12 @@ def build_with_weights(build: Callable[[], Any], path: str, model_dir: str, devi
 
 
 class _Shortcuts(TorchFunctionMode):
-    """Knows each tensor by the address of its storage, so that its views count as well."""
+    """Intercepts torch's calls. Tracks a tensor by its storage's address, which its views share."""
 
     def __init__(self) -> None:
-        self.fills: dict[int, Callable[[], Any]] = {}  # Put off
-        self.spare: set[int] = set()  # The checkpoint's, and not yet the model's
-        self._takers: dict[int, torch.Tensor] = {}  # The tensors that took one, by `id`
+        self.fills: dict[int, Callable[[], Any]] = {}  # The random fills that have been put off.
+        self.spare: set[int] = set()  # The checkpoint's storages that the model has not taken.
+        self._takers: dict[int, torch.Tensor] = {}  # The tensors that took a storage, by `id`.
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
@@ -67,12 +68,13 @@ class _Shortcuts(TorchFunctionMode):
 
     def fill(self, address: int) -> None:
         if address in self.fills:
-            # The model may have set a seed since, and its numbers must not shift.
+            # The model may have set a seed since this fill was put off. If so, the fill must not
+            # use up numbers from the seeded sequence.
             with torch.no_grad(), torch.random.fork_rng([], enabled=_is_seeded()):
                 self.fills.pop(address)()
 
     def _take(self, target: Any, source: Any) -> bool:
-        """Whether `target` now has the memory of `source`. If not, it is ready for a copy."""
+        """Try to give `target` the memory of `source`. On False, the caller must copy as usual."""
         if not (_is_plain(target) and isinstance(source, torch.Tensor)) or torch.is_grad_enabled():
             return False
         if id(target) in self._takers:  # Tied weights are loaded once for each name.
@@ -103,7 +105,7 @@ def _is_seeded() -> bool:
 
 
 def _is_unrepeatable(kwargs: Mapping[str, Any]) -> bool:
-    """With a seed, every later random number depends on this fill."""
+    """Whether a fill is unseeded. A seeded one must run, since later numbers depend on it."""
     return kwargs.get("generator") is None and not _is_seeded()
 
 
@@ -117,11 +119,11 @@ def _is_plain(value: Any) -> bool:
 
 
 def _is_sole_owner(value: Any) -> bool:
-    """Whether it is a large tensor that is all of its storage, and has no views."""
+    """Whether `value` is a large tensor that covers its whole storage, and has no views."""
     count_users = getattr(torch._C, "_storage_Use_Count", None)
     if count_users is None or not _is_plain(value):
         return False
-    storage = value.untyped_storage()  # The second user
+    storage = value.untyped_storage()  # This object is the storage's second user.
     is_whole = storage.nbytes() == value.numel() * value.element_size() >= _BYTES_MIN
     return bool(is_whole and count_users(storage._cdata) == 2)
 

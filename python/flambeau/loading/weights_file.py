@@ -1,7 +1,8 @@
 """Read a checkpoint so that a model's CPU workers share its memory.
 
-A mapping follows its file: an overwrite would change the answers, and a truncation would kill the
-worker. Users and handlers both write to a model's files, so what is mapped is a copy of our own.
+Mapped memory follows its file: overwriting the file would change the model's answers, and
+truncating it would kill the worker. Users and handlers both write to a model's files, so the
+workers map a private copy.
 """
 
 from __future__ import annotations
@@ -23,7 +24,7 @@ import torch
 
 logger = logging.getLogger(__name__)
 
-_SERVER_FOLDER_PREFIX = ".flambeau-scratch-"  # Of the folders that `src/base/scratch.c` deletes
+_SERVER_FOLDER_PREFIX = ".flambeau-scratch-"  # The server deletes the folders with this prefix.
 _COPIES = ".flambeau-weights"
 
 
@@ -40,7 +41,10 @@ def read_checkpoint(path: str, model_dir: str, device: Any) -> Any:
 
 
 def read_derived(path: str, model_dir: str, derive: Callable[[], Any]) -> Any:
-    """What `derive` makes from that checkpoint. If they can share it, only one worker calls it."""
+    """What `derive` makes from the checkpoint at `path`.
+
+    If the workers can share the result, only the first of them calls `derive`.
+    """
     if _is_temporary(Path(model_dir)) and _can_map(path):
         try:
             with _locked_folder(model_dir) as folder:
@@ -100,7 +104,7 @@ def _copy(path: str, folder: Path) -> Path:
     copy = folder / f"{name}-{version}"
     if copy.exists():
         return copy
-    for old in folder.glob(f"{name}-*"):  # Workers that map one keep it until they end.
+    for old in folder.glob(f"{name}-*"):  # A worker that has mapped an old copy keeps its contents.
         old.unlink()
     with _draft(folder) as draft:
         shutil.copyfile(path, draft)

@@ -1,4 +1,4 @@
-"""`context.metrics` in a worker: the model's metric definitions, each reporting at once."""
+"""`context.metrics` in a worker. It holds the model's metric definitions, and stores no values."""
 
 from __future__ import annotations
 
@@ -67,7 +67,7 @@ class CachedMetric:
 
 
 class MetricsCache(Recorder):
-    """Definitions by type and name. A metric without one is defined by its first use."""
+    """Holds metric definitions by type and name. A metric's first use defines it if need be."""
 
     def __init__(self, context: _Context) -> None:
         super().__init__(context.model_name)

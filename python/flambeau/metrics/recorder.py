@@ -99,7 +99,8 @@ class Recorder(abc.ABC):
             return None if ids is None else str(ids)
         if idx in ids:
             return str(ids[idx])
-        return ",".join(map(str, dict.fromkeys(ids.values())))  # Rows can share a request.
+        # Behind an envelope, several rows can have one request id.
+        return ",".join(map(str, dict.fromkeys(ids.values())))
 
 
 def _with_defaults(dimensions: Dimensions, **defaults: str) -> list[Dimension]:

@@ -15,7 +15,7 @@ def log_metric(metric: Metric) -> None:
     logger.info("[METRICS]%s", metric)
 
 
-# One per process, like logging: `emit_metrics` is called with no context to find it through.
+# The sink is global, as logging is, because handlers call `emit_metrics` without a context.
 _sink: Callable[[Metric], None] = log_metric
 
 
@@ -29,7 +29,7 @@ def emit(metric: Metric) -> None:
     """Report one value. A bad one is logged and dropped: a metric never fails a request."""
     try:
         value = float(metric.value)
-    except (TypeError, ValueError, OverflowError, RuntimeError):  # The last is from a tensor.
+    except (TypeError, ValueError, OverflowError, RuntimeError):  # A tensor raises RuntimeError.
         value = math.nan
     if not math.isfinite(value):
         logger.warning("Dropped metric %s: its value is not a finite number", metric.name)

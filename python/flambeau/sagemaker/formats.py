@@ -1,4 +1,4 @@
-"""Read and write arrays as JSON, CSV and NPY, for a script that leaves that to us."""
+"""Read and write arrays as JSON, CSV and NPY, for a script with no input_fn or output_fn."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ def decode(body: str | bytearray, content_type: str | None) -> NDArray[Any]:
     try:
         if not data.strip():
             raise ValueError("it is empty")
-        if kind == NPY:  # Never pickles: a request must not be able to run code.
+        if kind == NPY:  # Refuse pickles, since a request must not be able to run code.
             array: NDArray[Any] = np.lib.format.read_array(io.BytesIO(data), allow_pickle=False)
             if array.dtype.kind not in "biufc":
                 raise ValueError(f"its type is {array.dtype}")
@@ -37,7 +37,7 @@ def decode(body: str | bytearray, content_type: str | None) -> NDArray[Any]:
         if kind == CSV:
             return np.loadtxt(data.decode("utf-8-sig").splitlines(), np.float32, delimiter=",")
         return np.array(json.loads(data), np.float32)
-    # A short NPY body can claim a shape of any size.
+    # MemoryError is here because a short NPY body can claim a shape of any size.
     except (ValueError, TypeError, OverflowError, RecursionError, MemoryError) as error:
         message = f"The body is not an array of numbers in {kind}: {str(error)[:200]}"
         raise PredictionException(message, 400) from error

@@ -40,7 +40,7 @@ class ScriptHandler:
             hooks["model_warmup_fn"](folder, self._model)
 
     def handle(self, data: list[dict[str, Any]], context: Context) -> list[Any]:
-        """Hooks take one request, which they look for at position 0 of the context."""
+        """Run the hooks on one request at a time, which they see at position 0 of the context."""
         answers = []
         for index, row in enumerate(data):
             with seen_as(context, [index]):
@@ -58,7 +58,8 @@ class ScriptHandler:
         accept = context.get_request_header(0, "Accept")
         if not accept or accept == "*/*":
             accept = self._accept
-        # Scripts rely on exactly this rule of AWS's toolkit: with a charset, they get bytes.
+        # Scripts rely on this rule of AWS's toolkit: the body is text only for exactly these two
+        # content types. With a charset parameter added, it stays bytes.
         if content_type in (formats.JSON, formats.CSV) and isinstance(body, bytearray):
             try:
                 body = body.decode()

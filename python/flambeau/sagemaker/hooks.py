@@ -28,7 +28,7 @@ _STAGES = ("input_fn", "predict_fn", "output_fn")
 
 
 def load_hooks(model_dir: str, context: Context) -> dict[str, Hook]:
-    """By name. Those that take the context already have it."""
+    """The script's hooks by name. A hook that takes the context has it bound already."""
     script = _import_script(os.path.join(model_dir, CODE_FOLDER))
     hooks = {
         name: _with_context(name, hook, context)
@@ -44,7 +44,7 @@ def load_hooks(model_dir: str, context: Context) -> dict[str, Hook]:
 
 def _import_script(folder: str) -> ModuleType | None:
     if os.path.isdir(folder):
-        os.listdir(folder)  # An import would pass over a folder that this user cannot read.
+        os.listdir(folder)  # Raises if the folder is unreadable, which an import would hide.
         sys.path.insert(0, folder)
         # For programs that the script starts.
         os.environ["PYTHONPATH"] = os.pathsep.join(
@@ -62,7 +62,7 @@ def _import_script(folder: str) -> ModuleType | None:
 
 
 def _with_context(name: str, hook: Hook, context: Context) -> Hook:
-    """As in AWS's toolkit, one parameter more than the usual ones is for the context."""
+    """Bind `context` to a hook that has one parameter more than usual, as AWS's toolkit does."""
     usual = _PARAMETERS[name]
     signature = inspect.signature(hook)
     if len(signature.parameters) == len(usual) + 1 and _accepts(signature, len(usual) + 1):

@@ -9,7 +9,7 @@ CODE_FOLDER = "code"
 
 
 def named_program() -> str | None:
-    """SageMaker's SDK leaves the variable empty for a model that has no script."""
+    """The script that SAGEMAKER_PROGRAM names. The SDK leaves it empty if there is none."""
     return os.environ.get("SAGEMAKER_PROGRAM", "").strip() or None
 
 

@@ -46,7 +46,8 @@ def _load(request: LoadRequest) -> Runner:
         TASK.name, model=model, image_processor=processor, device=model.device
     )
 
-    def read(row: dict[str, Any]) -> Any:  # So that one full-size image is held at a time.
+    # Shrink each image as it is read, so that only one is held at full size.
+    def read(row: dict[str, Any]) -> Any:
         return pipeline.preprocess(inputs.read_image(row))
 
     def run(images: list[Any]) -> list[Any]:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from PIL.Image import Image
 
-# Models scale the shorter side up to a fixed size, which makes gigabytes of a thin strip.
+# Models scale an image's shorter side up to a fixed size, so a thin strip would take gigabytes.
 _ASPECT_RATIO_MAX = 100
 _WHERE = (
     'Send it as the body with a Content-Type, in a form field named data, or as {"inputs": ...}'
@@ -17,7 +17,7 @@ _WHERE = (
 
 
 class BadInput(Exception):
-    """Its text is for the client."""
+    """The text is the message for the client."""
 
 
 def read_text(row: dict[str, Any]) -> str:
@@ -32,7 +32,10 @@ def read_text_or_pair(row: dict[str, Any]) -> str | dict[str, str]:
 
 
 def read_image(row: dict[str, Any]) -> Image:
-    """Text is base64. transformers would also take it for a URL or a path, so it gets none."""
+    """Decode the request's image. A string is taken as base64.
+
+    transformers must never get the string, since it would also try it as a URL or a path.
+    """
     from PIL import Image, ImageOps
 
     payload = _payload(row)

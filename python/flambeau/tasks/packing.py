@@ -20,15 +20,16 @@ from flambeau.tasks.padding import Tokens, length_of
 
 logger = logging.getLogger(__name__)
 
-_PACK_TOKENS_MAX = 512  # More only spills out of the caches.
+_PACK_TOKENS_MAX = 512  # A larger pack is no faster, since it overflows the CPU's caches.
 _TOLERANCE = 1e-4
 
 
 class _Family(NamedTuple):
     layers: str
-    #: A layer's query, key, value, output and norm; then its feed-forward part's, in order.
+    #: The attribute paths of a layer's query, key, value, output and norm, followed by those of its
+    #: feed-forward part, in the order in which they run.
     parts: str
-    head: Callable[[Any, torch.Tensor], Any]  # Takes first tokens, as sequences of one.
+    head: Callable[[Any, torch.Tensor], Any]  # Takes each text's first token, as a sequence of one.
 
 
 _BERT_PARTS = (
@@ -55,7 +56,10 @@ _FAMILIES = {
 def packed_classifier(
     model: Any, samples: Sequence[Tokens]
 ) -> Callable[[Sequence[Tokens]], list[torch.Tensor]] | None:
-    """What gives each text's logits, or None unless that agrees with the model on `samples`."""
+    """A function that gives each text's logits, or None if packing does not suit this model.
+
+    The function is returned only if it agrees with the model itself on `samples`.
+    """
     family = _FAMILIES.get(type(model).__name__)
     if family is None or model.device.type != "cpu":
         return None
@@ -66,7 +70,7 @@ def packed_classifier(
         torch.testing.assert_close(
             torch.stack(classify(samples)), expected, rtol=_TOLERANCE, atol=_TOLERANCE
         )
-    except Exception as error:  # A variant of the architecture, or another transformers.
+    except Exception as error:  # The architecture, or transformers, differs from what we expect.
         logger.info("Texts are padded, since this model cannot take them packed: %.200r", error)
         return None
     return classify
@@ -112,7 +116,7 @@ class _Packed:
 
 
 def _packs(texts: Sequence[Tokens]) -> Iterator[Sequence[Tokens]]:
-    """Runs of about the same size, so that none is left small."""
+    """Cut the texts into packs of about equal size, so that the last is not a small remainder."""
     total = sum(map(length_of, texts))
     goal = total / -(-total // _PACK_TOKENS_MAX) if total else 0
     start = tokens = 0

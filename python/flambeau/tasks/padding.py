@@ -11,15 +11,15 @@ from torch.nn.utils.rnn import pad_sequence
 
 Tokens = Mapping[str, torch.Tensor]  # One text's inputs to the model, each as a batch of one
 
-# What a pass costs however little it holds, in tokens. A CPU's grows with its threads, which divide
-# the work for each token but not that of starting each operation.
+# The fixed cost of one forward pass, as the number of tokens that take as long. On a CPU it grows
+# with the threads, since they share the work on the tokens but not the start of each operation.
 _CPU_PASS_TOKENS = 16
 _THREAD_PASS_TOKENS = 8
 _GPU_PASS_TOKENS = 4096
 
 
 def group_by_length(lengths: Sequence[int], pass_tokens: int) -> list[list[int]]:
-    """The groups of indexes that cost least: each costs `pass_tokens` plus its padded size.
+    """Group the texts' indexes at the least cost. A group costs `pass_tokens` plus its padded size.
 
     The time is quadratic in the number of different lengths, which a model's length limit bounds.
     """
@@ -28,7 +28,8 @@ def group_by_length(lengths: Sequence[int], pass_tokens: int) -> list[list[int]]
         by_length.setdefault(lengths[index], []).append(index)
     runs = list(by_length.values())
     before = [0, *accumulate(map(len, runs))]
-    best = [(0, 0)]  # For each number of runs: their cost, and where their last group starts
+    # best[n] has the least cost of the first n runs, and where their last group starts.
+    best = [(0, 0)]
     for end, length in enumerate(by_length, 1):
         best.append(
             min(
@@ -52,7 +53,8 @@ def run_in_groups(
 ) -> list[torch.Tensor]:
     """Each text's row of the output, on the CPU, with any padding still at its end.
 
-    `padding` has the inputs that are not padded with 0. With None, texts run one by one.
+    `padding` gives the padding value of each input, by default 0. If it is None, the texts run one
+    by one.
     """
     if padding is None:
         groups = [[index] for index in range(len(texts))]

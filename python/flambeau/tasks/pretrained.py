@@ -14,7 +14,7 @@ def import_transformers() -> Any:
     import transformers
 
     library: Any = transformers
-    library.logging.disable_progress_bar()  # It would be drawn in the log.
+    library.logging.disable_progress_bar()  # The bar would be drawn in the log.
     return library
 
 
@@ -24,14 +24,18 @@ def load_model(class_name: str, request: LoadRequest) -> Any:
     model = model_class.from_pretrained(request.folder, weights_only=True, **NO_CODE)
     if request.device.type == "cpu":
         model.float()  # Half precision is slow there, and its answers vary with the batch.
-        if _weights_can_change(request.folder):  # transformers has mapped them.
+        # transformers mapped the files, so make a private copy.
+        if _weights_can_change(request.folder):
             for tensor in (*model.parameters(), *model.buffers()):
                 tensor.data = tensor.data.clone()
     return model.to(request.device).eval()
 
 
 def _weights_can_change(folder: str) -> bool:
-    """The hub's cache names each of its blobs by its contents, and never rewrites one."""
+    """Whether the weights are links to files that someone could overwrite.
+
+    The hub's cache is safe: it names each blob by its contents, and never rewrites one.
+    """
     return any(
         path.is_symlink() and path.resolve().parent.name != "blobs"
         for path in Path(folder).iterdir()

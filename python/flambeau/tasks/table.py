@@ -42,7 +42,7 @@ def choose_task(find: Find) -> Task:
 
 
 def _names_code(config: dict[str, Any]) -> bool:
-    """Custom classes, or kernels that transformers would fetch from a repository."""
+    """Whether the config names custom classes or kernels, which transformers would download."""
     return any(
         (key == "auto_map" and value)
         or ("_implementation" in key and "/" in str(value))

@@ -55,7 +55,10 @@ def load_tokenizer(model: Any, folder: str) -> Any:
 
 
 def padding_values(tokenizer: Any) -> dict[str, int] | None:
-    """None unless padding leaves a text's answer as it is. On the left it would shift positions."""
+    """The value to pad each input with, or None if padding could change a text's answer.
+
+    Padding on the left, for example, would shift the tokens' positions.
+    """
     if (
         tokenizer.pad_token_id is None
         or tokenizer.padding_side != "right"
@@ -68,14 +71,15 @@ def padding_values(tokenizer: Any) -> dict[str, int] | None:
 def text_pipeline(
     model: Any, folder: str, task_name: str
 ) -> tuple[Any, Callable[[list[Tokens]], list[torch.Tensor]]]:
-    """The pipeline, for its first and last stages, and a function that gives each text's logits."""
+    """The pipeline, used only to pre- and postprocess, and a function from texts to logits."""
     from flambeau.tasks.padding import run_in_groups
 
     tokenizer = load_tokenizer(model, folder)
     pipeline = import_transformers().pipeline(
         task_name, model=model, tokenizer=tokenizer, device=model.device
     )
-    # A decoder finds a text's last token by the padding that its own settings name.
+    # A decoder finds a text's last token by looking for the padding token in its own config, so the
+    # tokenizer must pad with the same one.
     model_padding = getattr(model.config, "pad_token_id", None)
     padding = padding_values(tokenizer) if tokenizer.pad_token_id == model_padding else None
     has_cache = "use_cache" in inspect.signature(model.forward).parameters

@@ -10,7 +10,10 @@ _PLAIN = {bool, int, float, str}
 
 
 def is_named_tensors(result: object) -> bool:
-    """Whether this is a dict of outputs. One that JSON can hold is a single BYTES element."""
+    """Whether `result` is a dict of named outputs.
+
+    A dict with no array or `Tensor` in it is not: it becomes a single BYTES element.
+    """
     return isinstance(result, dict) and any(
         isinstance(value, Tensor) or (_is_array(value) and not isinstance(value, (float, str)))
         for value in result.values()
@@ -36,7 +39,7 @@ def _is_array(value: object) -> bool:
 
 
 def _to_lists(value: Any, datatypes: set[str | None], depth: int = 0) -> Any:
-    """Adds the datatype of each array to `datatypes`, and None for anything else."""
+    """Turn arrays into lists. Adds each array's datatype to `datatypes`, or None for other data."""
     if _is_array(value):
         datatypes.add(_array_datatype(value))
         return value.tolist()

@@ -12,7 +12,7 @@ _LENGTH = struct.Struct("<I")
 
 
 def unpack(datatype: str, raw: memoryview) -> list[Any]:
-    """BYTES elements come as `bytes`."""
+    """The elements in `raw`, as a flat list. BYTES elements come as `bytes`."""
     if datatype == "BYTES":
         return _unpack_strings(raw)
     code = CODES[datatype]
@@ -60,7 +60,7 @@ def _element_bytes(value: Any) -> bytes:
 
 
 def _upper_half(bits: int) -> int:
-    """Rounds to the nearest, and ties to even."""
+    """Round the bits of a float32 to those of the nearest BF16, with ties to even."""
     if bits & 0x7FFFFFFF > 0x7F800000:
-        return bits >> 16 | 0x40  # A NaN stays one.
+        return bits >> 16 | 0x40  # Keep a NaN from rounding to infinity.
     return (bits + 0x7FFF + (bits >> 16 & 1)) >> 16

@@ -11,7 +11,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-#: Each datatype's `struct` code. BF16 is the upper half of its code's four bytes.
+#: Each datatype's `struct` code. BF16 has none, so it is packed as a float32 and then cut to its
+#: upper two bytes.
 CODES = {
     "BOOL": "?",
     "UINT8": "B",
@@ -46,18 +47,21 @@ class Tensor:
 
 
 class InvalidTensor(Exception):
-    """Says what is wrong with a request or a response. The caller knows whose fault that is."""
+    """A request or a response is malformed. The caller decides whether that is a 400 or a 500."""
 
 
 def shown(value: object) -> str:
-    """Short enough for a message, whatever a client sent."""
+    """`repr(value)`, cut short enough for a message whatever a client sent."""
     short = reprlib.Repr()
     short.maxlevel, short.maxstring = 2, 80
     return short.repr(value)
 
 
 def checked(datatype: Any, shape: Any, data: Any) -> Tensor:
-    """With flat data and no -1 in its shape. Any shape goes with a lone BYTES element."""
+    """A checked tensor, with flat data and no -1 in its shape.
+
+    A single BYTES element is accepted with any shape.
+    """
     check_datatype(datatype)
     values, nesting = flatten(data)
     if datatype != "BYTES":
@@ -68,7 +72,8 @@ def checked(datatype: Any, shape: Any, data: Any) -> Tensor:
         except InvalidTensor:
             return Tensor(datatype, [1], values)
     dimensions = fit_shape(shape, len(values))
-    # Either may merge the other's dimensions, or add some of size 1, but not cut elsewhere.
+    # The nesting need not equal the shape. For example, [6] or [1, 2, 3] goes with [2, 3], since
+    # dimensions may be merged and those of size 1 added. But [3, 2] does not.
     ours, theirs = _strides(dimensions), _strides(nesting)
     if values and not (ours <= theirs or theirs <= ours):
         raise InvalidTensor(f"its data is nested as {nesting}, but its shape is {dimensions}")
@@ -95,7 +100,7 @@ def flatten(data: Any) -> tuple[list[Any], list[int]]:
 
 
 def fit_shape(shape: Any, count: int) -> list[int]:
-    """`shape` for `count` elements. One dimension may be -1, which stands for the rest."""
+    """Check that `shape` holds `count` elements, and work out its one dimension of -1, if any."""
     dimensions = list(shape) if isinstance(shape, (list, tuple)) else [shape]
     if len(dimensions) > RANK_MAX:
         raise InvalidTensor(f"its shape has more than {RANK_MAX} dimensions")
@@ -110,7 +115,7 @@ def fit_shape(shape: Any, count: int) -> list[int]:
 
 
 def nest(values: list[Any], shape: Sequence[int]) -> Any:
-    """Flat `values` as nested lists. This makes `list_count(shape)` of them."""
+    """Flat `values` as nested lists. `list_count(shape)` says how many inner lists that makes."""
     if not shape:
         return values[0]
     for axis in range(len(shape) - 1, 0, -1):
@@ -131,7 +136,8 @@ def _check_numbers(datatype: str, values: list[Any]) -> None:
     if _all_fit(datatype, values):
         return
     first, last = 0, len(values)
-    while last - first > 1:  # By halves, since checking one at a time is far slower.
+    # Find the first bad element by halving, since checking one at a time is far slower.
+    while last - first > 1:
         middle = (first + last) // 2
         if _all_fit(datatype, values[first:middle]):
             first = middle

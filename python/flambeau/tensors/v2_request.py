@@ -19,7 +19,7 @@ class ResponseOptions(NamedTuple):
     """What a request says about its response."""
 
     id: str | None = None
-    #: By name, whether each output is to be binary. Empty asks for all of them.
+    #: Maps each output that was asked for to whether it must be binary. Empty means all outputs.
     outputs: dict[str, bool] = {}  # noqa: RUF012 (never changed)
     binary: bool = False
 
@@ -33,7 +33,7 @@ def bad_request(error: InvalidTensor) -> PredictionException:
 
 
 def json_object(payload: Any, what: str = "the body") -> dict[str, Any]:
-    """`payload` may be parsed already."""
+    """`payload` as a dict. It may be JSON text, or already parsed. `what` names it in errors."""
     if isinstance(payload, (str, bytes, bytearray)):
         try:
             payload = json.loads(payload.lstrip("\ufeff") if isinstance(payload, str) else payload)
@@ -86,7 +86,7 @@ def read_response_options(request: dict[str, Any]) -> ResponseOptions:
 
 
 def read_tensor(item: dict[str, Any]) -> Tensor:
-    """Of an input or an output whose data is in the JSON."""
+    """The tensor of an input or an output whose data is in the JSON."""
     if item.get("data") is None:
         raise InvalidTensor('it has no "data"')
     return checked(item.get("datatype"), item.get("shape"), item["data"])
@@ -106,7 +106,10 @@ def read_input(item: dict[str, Any]) -> Tensor:
 def decode_binary(
     body: bytes | bytearray, json_length: object, string: Callable[[bytes], object]
 ) -> dict[str, Any]:
-    """The request as JSON would give it, with flat data. `string` makes each BYTES element."""
+    """Decode a binary request into the dict that its JSON form would give, with flat data.
+
+    `string` converts each BYTES element.
+    """
     length = str(json_length).strip()
     if not (length.isascii() and length.isdigit() and len(length) < 20) or int(length) > len(body):
         raise InvalidTensor(

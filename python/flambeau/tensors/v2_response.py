@@ -13,7 +13,7 @@ from flambeau.tensors.v2_request import LENGTH_HEADER, ResponseOptions, naming
 
 class Output(NamedTuple):
     name: str
-    tensor: Tensor  # Checked
+    tensor: Tensor  # Its data is flat, and has been checked against its shape.
     parameters: dict[str, Any] | None = None
 
 
@@ -23,9 +23,10 @@ def respond(
     asked: ResponseOptions,
     headers: dict[str, Any] | None,
 ) -> Any:
-    """`head` and the outputs that were asked for: a dict, or bytes that `headers` then describe.
+    """The response: the members of `head`, and the outputs that were asked for.
 
-    Without `headers`, it is always a dict.
+    It is a dict, unless binary outputs were asked for. Then it is bytes, and `headers` is updated
+    to describe them. Without `headers`, it is always a dict.
     """
     is_binary = headers is not None and asked.any_binary
     described, parts = [], []

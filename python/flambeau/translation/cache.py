@@ -1,4 +1,4 @@
-"""Keep what is made from a checkpoint in the user's cache folder, by the checkpoint's contents."""
+"""Cache what is made from a checkpoint, under a name that depends on the checkpoint's contents."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from pathlib import Path
 
 from flambeau.files.cache import lock_entry
 
-#: Raise it whenever `export` or `convert` writes something else, or `Profile` changes.
+#: Raise this number whenever `Profile` changes, or `export` or `convert` writes different files.
 FORMAT_VERSION = 1
 
 _CHUNK_BYTES = 1 << 20

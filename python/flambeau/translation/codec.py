@@ -15,7 +15,10 @@ PIECE_IDS_FILE = "ids.json"
 
 class Codec(Protocol):
     def encode(self, text: str) -> list[int]:
-        """Yields no control token but the unknown one, whatever the text spells."""
+        """The text's ids. Text that spells a control token, such as </s>, never becomes one.
+
+        The only control token that can appear is the one for an unknown piece.
+        """
 
     def decode(self, ids: list[int]) -> str:
         """Leaves control tokens out."""
@@ -30,7 +33,8 @@ class _Tokenizer:
         import tokenizers
 
         self._tokenizer: Any = tokenizers.Tokenizer.from_file(str(folder / TOKENIZER_FILE))
-        self._tokenizer.encode_special_tokens = True  # That is, as the text that they spell.
+        # Treat a special token's name as ordinary text.
+        self._tokenizer.encode_special_tokens = True
         self._controls = frozenset(profile.controls)
 
     def encode(self, text: str) -> list[int]:
@@ -63,5 +67,5 @@ class _Pieces:
 
     def decode(self, ids: list[int]) -> str:
         pieces = [self._pieces[id] for id in ids if id in self._pieces]
-        # A piece that only the other side's model knows comes back with its mark.
+        # A piece that only the source's model knows keeps its word-start mark, so replace that.
         return str(self._target.decode_pieces(pieces)).replace("▁", " ").strip()

@@ -44,7 +44,7 @@ def convert(folder: Path, profile: Profile, precision: str, destination: Path) -
             )
             model.config.decoder_start_token_id = profile.start
             if profile.family == Family.MBART50.value:
-                # Without this name, the converter takes it for mBART-25.
+                # Without this name, the converter takes the model for mBART-25.
                 model.config.tokenizer_class = "MBart50Tokenizer"
                 model.config.normalize_before = True
             if profile.family == Family.MARIAN.value:
@@ -60,7 +60,7 @@ def convert(folder: Path, profile: Profile, precision: str, destination: Path) -
 
 
 def _check_marian(model: Any, profile: Profile) -> None:
-    """The converter assumes these things, and gives a wrong model where they do not hold."""
+    """Refuse a model that breaks the converter's assumptions, since it would convert wrongly."""
     if not model.config.share_encoder_decoder_embeddings:
         raise ValueError("its source and target have separate vocabularies")
     embeddings = model.get_decoder().embed_tokens.weight

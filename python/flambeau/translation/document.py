@@ -21,10 +21,10 @@ class Translation(NamedTuple):
 
 
 class _Block(NamedTuple):
-    """Some whole lines of an item."""
+    """Some whole lines of one of the request's texts."""
 
     layout: segments.Layout
-    parts: list[list[Sentence | str]]  # For each piece. A string stays as it is.
+    parts: list[list[Sentence | str]]  # The parts of each piece. A string is not translated.
 
 
 class Document:
@@ -38,7 +38,7 @@ class Document:
         self.job = Job(self._read(texts, sentences))
 
     def translations(self) -> list[Translation]:
-        """Once the job is done."""
+        """The translation of each text. Call this only once the job is done."""
         return [self._assemble(blocks) for blocks in self._items]
 
     def _read(self, texts: Sequence[str], sentences: bool) -> Iterator[tuple[int, list[Sentence]]]:
@@ -94,7 +94,7 @@ class Document:
 
 
 def _blocks(text: str) -> Iterator[str]:
-    """Cut after line breaks, which end a sentence anyway."""
+    """Cut `text` into blocks. Cuts come after line breaks, which end a sentence anyway."""
     start = 0
     while start < len(text):
         end = text.find("\n", start + _BLOCK_CHARS) + 1 or len(text)

@@ -13,7 +13,8 @@ from flambeau.translation.profile import Profile, Record
 
 class Row(NamedTuple):
     source: list[int]
-    prefix: list[int]  # What the output must start with. Equally long in all rows of a model.
+    # The tokens that the output must start with. All rows of a model have equally many.
+    prefix: list[int]
 
 
 class Engine(Protocol):
@@ -59,7 +60,7 @@ class _CTranslate2:
             intra_threads=thread_count(),
         )
         decoding = profile.decoding
-        # Marian bans its padding, which the converted model does not have.
+        # Marian's settings ban its padding token, but the converted model has no such token.
         gone = [profile.padding] if profile.family == Family.MARIAN.value else None
         banned = [ids for ids in decoding["bad_words_ids"] or () if ids != gone]
         self._settings = {
@@ -68,7 +69,7 @@ class _CTranslate2:
             "repetition_penalty": decoding["repetition_penalty"],
             "no_repeat_ngram_size": decoding["no_repeat_ngram_size"],
             "suppress_sequences": [_names(ids) for ids in banned] or None,
-            "max_input_length": 0,  # Anything else cuts silently.
+            "max_input_length": 0,  # Any other value would silently cut long inputs.
             "min_decoding_length": 0,
         }
 
@@ -101,7 +102,8 @@ class _Transformers:
         self.precision = record.precision
         if self.precision == "auto":
             self.precision = "float16" if device.type == "cuda" else "float32"
-            if self.precision == "float16" and profile.family == Family.T5.value:  # It overflows.
+            # T5 overflows float16.
+            if self.precision == "float16" and profile.family == Family.T5.value:
                 self.precision = "bfloat16" if torch.cuda.is_bf16_supported() else "float32"
         model = library.AutoModelForSeq2SeqLM.from_pretrained(folder, weights_only=True, **NO_CODE)
         self._model: Any = model.to(device, getattr(torch, self.precision)).eval()
@@ -109,7 +111,8 @@ class _Transformers:
         decoding = {**profile.decoding, "num_beams": record.beam_size}
         if record.beam_size == 1:
             del decoding["early_stopping"], decoding["length_penalty"]
-        # In place of the checkpoint's, which may sample, or force an end that hides a cut.
+        # Replace the checkpoint's own settings. They may sample, or force an end token at the
+        # length limit, which would hide that the output was cut.
         model.generation_config = library.GenerationConfig(
             decoder_start_token_id=profile.start,
             eos_token_id=profile.end,

@@ -54,7 +54,8 @@ def export(folder: Path, family: Family, destination: Path) -> None:
     if int(library.__version__.partition(".")[0]) >= 5:
         name = name.removesuffix("Fast")
     with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # Marian's asks for a package that it does not use.
+        # Marian's tokenizer asks for a package that it does not use.
+        warnings.simplefilter("ignore")
         tokenizer = getattr(library, name).from_pretrained(folder, **NO_CODE)
     profile = _profile(folder, family, tokenizer)
     if not profile.sources or not profile.targets:
@@ -150,7 +151,8 @@ def _save_tokenizer(tokenizer: Any, profile: Profile, destination: Path) -> None
     controls = set(profile.controls)
     model = saved["model"]
     if model["type"] == "Unigram":
-        # Its pieces include the control tokens. None with a space can match, as spaces become ▁.
+        # A Unigram model's pieces include the control tokens. Add a space to each, so that it can
+        # never match: the tokenizer turns every space in a text into ▁ first.
         for id in controls.intersection(range(len(model["vocab"]))):
             model["vocab"][id][0] += " "
         for token in saved["added_tokens"]:
@@ -158,7 +160,7 @@ def _save_tokenizer(tokenizer: Any, profile: Profile, destination: Path) -> None
     else:
         merges = [m.split(" ") if isinstance(m, str) else m for m in model["merges"]]
         model["merges"] = [m for m in merges if model["vocab"].get("".join(m)) not in controls]
-    # They stay listed, since the ids of ordinary added tokens follow from theirs.
+    # The control tokens stay in this list, since the ids of the other added tokens follow theirs.
     for token in saved["added_tokens"]:
         token["special"] = token["id"] in controls
     (destination / codec.TOKENIZER_FILE).write_text(json.dumps(saved))

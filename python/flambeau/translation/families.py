@@ -44,7 +44,7 @@ def read_settings(find: Find, name: str) -> dict[str, Any]:
 
 
 def detect_family(find: Find) -> Family:
-    """For a model whose task is translation."""
+    """The family of a model that is already known to be a translation model."""
     config = read_settings(find, "config.json")
     kind = config["model_type"]
     if kind in ("t5", "marian"):

@@ -56,7 +56,8 @@ class TranslationHandler:
 
     def handle(self, data: list[dict[str, Any]], context: Context) -> list[Any]:
         ids = [str(context.get_request_id(index)) for index in range(len(data))]
-        # Those that are absent lost their clients, and one that has a body again starts again.
+        # Keep only the running requests that are in this batch with an empty row. A request that is
+        # absent has lost its client, and one that has a body again is being retried from the start.
         for id in self._running.keys() - {id for id, row in zip(ids, data) if not row}:
             self._end(id)
         replies = {}
@@ -65,7 +66,8 @@ class TranslationHandler:
                 reply = self._begin(id, row, context.get_request_header(index, "url_path"))
                 if reply is not None:
                     replies[id] = reply
-        # Replies that are ready need not wait for a batch, but they cannot put off two in a row.
+        # Send ready replies, such as errors, without first translating a batch. But never skip two
+        # batches in a row, or a stream of such requests would stop all translation.
         self._skipped_a_batch = bool(replies) and not self._skipped_a_batch
         if not self._skipped_a_batch:
             try:

@@ -46,7 +46,7 @@ class Tag(NamedTuple):
 
 @dataclass
 class _Registry:
-    codes: dict[str, str] = field(default_factory=dict)  # Any ISO 639 code to its 639-3 code.
+    codes: dict[str, str] = field(default_factory=dict)  # Maps any ISO 639 code to its 639-3 code.
     names: dict[str, str] = field(default_factory=dict)
     by_name: dict[str, str] = field(default_factory=dict)
     short_codes: dict[str, str] = field(default_factory=dict)
@@ -132,7 +132,7 @@ def _registry() -> _Registry:
         if "Macrolanguage" in entry:
             macrolanguages[language] = entry["Macrolanguage"]
     registry.macrolanguages = {key: registry.codes[code] for key, code in macrolanguages.items()}
-    registry.codes["ns"] = "nso"  # M2M100's own invention.
+    registry.codes["ns"] = "nso"  # M2M100 uses this code, which is in no standard.
     registry.names.update(_NAMES)
     registry.by_name.update({fold(text): language for language, text in _NAMES.items()})
     return registry

@@ -14,13 +14,14 @@ _LISTED_MAX = 6
 
 
 class UnknownLanguage(ValueError):
-    """Its text is the whole message for the user."""
+    """The text is the whole message for the user."""
 
 
 @dataclass(frozen=True)
 class Language:
-    code: str  # In NLLB's style, unless `own` has no such form or shares it with another.
-    own: str  # As the model spells it.
+    # The NLLB-style code. It equals `own` if there is none, or another language has taken it.
+    code: str
+    own: str  # The code as the model spells it.
     name: str
     rtl: bool
 

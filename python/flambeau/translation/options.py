@@ -13,9 +13,9 @@ BEAM_SIZE_MAX = 64
 class Options:
     engine: str = "auto"
     precision: str = "auto"
-    beam_size: int = 0  # 0 is the checkpoint's.
-    max_output_tokens: int = 0  # For each sentence. 0 scales it with the source.
-    # These models learn from sentences, and drop parts of longer texts.
+    beam_size: int = 0  # 0 means the checkpoint's own number.
+    max_output_tokens: int = 0  # The limit for each sentence. With 0, it grows with the source.
+    # These models were trained on single sentences, and drop parts of longer texts.
     max_source_tokens: int = 256
     gpu: bool = False
 

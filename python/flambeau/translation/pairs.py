@@ -17,7 +17,7 @@ _DEFAULT_TARGET = "kan_Knda"
 class Pair(NamedTuple):
     source: Language
     target: Language
-    before: list[int]  # Around the text's tokens.
+    before: list[int]  # The tokens that go before the text's own.
     after: list[int]
     prefix: list[int]  # What the output starts with.
 
@@ -25,7 +25,7 @@ class Pair(NamedTuple):
 class Pairs:
     def __init__(self, profile: Profile, model_name: str) -> None:
         self._profile = profile
-        # Only its name tells that such an mBART-50 learnt one direction.
+        # Some mBART-50 models translate only from or into English, and only their name says so.
         is_mbart = profile.family == Family.MBART50.value
         from_english = is_mbart and "one-to-many" in model_name
         into_english = is_mbart and "many-to-one" in model_name

@@ -20,7 +20,7 @@ _NOT_UTF8 = "The request is not valid UTF-8"
 
 
 class BadRequest(Exception):
-    """Its text is for the client."""
+    """The text is the message for the client."""
 
     def __init__(self, message: str, status: int = 400) -> None:
         super().__init__(message)
@@ -79,7 +79,7 @@ def _is_source(name: str) -> bool:
 
 
 def _form(fields: Iterable[tuple[str, Any]]) -> dict[str, Any]:
-    """Sources add up, in order. Of any other field the first counts."""
+    """Collect every `source` field, in order. For any other name, keep only the first field."""
     form: dict[str, Any] = {"source": []}
     for name, value in fields:
         if _is_source(name):

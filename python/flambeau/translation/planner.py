@@ -25,7 +25,8 @@ class Sentence:
 
 @dataclass(eq=False)
 class Job:
-    #: Each item is a bit of work done: the characters read, and the sentences that they gave.
+    #: Splits the job's text a little at a time. Each item has the number of characters read, and
+    #: the sentences found in them.
     reader: Iterator[tuple[int, list[Sentence]]] | None
     waiting: list[Sentence] = field(default_factory=list)
 
@@ -36,7 +37,7 @@ class Job:
 
 class Planner:
     def __init__(self, tokens_max: int) -> None:
-        """A batch's rows times its longest is at most `tokens_max`, unless it is one row."""
+        """`tokens_max` limits a batch's size with padding. A single sentence may exceed it."""
         self._tokens_max = tokens_max
         self._rotation: dict[Job, None] = {}  # The job to serve next comes first.
         self._last: Job | None = None
@@ -48,7 +49,7 @@ class Planner:
         del self._rotation[job]
 
     def next_batch(self) -> list[Sentence]:
-        """Takes the sentences from their jobs. Empty if this step's reading found none."""
+        """Take the next batch's sentences from their jobs. Empty if none has been read yet."""
         # The job that was served last goes to the back only now, so that it also goes behind the
         # jobs that arrived while its batch ran.
         if self._last and self._last in self._rotation:
@@ -77,7 +78,11 @@ class Planner:
                     job.waiting += work[1]
 
     def _fill(self, owner: Job) -> list[Sentence]:
-        """The owner's sentences before the others', and the nearest in length first."""
+        """Build a batch around the oldest sentence of `owner`.
+
+        The owner's other sentences are tried first, then those of other jobs. Within each group,
+        the nearest in length come first.
+        """
         first = owner.waiting[0]
         shortest = longest = wanted = len(first.row.source)
 

@@ -1,4 +1,4 @@
-"""Choose a translation model's engine, and do all that its workers should not have to."""
+"""Choose a translation model's engine, and do the slow preparation once, before workers start."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ _PROGRESS_INTERVAL_S = 5
 
 
 def prepare(name: str, folder: Path, family: Family, options: Options, report: Report) -> None:
-    """`folder` holds links to the checkpoint's files, and gets the `Record`."""
+    """`folder` holds links to the checkpoint's files. This saves the model's `Record` there."""
     files = [path for path in folder.iterdir() if path.is_file() and path.suffix != ".yaml"]
     small = {*SETTINGS_FILES, "target_vocab.json"}.union(*VOCABULARY_FILES[family])
 
@@ -34,7 +34,7 @@ def prepare(name: str, folder: Path, family: Family, options: Options, report: R
             return entry
         if not make_writable(entry.parent):
             report(f"cannot write to {entry.parent}, so nothing is cached; set XDG_CACHE_HOME")
-            entry = Path(entry_name)  # In `folder`, wherever that moves.
+            entry = Path(entry_name)  # A relative path, which stays valid if `folder` is moved.
 
         def build_aloud(destination: Path) -> None:
             with _reporting(doing, report):
@@ -67,7 +67,7 @@ def prepare(name: str, folder: Path, family: Family, options: Options, report: R
     if engine == "transformers":
         if options.precision == "int8":
             raise Unservable("The transformers engine has no int8. Choose another precision.")
-        precision = options.precision  # The worker knows the device, and so what auto means.
+        precision = options.precision  # Only the worker knows its device, so it resolves "auto".
     Record(
         model=name,
         engine=engine,
@@ -99,7 +99,7 @@ def _ctranslate2_precision(family: Family, options: Options) -> str:
 
 @contextmanager
 def _reporting(doing: str, report: Report) -> Iterator[None]:
-    """The libraries tell nothing of their progress, so this gives the time so far."""
+    """Report the time spent every few seconds, since the libraries give no progress."""
     started_s = time.monotonic()
     done = threading.Event()
 

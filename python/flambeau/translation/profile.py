@@ -1,4 +1,4 @@
-"""What a worker needs to know of a checkpoint, in a form that takes no transformers to read."""
+"""What a worker needs to know about a checkpoint, in a form that it reads without transformers."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ PROFILE_FILE = "profile.json"
 
 @dataclass(frozen=True)
 class Profile:
-    """Languages go by the model's own codes, and tokens by their ids."""
+    """A checkpoint's languages and special tokens. Languages are named by the model's own codes."""
 
     family: str
     #: What goes before and after a text's tokens, for each source language.
@@ -24,7 +24,7 @@ class Profile:
     targets: dict[str, tuple[list[int], list[int]]]
     #: For a model that takes a prompt: its tokens, by source and target. No other pair works.
     prompts: dict[str, dict[str, list[int]]]
-    controls: list[int]  # Never made from a text, and never shown.
+    controls: list[int]  # Control tokens, which no text encodes to and no output shows.
     start: int
     end: int
     padding: int
@@ -43,7 +43,7 @@ class Profile:
 
 @dataclass(frozen=True)
 class Record:
-    """How one model is to run. It lies in the folder of links that the worker gets."""
+    """How one model is to run. It is saved in the model's folder, beside the checkpoint's links."""
 
     model: str
     engine: str

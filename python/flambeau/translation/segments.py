@@ -29,14 +29,15 @@ _BREAKS = (
     re.compile(r"\s"),
     re.compile(r"[\u0f0b\u200b/-]"),
 )
-# Thai, Lao, Khmer and Burmese have no spaces between words, but do between sentences.
+# The scripts that put no space between sentences. Thai, Lao, Khmer and Burmese are not among them:
+# they have no spaces between words, but do between sentences.
 _UNSPACED_SCRIPTS = ("Hani", "Hans", "Hant", "Hira", "Jpan", "Kana")
 
 
 @dataclass(frozen=True)
 class Layout:
-    pieces: list[str]  # Stripped, and each has a letter.
-    gaps: list[str]  # What stands before each piece, and then after the last.
+    pieces: list[str]  # The texts to translate. Each is stripped, and has a letter.
+    gaps: list[str]  # The text before each piece, and finally the text after the last.
     spaced: bool  # Whether the source's script puts spaces between sentences.
 
     def join(self, translations: Sequence[str], target: Language) -> str:
@@ -87,7 +88,7 @@ def halve(piece: str) -> tuple[str, str] | None:
             break
     else:
         cuts = [cut for cut in range(first, last + 1) if not _is_attached(piece, cut)]
-        # Only a pile of combining marks has no better place.
+        # Text made only of combining marks has no good place to cut, so cut it in the middle.
         cuts = cuts or ([middle] if len(piece) > _CONTEXT_CHARS else [])
     if not cuts:
         return None
@@ -117,7 +118,8 @@ def _sentence_ends(line: str, code: str) -> list[int]:
             bare = line[start:end].translate(_WITHOUT_QUOTES)
             if bare != line[start:end]:
                 ends.update(start + inner for inner in _windowed_ends(bare, code))
-    # A closing mark stays with its sentence. No end is passed, so no mark is looked at twice.
+    # Move each end past any closing quotes and brackets, so that they stay with their sentence. An
+    # end never moves past the next one, which keeps the time linear.
     moved = []
     limit = len(line)
     for end in sorted(ends, reverse=True):
@@ -137,8 +139,8 @@ def _windowed_ends(line: str, code: str) -> Iterator[int]:
         window = line[start : start + _WINDOW_CHARS]
         is_last = start + len(window) == len(line)
         horizon = len(line) if is_last else start + _WINDOW_CHARS - _CONTEXT_CHARS
-        # The splitter takes only valid Unicode. Its sentences are looked up, never used, so
-        # whatever it does to them loses nothing.
+        # sentencex takes only valid Unicode. Its sentences are used only to find positions in the
+        # line, so no text is lost if it alters them.
         window = window.encode(errors="replace").decode()
         offset = latest = 0
         for sentence in map(str.strip, sentencex.segment(code, window)):

@@ -23,7 +23,7 @@ _CONTROL = re.compile(rb"[\x00-\x08\x0e-\x19]")
 
 
 class Unreadable(Exception):
-    """Names the line and the cause. Every line before it has been delivered."""
+    """The text names the line and the cause. Every earlier line has been delivered."""
 
 
 def read_lines(read: Callable[[int], bytes], encoding: str | None = None) -> Iterator[str]:
@@ -120,16 +120,20 @@ def _unicode_encoding(head: bytes) -> str:
 
 
 def _looks_like_utf16(head: bytes, encoding: str, high: bytes) -> bool:
-    """`high` has the more significant byte of each pair. One stray NUL must not convince it."""
+    """Whether `head` is UTF-16 with no byte-order mark. One stray NUL is not enough evidence.
+
+    `high` has the bytes that would be the more significant half of each code unit.
+    """
     # Most alphabets' high bytes are control characters that no 8-bit text has.
     if len(_CONTROL.findall(high)) * 2 > len(high):
         return True
-    # Otherwise the evidence is blanks, which pair with a zero byte.
+    # Otherwise look at spaces and line ends, which in UTF-16 are each paired with a zero byte.
     paired = sum(map(head.decode(encoding, "replace").count, " \r\n"))
     blanks = sum(map(head.count, b" \r\n"))
     if paired * 2 > blanks:
         return True
-    # Some Indic scripts' high bytes look like blanks, and so do some bytes of Chinese.
+    # In some Indic scripts and in Chinese, many bytes of letters equal a space or a line end, so a
+    # smaller share of paired ones is enough there.
     is_indic = sum(byte <= 0x0D for byte in high) * 2 > len(high)
     is_not_utf8 = head.decode(errors="replace").count("\ufffd") * 20 > len(head)
     return (is_indic or is_not_utf8) and paired * 16 > blanks

@@ -24,18 +24,18 @@ from flambeau.translation.profile import Profile, Record
 
 __all__ = ["Translation", "Translator", "open_translator"]
 
-#: A batch's source tokens, with padding, times the beam size.
+#: Limits on a batch's size, counted as its padded source tokens times the beam size.
 _BATCH_TOKENS_CPU = 2048
 _BATCH_TOKENS_CPU_MIN = 256
 _BATCH_TOKENS_GPU = 16_384
-_SMALL_WIDTH = 512  # That of t5-small and most Marian models.
+_SMALL_WIDTH = 512  # The `d_model` of t5-small and of most Marian models.
 _GATHER = (  # The current folder may be a model's, which must not shadow our imports.
     "import sys; sys.path[:] = filter(None, sys.path); from flambeau.hub.gather import main; main()"
 )
 
 
 class Translator:
-    """Not for several threads at once."""
+    """A loaded model. Only one thread may use it at a time."""
 
     def __init__(self, folder: Path, gpu_id: int | None) -> None:
         """`folder` is one that `flambeau.hub.gather` filled."""
@@ -74,7 +74,8 @@ class Translator:
     def planner(self) -> Planner:
         tokens = _BATCH_TOKENS_GPU
         if self.engine.device == "cpu":
-            # New requests wait for the batch in hand, whose cost grows with the width squared.
+            # A new request waits for the running batch, whose cost grows with the square of the
+            # model's width. So wider models get smaller batches.
             cost = max(self._width / _SMALL_WIDTH, 1) ** 2
             tokens = max(int(_BATCH_TOKENS_CPU / cost), _BATCH_TOKENS_CPU_MIN)
         return Planner(tokens // self.record.beam_size)
@@ -84,7 +85,7 @@ class Translator:
         if not batch:
             return
         limits = [self._output_tokens_max(sentence) for sentence in batch]
-        # One token more tells an output that was cut from one that just fits.
+        # Allow one token more than the limit, to tell a cut output from one that just fits.
         outputs = self.engine.run([sentence.row for sentence in batch], max(limits) + 1)
         for sentence, limit, ids in zip(batch, limits, outputs):
             sentence.output = self.codec.decode(ids[:limit])
@@ -92,7 +93,8 @@ class Translator:
 
     def _output_tokens_max(self, sentence: Sentence) -> int:
         wanted = self.record.max_output_tokens or 3 * len(sentence.row.source) + 32
-        return min(wanted, self.profile.positions - 3)  # The start, the language and the end.
+        # Leave room for the start, language and end tokens.
+        return min(wanted, self.profile.positions - 3)
 
 
 def open_translator(
@@ -109,7 +111,7 @@ def open_translator(
 
 
 def _gather(source: str, folder: str, options: Options, on_progress: Callable[[str], None]) -> None:
-    """In a process of its own, which takes the converter's memory with it."""
+    """Gather in a separate process, so that the converter's memory is freed when it exits."""
     arguments = [source, folder, str(sys.maxsize), json.dumps(asdict(options))]
     said = {}
     with subprocess.Popen(

@@ -25,7 +25,7 @@ _BATCH_NUMBERS = 2**32
 
 
 class _Job:
-    """One batch, from its arrival to its answer. Only `cancelled` is for the reading thread."""
+    """One batch, from its arrival to its answer. The reading thread may change only `cancelled`."""
 
     def __init__(self, batch: Batch, replies: Replies) -> None:
         self.rows, self.requests = batch
@@ -40,8 +40,9 @@ class _Job:
         )
         self._started_ns = perf_counter_ns()
         self._task = asyncio.ensure_future(self._run(handle))
-        # Not in `_run`, since a task that is cancelled early never starts. Forgetting comes
-        # first: once the server has the answer, it may send the same ids for a second attempt.
+        # These are callbacks, not part of `_run`, because a task that is cancelled early never
+        # starts. The job must be forgotten before it is answered: once the server has the answer,
+        # it may send the same ids again for a second attempt.
         self._task.add_done_callback(lambda _: forget(self))
         self._task.add_done_callback(self._answer)
 
@@ -76,7 +77,7 @@ class _Job:
 
 
 class AsyncService:
-    """Make it before the handler loads: `initialize` may use the loop that will serve."""
+    """Create this before the handler loads, since `initialize` may use the event loop."""
 
     def __init__(self) -> None:
         self._loop = asyncio.new_event_loop()
@@ -98,11 +99,12 @@ class AsyncService:
                     job = _Job(reader.read_batch(), replies._replace(prefix=select))
                     self._jobs.update({request[0]: job for request in job.requests})
                     self._loop.call_soon_threadsafe(job.start, handle, context, self._forget)
-                    del job  # Or its memory would stay until the next batch.
+                    del job  # Otherwise the batch would stay in memory until the next one arrives.
             except BaseException as error:
                 self._loop.call_soon_threadsafe(ended.set_exception, error)
 
-        # A thread, so that a handler which streams without awaiting still sees cancellations.
+        # Read on a thread, so that a handler which streams without awaiting still sees
+        # cancellations.
         reader.on_cancel = self._cancel
         set_threads = reader.on_threads
         reader.on_threads = lambda share: self._loop.call_soon_threadsafe(set_threads, share)
@@ -130,5 +132,5 @@ def _copy_context(template: BatchContext) -> BatchContext:
         try:
             setattr(context, name, copy.deepcopy(value))
         except Exception:
-            continue  # Such as a lock or a connection, which the batches then share.
+            continue  # A lock or a connection cannot be copied, so the batches share it.
     return context

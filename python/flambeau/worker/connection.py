@@ -16,10 +16,10 @@ from flambeau.worker.wire import Batch, Request
 
 
 class Connection:
-    """Costs nothing until a handler first streams, or asks about cancellation.
+    """Streams chunks and tracks cancellations. It costs nothing until a handler first uses it.
 
-    Until then the main thread reads the socket between batches, when a `CANCEL` can only name a
-    request that is already answered. From then on a thread reads it all the time.
+    Until then, the main thread reads the socket only between batches, when a `CANCEL` can only name
+    a request that is already answered. After the first use, a thread reads the socket all the time.
     """
 
     def __init__(self, context: Context, reader: Reader, replies: Replies) -> None:
@@ -30,13 +30,14 @@ class Connection:
         self._set_threads = reader.on_threads
         self._stream: Stream | None = None
         self._cancelled: set[int] = set()
-        # The server bounds this, by how many batches it writes ahead.
+        # This queue stays short, since the server writes only a limited number of batches ahead.
         self._arrivals: SimpleQueue[Batch | list[int] | int | BaseException] = SimpleQueue()
 
     def send_chunks(
         self, chunks: Any, request_ids: Mapping[Any, str], message: object, code: object
     ) -> None:
-        with self._replies.writer.lock:  # The batch cannot end between the check and the write.
+        # The lock keeps the batch from ending between the check and the write.
+        with self._replies.writer.lock:
             stream = self._running_stream()
             if stream is None:
                 raise BatchCancelled("the batch has been answered")
@@ -53,13 +54,14 @@ class Connection:
     def _running_stream(self) -> Stream | None:
         writer, stream = self._replies.writer, self._stream
         if stream is not None and stream.requests is writer.running:
-            return stream  # Without the lock, which a blocked write holds.
+            return stream  # Avoid the lock here, since a blocked write holds it.
         with writer.lock:
             requests = writer.running
             if requests is None:
                 return None
             if self._stream is None:
-                self._start_listening()  # Safe only now: the main thread is not reading.
+                # This is safe during a batch, when the main thread is not reading.
+                self._start_listening()
             if self._stream is None or self._stream.requests is not requests:
                 self._stream = Stream(requests, self._context, self._replies, self._cancelled)
             return self._stream
@@ -86,7 +88,9 @@ class Connection:
             if isinstance(arrival, int):
                 self._set_threads(arrival)
             else:
-                self._cancelled.difference_update(arrival)  # Every batch before it is answered.
+                # Every batch that came before this `CANCEL` is answered, so its ids can be
+                # forgotten.
+                self._cancelled.difference_update(arrival)
         if isinstance(arrival, BaseException):
             raise arrival
         return arrival

@@ -1,4 +1,4 @@
-"""Give the process the surroundings that handlers expect."""
+"""Set up the process as handlers expect to find it."""
 
 from __future__ import annotations
 
@@ -14,12 +14,13 @@ from flambeau.loading.torch_compat import restore_old_torch
 from flambeau.worker.wire import LIFELINE_FD, SOCKET_FD
 
 
-@functools.cache  # A forked worker has inherited it.
+@functools.cache  # A worker forked from a template must not run this a second time.
 def prepare_process() -> None:
-    """Everything that does not depend on the model."""
+    """The set-up that does not depend on the model."""
     for fd in (SOCKET_FD, LIFELINE_FD):
         os.set_inheritable(fd, False)
-    del sys.argv[1:]  # A label for `ps`, which would upset a handler that parses arguments.
+    # The arguments are only a label for `ps`, and would upset a handler that parses them.
+    del sys.argv[1:]
     faulthandler.enable()  # A crash in native code still shows which line called it.
     logging.basicConfig(stream=sys.stdout, format="%(message)s", level=logging.INFO)
     restore_old_torch()

@@ -1,7 +1,7 @@
-"""The text of `json.dumps(value, indent=2)`, sooner.
+"""A faster way to get exactly the text of `json.dumps(value, indent=2)`.
 
-Given an indent, `json` leaves its C encoder for a chain of generators, and even a tiny result
-then costs more than all the rest of its batch.
+Given an indent, `json` uses slow Python generators instead of its C encoder. Encoding even a tiny
+result then costs more than all the rest of its batch.
 """
 
 from __future__ import annotations
@@ -15,7 +15,8 @@ from typing import Any
 def dumps(value: Any) -> str:
     try:
         return _text(value, "\n")
-    except (TypeError, RecursionError):  # Keys that are not strings, or an error to name properly
+    # Let `json` convert keys that are not strings, or raise its usual error.
+    except (TypeError, RecursionError):
         return json.dumps(value, indent=2)
 
 

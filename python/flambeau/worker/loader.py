@@ -26,7 +26,9 @@ def load_handler(handler: str, context: Context) -> Handle:
     function: Handle = entry
     started = function(None, context)
     if isinstance(started, CoroutineType):
-        started.close()  # TorchServe never runs this call, so such functions do not expect None.
+        # TorchServe never awaits this first call, so async handlers do not expect `data` to be
+        # None.
+        started.close()
     return function
 
 
@@ -55,7 +57,7 @@ def _import_handler(name: str) -> ModuleType:
 def _handler_class(module: ModuleType) -> type:
     classes = most_derived(list_classes_from_module(module) or _exported_classes(module))
     if len(classes) > 1:
-        # `handle` may be assigned in `__init__`, which leaves only `initialize` to go by.
+        # A class may assign `handle` in `__init__`, so also recognise one by `initialize`.
         classes = _having("handle", classes) or _having("initialize", classes) or classes
     if len(classes) > 1:
         classes = _having("initialize", classes) or classes
@@ -83,6 +85,7 @@ def _start_class(cls: type, context: Context) -> Handle:
     for method in ("handle", "initialize"):
         if not callable(getattr(instance, method, None)):
             raise ValueError(f"The handler class {cls.__name__} needs a method named {method}")
-    handle: Handle = instance.handle  # Taken first: rebinding it in `initialize` has no effect.
+    # Read `handle` before `initialize` runs, so that rebinding it there has no effect.
+    handle: Handle = instance.handle
     instance.initialize(context)
     return handle

@@ -32,7 +32,8 @@ def main(role: Role = Role.ALONE) -> NoReturn:
     exit_code = 1
     try:
         _load_and_serve(role)
-    except (EOFError, ConnectionError):  # From our socket: a handler's own are caught earlier.
+    # The server closed the socket. A handler's errors never get here.
+    except (EOFError, ConnectionError):
         exit_code = 0
     except BaseException as error:
         log_failure("The worker is exiting", error)
@@ -42,7 +43,7 @@ def main(role: Role = Role.ALONE) -> NoReturn:
         with contextlib.suppress(Exception):
             sys.stdout.flush()
             sys.stderr.flush()
-        # A normal exit waits for the handler's threads, while the server waits for an answer.
+        # A normal exit would wait for the handler's threads, and keep the server waiting too.
         os._exit(exit_code)
 
 
@@ -85,7 +86,8 @@ def _load_handler(load: Load, context: BatchContext, reader: Reader) -> Handle:
         return load_handler(load.handler, context)
     from flambeau.envelopes.choosing import NOT_CONTINUOUS, choose_envelope
 
-    envelope = choose_envelope(load.envelope, load.mode)  # First, since a model loads slowly.
+    # Check the name first, since loading the model is slow.
+    envelope = choose_envelope(load.envelope, load.mode)
     handle = load_handler(load.handler, context)
     if envelope is None:
         logging.getLogger(__name__).warning(

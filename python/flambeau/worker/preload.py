@@ -20,7 +20,7 @@ _TRANSFORMERS = (
     "transformers.models.auto.modeling_auto",
     "transformers.models.auto.tokenization_auto",
 )
-#: For a module that a model imports, or a built-in handler that it names.
+#: The libraries to preload when a model imports this module, or names this built-in handler.
 _LIBRARIES = {
     "torch": ("torch",),
     "torchvision": _VISION,
@@ -43,7 +43,11 @@ _LIBRARIES = {
 
 
 def choose_libraries(model_dir: str, found: Survey) -> list[str]:
-    """None at all if the model's code sets the stage for its imports, which must come first."""
+    """The libraries to import before forking the model's workers.
+
+    There are none if the model's code changes the environment or `sys.path`, or installs packages,
+    since that must happen before the libraries are imported.
+    """
     names = {name.removeprefix("ts.torch_handler.") for name in found.modules}
     weights = manifest_field(read_manifest(model_dir), "serializedFile") or ""
     if "base_handler" in names and weights.endswith((".pt", ".pth", ".pt2")):
@@ -57,7 +61,7 @@ def choose_libraries(model_dir: str, found: Survey) -> list[str]:
 
 
 def import_libraries(names: list[str]) -> None:
-    """Raises if that leaves a process which cannot be forked."""
+    """Import the libraries. Raises if one of them starts CUDA, which rules out forking."""
     # Makes torch count devices without starting CUDA, which no forked process could then use.
     check = "PYTORCH_NVML_BASED_CUDA_CHECK"
     was_set = check in os.environ
@@ -80,7 +84,7 @@ def _has_started_cuda() -> bool:
 
 
 def reseed() -> None:
-    """Give a forked process random numbers of its own. Python's `random` sees to itself."""
+    """Give a forked process random numbers of its own. Python's `random` reseeds itself."""
     if numpy_random := sys.modules.get("numpy.random"):
         numpy_random.seed()
     if torch := sys.modules.get("torch"):

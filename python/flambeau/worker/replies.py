@@ -12,7 +12,7 @@ from flambeau.worker.writer import Writer
 
 
 class Role(enum.Enum):
-    """This process's part in its worker."""
+    """This process's role in its worker, which may be a group of ranks under torchrun."""
 
     ALONE = enum.auto()
     LEADER = enum.auto()  # The rank that answers
@@ -20,7 +20,10 @@ class Role(enum.Enum):
 
 
 class Replies(NamedTuple):
-    """`prefix` goes before every frame: in async mode, the `SELECT` that names the batch."""
+    """Sends a batch's answers.
+
+    `prefix` is written before every frame. In async mode it is the `SELECT` that names the batch.
+    """
 
     writer: Writer
     encoder: ResultEncoder
@@ -31,7 +34,7 @@ class Replies(NamedTuple):
         self.writer.send([self.prefix, *parts], len(self.prefix) + size)
 
     def send_blanks(self, requests: list[Request]) -> None:
-        """Settle a batch whose results nobody will read."""
+        """Answer a batch with empty results, when nobody will read them."""
         self.send(*self.encoder.encode(requests, [b""] * len(requests), None, 0))
 
     def fail(

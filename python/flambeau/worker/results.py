@@ -50,8 +50,9 @@ class ResultEncoder:
     ) -> tuple[list[Bytes], int]:
         """The frame's parts, which share the bodies' memory, and their total size.
 
-        `processors` is None when the handler set no status and no header. `outcomes` are for
-        results that are not plain answers; that of a request which fails here is overwritten.
+        `processors` is None when the handler set no status and no header. `outcomes` is None when
+        every result is a complete answer. If a request fails here, its entry in `outcomes` is
+        overwritten.
         """
         parts: list[Bytes] = [b""]
         size = RESULTS_FRAME.size
@@ -108,7 +109,8 @@ class ResultEncoder:
                 return element, FORMAT_NONE
             torch = sys.modules.get("torch")  # If nobody imported it, this is no tensor.
             if torch is not None and isinstance(element, torch.Tensor):
-                # A view would be saved with all of its storage: the rest of the batch's answers.
+                # Clone it, since a view is saved with its whole storage, which holds the answers of
+                # the batch's other requests.
                 saved = io.BytesIO()
                 torch.save(element.clone(), saved)
                 return saved.getvalue(), FORMAT_NONE

@@ -31,7 +31,8 @@ def serve_batches(
     writer, encoder = replies.writer, replies.encoder
     is_follower = replies.role is Role.FOLLOWER
 
-    def answer_batch() -> None:  # A function, so that a batch's memory is freed before the wait.
+    # This is a function so that each batch's memory is freed before the wait for the next.
+    def answer_batch() -> None:
         rows, requests = connection.next_batch()
         context.begin_batch(requests)
         writer.running = requests
@@ -51,7 +52,8 @@ def serve_batches(
             else:
                 replies.fail(requests, shape_failure(results, len(requests)))
             return
-        # A follower is judged too, since stopping criteria free the state of finished requests.
+        # A follower rank runs the stopping criteria too, since they free the state of finished
+        # requests.
         outcomes = None if judge is None else judge(context, requests, results)
         if is_follower:
             replies.send_blanks(requests)

@@ -19,11 +19,14 @@ from flambeau.worker.wire import (
 def step_outcomes(
     context: Context, requests: list[Request], results: list[Any]
 ) -> list[int] | None:
-    """None if every result is an ordinary answer. A criterion that raises fails its request."""
+    """Each request's outcome after this step, or None if every result is a complete answer.
+
+    A criterion that raises fails only its own request.
+    """
     criteria = context.stopping_criteria
     if criteria is None or criteria == []:
         return [OUTCOME_PENDING if result is PENDING else OUTCOME_ANSWERED for result in results]
-    # Criteria are never reset, so a description would be judged by those of the step before it.
+    # Nothing resets the criteria, so a describe request would be judged by the previous step's.
     if context.get_request_header(0, "describe") == "True":
         return None
     outcomes = [OUTCOME_ANSWERED] * len(results)

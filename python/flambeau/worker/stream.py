@@ -15,10 +15,10 @@ _MESSAGE_CHARS_MAX = 16 * 1024
 
 
 class Stream:
-    """Any thread may use it. Another thread adds the server's cancellations to `cancelled`.
+    """One batch's stream, for use from any thread. The reading thread adds to `cancelled`.
 
-    Requests are found by id and never by position, so a thread that outlives its batch cannot
-    write to the next one's clients.
+    Requests are found by id and never by position, so a thread that outlives its batch cannot write
+    to the next batch's clients.
     """
 
     def __init__(
@@ -29,10 +29,11 @@ class Stream:
         self._replies = replies
         self._cancelled = cancelled
         self._positions = {request[1].decode(): index for index, request in enumerate(requests)}
-        self._ended: set[int] = set()  # Positions
+        self._ended: set[int] = set()  # The positions of the requests that take no more chunks.
 
     def is_cancelled(self, request_id: str | None) -> bool:
-        # Ranks must stay in step, and no two would see a cancellation at the same point.
+        # Ranks never see a cancellation. They must all run the same operations, and no two would
+        # notice it at the same point.
         return self._replies.role is Role.ALONE and self._open_position(request_id) is None
 
     def is_abandoned(self) -> bool:
@@ -59,7 +60,11 @@ class Stream:
             raise BatchCancelled("nobody waits for these requests any more")
 
     def _rounds(self, chunks: Any, request_ids: Mapping[Any, str]) -> list[dict[int, Any]]:
-        """A frame holds one chunk of a request, but behind an envelope each row may have one."""
+        """Sort the chunks into frames, each of which maps a request's position to one chunk.
+
+        Behind an envelope, a request can have several rows, each with a chunk, and so need several
+        frames.
+        """
         rounds: list[dict[int, Any]] = []
         counts: dict[int, int] = {}
         for key, request_id in request_ids.items():
@@ -71,7 +76,7 @@ class Stream:
                 chunk = chunks[key]
             except LookupError:
                 if count:
-                    continue  # One chunk for all of a request's rows
+                    continue  # The handler gave one chunk for all of this request's rows.
                 raise
             if count == len(rounds):
                 rounds.append({})

@@ -1,4 +1,4 @@
-"""Read a model's Python files, without running them, for what must be known before they are."""
+"""Read a model's Python files for what the worker must know before it runs them."""
 
 from __future__ import annotations
 
@@ -13,7 +13,8 @@ from flambeau.files.model_files import manifest_field, read_manifest
 from flambeau.sagemaker import program
 
 _FILES_MAX = 500
-# Libraries read their variables, and are looked for, when they are imported.
+# Matches code that changes the environment or `sys.path`, or installs packages. Such code must run
+# before the libraries are imported, so they cannot be preloaded.
 _PREPARES = (
     r"environ(\[[^\]\n]{0,200}\])? *[+|]?=[^=]|environ\.(update|setdefault|pop)|del [\w.]*environ"
     r"|(put|unset|dot)env|sys\.path\b|from sys import .{0,80}\bpath\b|addsitedir"
@@ -26,7 +27,7 @@ _SETS_THREADS = (
 
 
 class Survey(NamedTuple):
-    modules: frozenset[str]  # What it may import from outside its folder, with their packages.
+    modules: frozenset[str]  # The outside modules that the model may import, and their packages.
     prepares_imports: bool
     sets_threads: bool
 

@@ -1,11 +1,12 @@
 """A model's template: import its heavy libraries once, then fork a worker on each fork request.
 
-It never imports the handler, runs a tensor operation or starts CUDA: none of those survives a fork.
+The template never imports the handler, runs a tensor operation or starts CUDA, since the threads
+and devices that those set up do not survive a fork.
 """
 
 from __future__ import annotations
 
-import _socket  # `socket` would slow the start of every model, for nothing that is needed here.
+import _socket  # Importing `socket` itself would slow the start of every model.
 import contextlib
 import gc
 import importlib
@@ -41,7 +42,8 @@ def main() -> NoReturn:
     except Exception as error:
         sys.exit(f"Workers start one by one, since no template could be made: {error!r}")
     gc.collect()
-    gc.freeze()  # A collection would write to every page, and so copy it.
+    # A garbage collection in a worker would write to every shared page, and so copy it.
+    gc.freeze()
     while _fork(control, fds):
         _, fds = _receive(control)
     reseed()
@@ -59,7 +61,7 @@ def _receive(control: _socket.socket) -> tuple[dict[str, Any], tuple[int, ...]]:
 
 
 def _choose(model: dict[str, Any]) -> list[str]:
-    with contextlib.suppress(Exception):  # The worker meets the same fault, and reports it.
+    with contextlib.suppress(Exception):  # The worker will hit the same error, and report it.
         add_model_to_path(model["model_dir"], model["handler"], model["python_path"])
         found = survey(model["model_dir"], model["handler"])
         if model["threads"] and not found.sets_threads:
@@ -75,7 +77,10 @@ def _take_over(fds: tuple[int, ...]) -> None:
 
 
 def _fork(control: _socket.socket, fds: tuple[int, ...]) -> bool:
-    """True in the template, False in the worker. It is forked twice, so the server adopts it."""
+    """Fork a worker. Returns True in the template, and False in the worker.
+
+    It forks twice and the middle process exits, so that the server adopts the worker as its child.
+    """
     ours, theirs = _socket.socketpair()
     middle = os.fork()
     if middle == 0:
@@ -86,7 +91,9 @@ def _fork(control: _socket.socket, fds: tuple[int, ...]) -> bool:
         control.close()
         ours.close()
         theirs.send(_PID.pack(os.getpid()))
-        if not theirs.recv(1):  # The server has not heard of it, and may start another.
+        # The template died before it told the server of this worker, so the server may start
+        # another.
+        if not theirs.recv(1):
             os._exit(0)
         theirs.close()
         return False

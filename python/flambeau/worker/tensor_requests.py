@@ -29,7 +29,7 @@ from flambeau.worker.wire import TENSORS_BASE64, TensorBatch
 
 
 def handle_tensors(handle: Handle, rows: TensorBatch, context: Any) -> Any:
-    """As `handle(rows, context)`."""
+    """Call `handle(rows, context)`, converting binary tensors to JSON and the answers back."""
     return run(_answer(handle, rows, context))
 
 

@@ -9,10 +9,10 @@ _VARIABLE = "OMP_NUM_THREADS"
 
 
 class Threads:
-    """Use it from the thread that runs the handler, since torch keeps a count for each."""
+    """Sets the thread count. Use it from the handler's thread: torch keeps a count per thread."""
 
     def __init__(self, share: int | None) -> None:
-        """With None, someone else has chosen the count."""
+        """A `share` of None means that the user or the handler has chosen the count."""
         self._share = share
         if share is not None:
             self._apply(share)
@@ -29,6 +29,6 @@ class Threads:
 
     def _apply(self, share: int) -> None:
         self._share = share
-        os.environ[_VARIABLE] = str(share)  # For what is imported or started from now on.
+        os.environ[_VARIABLE] = str(share)  # Libraries and programs that start later read this.
         if torch := sys.modules.get("torch"):
             torch.set_num_threads(share)

@@ -26,7 +26,8 @@ class Writer:
     """The outgoing half of the socket. Any thread may use it."""
 
     def __init__(self, fd: int) -> None:
-        #: Set when a batch begins, and cleared by `send`, with its answer. Metrics wait for that.
+        #: The requests of the running batch, or None once `send` has written its answer. Metrics
+        #: are held back while a batch runs, and go out with that answer.
         self.running: list[Request] | None = None
         #: Hold this to keep `running` from being cleared.
         self.lock = threading.RLock()
@@ -37,11 +38,11 @@ class Writer:
 
     def send(self, parts: list[Bytes], size: int) -> None:
         """Write a frame of `size` bytes, and any held metrics, in one system call."""
-        self.lock.acquire()  # Half the cost of `with`, once per batch.
+        self.lock.acquire()  # This costs half as much as `with`, and runs for every batch.
         try:
             self.running = None
             if self._held:
-                # First, so that a client who has its answer also finds it counted.
+                # Metrics go first, so that a client who has its answer also finds it counted.
                 parts.insert(0, self._take_metrics())
                 size += len(parts[0])
             if size > _JOIN_BYTES_MAX:
@@ -66,7 +67,8 @@ class Writer:
 
     def send_metric(self, metric: Metric) -> None:
         if os.getpid() != self._pid:
-            log_metric(metric)  # The handler forked, and our lock does not reach its child.
+            # The handler forked, and the lock cannot keep a child's writes apart.
+            log_metric(metric)
             return
         record = _metric_json(metric)
         size = len(record) + 1  # With the comma or bracket that follows it

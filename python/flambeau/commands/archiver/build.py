@@ -43,14 +43,15 @@ def write_whole(archive_format: Format, package: Package, output: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
     if output.exists():
         logger.warning("Overwriting %s ...", output)
-    # Beside the output, since only a rename within one file system is atomic.
+    # Build beside the output, since a rename is atomic only within one file system.
     with tempfile.TemporaryDirectory(prefix=".archiving-", dir=folder) as staging:
         staged = Path(staging, output.name)
         total_bytes = sum(source.stat().st_size for source in package.files.values())
         with Progress(output.name, total_bytes) as progress:
             archive_format.write(package, staged, progress)
         if output.exists() and (output.is_dir() or staged.is_dir()):
-            output.rename(Path(staging, ".replaced"))  # A rename replaces only file with file.
+            # A rename can only replace a file with a file, so move the old output away first.
+            output.rename(Path(staging, ".replaced"))
         staged.replace(output)
 
 

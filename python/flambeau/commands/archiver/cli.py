@@ -47,7 +47,7 @@ def run(config: ModelArchiverConfig) -> None:
 
 @contextlib.contextmanager
 def exit_on_error() -> Iterator[None]:
-    """Behave as a command does: an expected error is one line and exit code 1."""
+    """Turn an expected error into one line of log and exit status 1."""
     logging.basicConfig(format="%(levelname)s - %(message)s")
     try:
         yield

@@ -39,7 +39,7 @@ class ModelArchiverConfig:
 
     @classmethod
     def from_args(cls, args: object) -> ModelArchiverConfig:
-        """Copy the fields from any object. Those that it lacks take their defaults."""
+        """Copy the fields from any object's attributes. A missing field takes its default."""
         values = {}
         for field in dataclasses.fields(cls):
             value = getattr(args, field.name, None)

@@ -32,9 +32,10 @@ _Entries = Iterator[tuple[str, Path]]
 
 
 def list_contents(config: ModelArchiverConfig, output: Path) -> dict[str, Path]:
-    """Each name in the archive and its source. Of two files with one name, the later wins."""
+    """Map each name in the archive to its source. If two files share a name, the later wins."""
     contents = _by_name(_entries(config, output.resolve()))
-    contents.pop(MANIFEST_PATH, None)  # From an unpacked archive; the new one takes its place.
+    # The inputs may include an unpacked archive, whose manifest the new one replaces.
+    contents.pop(MANIFEST_PATH, None)
     for name, source in contents.items():
         for folder in map(str, Path(name).parents):
             if folder in contents:
@@ -45,7 +46,7 @@ def list_contents(config: ModelArchiverConfig, output: Path) -> dict[str, Path]:
 
 
 def list_files(*paths: str | None) -> dict[str, Path]:
-    """The same for plain files, which all go to the root."""
+    """Like `list_contents`, for single files that all go into the archive's top folder."""
     return _by_name(_single_files(*paths))
 
 
@@ -103,7 +104,11 @@ def _extra_paths(item: str) -> list[Path]:
 
 
 def _folder_entries(folder: Path, prefix: str, skipped: tuple[Path, ...]) -> _Entries:
-    """`skipped` holds the archive's own last output, and the folders that a link may loop to."""
+    """The files under `folder`, except for those at or under the paths in `skipped`.
+
+    Those are the archive's own previous output, and the folders being walked, to which a symbolic
+    link could loop back.
+    """
     for path in sorted(folder.iterdir()):
         target = path.resolve()
         if target in skipped:

@@ -1,4 +1,4 @@
-"""Show a terminal how far a large archive has got."""
+"""Show the progress of writing a large archive, if stderr is a terminal."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ class Progress:
 
 
 class CountedFile:
-    """Reports to `progress` what is read from `file`."""
+    """Wraps `file`, and tells `progress` the size of each read."""
 
     def __init__(self, file: BinaryIO, progress: Progress) -> None:
         self._file = file

@@ -1,1 +1,1 @@
-"""`flambeau check`: what will work of a configuration, a store or a model."""
+"""`flambeau check`: report what will work and what will fail in settings, a store or a model."""

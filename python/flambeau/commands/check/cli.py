@@ -35,7 +35,8 @@ def check(program: str, arguments: Sequence[str]) -> int:
     except OSError as error:
         parser.error(f"cannot read {error.filename}: {error.strerror}")
 
-    os.environ.pop("TS_CONFIG_FILE", None)  # It would replace the file that was named.
+    # The server would read this file instead of the one that the user named.
+    os.environ.pop("TS_CONFIG_FILE", None)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     report = Report()
     try:
@@ -44,7 +45,8 @@ def check(program: str, arguments: Sequence[str]) -> int:
             _Examination(report, config, samples).run(records)
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
-    except BrokenPipeError:  # As under `head`. Exiting must not try to print again.
+    # The reader has left, as `head` does. Python must not flush to it on exit.
+    except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
         return 128 + signal.SIGPIPE
     report.summarise()
@@ -85,7 +87,7 @@ def _start_flags(target: str, config: str | None) -> list[str]:
     if _is_settings(target):
         return ["torchserve", "--ncs", f"--ts-config={target}"]
     if os.path.isdir(target) and not any(Path(target, x).exists() for x in _SIGNS_OF_A_MODEL):
-        # Named even when there is none, or one in the current folder would be read.
+        # Always name a settings file, or the server would read one from the current folder.
         flags = [f"--ts-config={config or os.devnull}", f"--model-store={target}", "--models=all"]
         return ["torchserve", "--ncs", *flags]
     flags = [f"--config={config}", "--load-models=", "--model-snapshot="] if config else []
@@ -117,7 +119,8 @@ class _Examination:
                 self._warnings.append(value)
                 ignored = any(words in value for words in (" ignored", " does not read "))
                 report.add(Verdict.IGNORED if ignored else Verdict.WARNING, value)
-            elif value == _NO_STORE:  # `torchserve` needs one, so it comes from a flag.
+            # `torchserve` needs a model store, so the user must be giving it as a flag.
+            elif value == _NO_STORE:
                 report.add(Verdict.WARNING, "not checked, since model_store is not set")
             else:
                 report.add(Verdict.NOTE if kind == "progress" else Verdict.FAILS, value)

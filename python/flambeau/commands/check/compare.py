@@ -20,7 +20,8 @@ def first_difference(first: bytes, second: bytes) -> str | None:
 
 
 def _parse(body: bytes) -> Any:
-    if body.startswith(b"PK\x03\x04") and b"data.pkl" in body[:200]:  # As a worker saves a tensor.
+    # A worker sends a tensor in the format of `torch.save`.
+    if body.startswith(b"PK\x03\x04") and b"data.pkl" in body[:200]:
         import torch
 
         try:

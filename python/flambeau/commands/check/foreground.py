@@ -17,8 +17,9 @@ from typing import Any, NamedTuple
 from flambeau.commands.check.inspection import Model, Settings
 from flambeau.worker import wire
 
-# The worker's descriptors have fixed numbers, which `subprocess` cannot give. The lifeline is
-# replaced by the kernel's promise to kill the worker when this process dies.
+# A worker expects its descriptors at fixed numbers, which `subprocess` cannot arrange. A server's
+# worker dies when its lifeline pipe closes. Here the kernel kills the worker instead, when this
+# process dies.
 _BOOTSTRAP = f"""\
 import ctypes, os, sys
 ctypes.CDLL(None).prctl(1, {int(signal.SIGKILL)})  # PR_SET_PDEATHSIG
@@ -44,21 +45,22 @@ class Sample(NamedTuple):
 
 @dataclass
 class Answer:
-    """With all of a stream's chunks joined. A failure's body is its explanation."""
+    """A request's answer, with all of its chunks joined. A failure's body is its explanation."""
 
     status: int = 0
     body: bytearray = field(default_factory=bytearray)
 
 
 class WorkerLost(Exception):
-    """The worker cannot go on. Says why."""
+    """The worker has failed or died. The text says why."""
 
 
 class Worker:
     def __init__(
         self, process: subprocess.Popen[bytes], channel: socket.socket, sequence_headers: list[str]
     ) -> None:
-        self._sequence_headers = sequence_headers  # The names of its id and its start, or none.
+        # The headers that give a sequence's id and start. Empty without sequence batching.
+        self._sequence_headers = sequence_headers
         self._process = process
         self._channel = channel
         self._next_id = 1
@@ -73,7 +75,7 @@ class Worker:
                 raise WorkerLost(json.loads(payload)["detail"])
 
     def run(self, samples: Sequence[Sample], timeout_s: int) -> list[Answer]:
-        """One batch; under continuous batching, all of its steps."""
+        """Run one batch. Under continuous batching, run steps until every request has ended."""
         ids = range(self._next_id, self._next_id + len(samples))
         self._next_id = ids.stop
         requests = {item: (sample, str(uuid.uuid4())) for item, sample in zip(ids, samples)}
@@ -84,7 +86,8 @@ class Worker:
             self._send(wire.FRAME.pack(len(items), wire.BATCH, len(running)) + items)
             running = self._collect(answers, running, timeout_s)
             if not running:
-                for item, (_, request_id) in requests.items():  # A v2 response holds its id.
+                # A v2 response repeats the request's id, which must not count as a difference.
+                for item, (_, request_id) in requests.items():
                     answers[item].body = answers[item].body.replace(request_id.encode(), _NIL_ID)
                 return list(answers.values())
         raise WorkerLost(f"the answer had not ended after {_STEPS_MAX} steps")
@@ -184,7 +187,8 @@ def _load_fields(model: Model, settings: Settings, logs: str) -> dict[str, Any]:
     mode = "continuous" if options.get("continuousBatching") else "default"
     parallel = None
     if "parallelLevel" in options:
-        with socket.create_server(("127.0.0.1", 0)) as probe:  # Not a running server's port.
+        # Find a free port, since a server may be using the usual one.
+        with socket.create_server(("127.0.0.1", 0)) as probe:
             port = probe.getsockname()[1]
         parallel = {"type": options["parallelType"], "level": options["parallelLevel"]}
         parallel.update(port=port, devices=None, log_dir=logs)

@@ -1,7 +1,8 @@
 """Find the imports that will fail, without running any of the model's code.
 
-The model's own modules are parsed, and followed. Of an installed package only the top is looked
-for. TorchServe's names are our own code, so those are really imported.
+The model's own modules are parsed, and their imports are followed. For an installed package, only
+the top-level name is looked up. The modules under `ts` are Flambeau's own code, so they are really
+imported.
 """
 
 from __future__ import annotations
@@ -41,8 +42,8 @@ def check_imports(model: Model, report: Report) -> None:
 
 class _Check:
     def __init__(self, model: Model) -> None:
-        self.problems: dict[str, bool] = {}  # To whether it is certain.
-        self.our_modules: set[str] = set()  # The names under `ts` that it imports.
+        self.problems: dict[str, bool] = {}  # Maps each problem to whether it is certain to happen.
+        self.our_modules: set[str] = set()  # The names under `ts` that the model imports.
         self._model = model
         self._handler, self._own = locate_handler(model.directory, model.handler)
         self._dependencies = _dependency_path(model)
@@ -95,7 +96,7 @@ class _Check:
             if lacking.partition(".")[0] == "ts":
                 return f"Flambeau does not provide {module}"
             if PathFinder.find_spec(lacking.partition(".")[0], self._own + self._dependencies):
-                return None  # The worker will have it, though this process does not.
+                return None  # The model brings this package, so its worker will find it.
             return _advise(f"{module} needs {lacking}, which is not installed", lacking)
         except Exception as error:
             return f"{module}: {error}"
@@ -113,7 +114,7 @@ def _is_built_in(name: str) -> bool:
 
 
 def _dependency_path(model: Model) -> list[str]:
-    """Where the model's own packages are, if it has any."""
+    """The folders of the packages that were installed for this model, if any were."""
     path = [model.python_path] if model.python_path else []
     if model.python != sys.executable:
         command = [model.python, "-c", "import sys; print(*sys.path[1:], sep='\\n')"]

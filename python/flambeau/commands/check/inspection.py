@@ -1,4 +1,4 @@
-"""Ask the server's own code what it makes of settings and models: see `src/server/inspect.h`."""
+"""Ask the C program how it reads the settings and the models. See its `inspect.h`."""
 
 from __future__ import annotations
 
@@ -12,8 +12,8 @@ from typing import Any
 
 @dataclass(frozen=True)
 class Settings:
-    read: list[str]  # Those that the user gave and the server reads.
-    environment: list[str]  # The workers', as NAME=VALUE.
+    read: list[str]  # The settings that the user gave and the server reads.
+    environment: list[str]  # The workers' environment, as NAME=VALUE.
     load: dict[str, Any]  # The fields of the `LOAD` frame that all models share.
     model_store: str | None = None
 
@@ -25,14 +25,17 @@ class Model:
     handler: str
     directory: str
     options: dict[str, Any]
-    native: str | None = None  # The path of flambeau-onnx, if that runs it.
+    native: str | None = None  # The path of flambeau-onnx, if that program runs the model.
     gpu: int | None = None
     python: str = sys.executable
     python_path: str | None = None
 
 
 def inspect(program: str, arguments: Sequence[str]) -> Generator[tuple[str, Any], None, None]:
-    """Each record's kind and value. A model's files last until the next record is asked for."""
+    """Yields the kind and value of each record that the C program prints.
+
+    A model's unpacked files are deleted when the caller asks for the next record.
+    """
     command = [program, "_inspect", *arguments]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
         assert process.stdin is not None and process.stdout is not None
@@ -47,7 +50,7 @@ def inspect(program: str, arguments: Sequence[str]) -> Generator[tuple[str, Any]
                 else:
                     yield kind, Settings(**value) if kind == "settings" else value
         except BaseException:
-            process.terminate()  # It removes what it unpacked.
+            process.terminate()  # On SIGTERM, the program removes what it unpacked.
             raise
     if process.returncode != 0:
         yield "failure", f"The check is incomplete: {program} ended with {process.returncode}"

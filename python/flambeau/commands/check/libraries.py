@@ -1,4 +1,4 @@
-"""The libraries that Flambeau's own code imports late for a model, which no scan of it shows."""
+"""The libraries that Flambeau imports lazily for a model, which a scan of the model cannot find."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ _OF_HANDLER = {
 
 
 class Need(NamedTuple):
-    verdict: Verdict  # If one of the modules is missing.
+    verdict: Verdict  # The verdict if one of the modules is missing.
     subject: str
     modules: tuple[str, ...]
     extra: str

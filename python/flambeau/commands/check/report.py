@@ -38,5 +38,5 @@ class Report:
 
 
 def _printable(text: str) -> str:
-    """On one line and with no terminal escapes, whatever an archive or a handler put in it."""
+    """Escape line breaks and terminal codes, which an archive or a handler can put in `text`."""
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)

@@ -80,13 +80,13 @@ def _load(arguments: argparse.Namespace) -> Translator:
 def _has_gpu() -> bool:
     if not any(map(os.path.exists, ("/dev/nvidiactl", "/dev/dxg"))):
         return False
-    import torch  # Takes seconds, which a machine with no GPU is spared.
+    import torch  # This takes seconds, so first rule out machines that have no GPU.
 
     return torch.cuda.is_available()
 
 
 def _groups(lines: Iterator[str], size: int) -> Iterator[list[str]]:
-    """The lines before an unreadable one still make a group."""
+    """Group the lines by `size`. If a line is unreadable, yield the lines before it, then raise."""
     group: list[str] = []
     try:
         for line in lines:
@@ -136,13 +136,13 @@ def _count_lines(file: FileIO, encoding: str | None) -> int | None:
     try:
         return sum(1 for _ in read_lines(file.read, encoding))
     except Unreadable:
-        return None  # Reported when the translation gets there.
+        return None  # The error is reported when the translation reaches that line.
     finally:
         file.seek(start)
 
 
 def _open_input(parser: argparse.ArgumentParser, arguments: argparse.Namespace) -> FileIO:
-    """Also checks the output's path, since loading a model can take minutes."""
+    """Open the input and check the output's path, so a mistake shows before the model loads."""
     try:
         file = FileIO(0 if arguments.inp == "-" else arguments.inp)
     except OSError as error:

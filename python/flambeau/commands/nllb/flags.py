@@ -39,7 +39,7 @@ def add_model(parser: argparse.ArgumentParser, long_flag: str) -> None:
 
 
 def add_decoding(parser: argparse.ArgumentParser) -> None:
-    """Each is None unless it is given, so that the server's other sources of settings count."""
+    """These flags default to None, so that a flag not given overrides no other setting."""
     group = parser.add_argument_group("decoding")
     group.add_argument(
         "--engine",

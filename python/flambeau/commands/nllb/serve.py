@@ -16,7 +16,8 @@ def main() -> None:
     arguments = _parser().parse_args()
     if shortage := extras.shortage(extras.TRANSLATION, "translation"):
         sys.exit(f"nllb-serve: {shortage}")
-    # Beside this command or this Python first, since their environment may not be activated.
+    # Look beside this command and this Python before PATH, since their virtual environment may not
+    # be activated.
     folders = (os.path.dirname(sys.argv[0]), sysconfig.get_path("scripts"), *os.get_exec_path())
     program = shutil.which("flambeau", path=os.pathsep.join(filter(None, folders)))
     if program is None:

@@ -15,7 +15,7 @@ class Address:
     host: str = "localhost"
     port: int | None = None
     tls: bool = False
-    prefix: str = ""  # Under which a proxy serves the port.
+    prefix: str = ""  # The path under which a proxy serves the management port.
     socket_path: str | None = None
 
     @property
@@ -28,7 +28,10 @@ class Address:
 
 
 def parse_address(text: str) -> Address:
-    """Also takes HOST:PORT, and the dashboard's URL. Raises ValueError, worded for the user."""
+    """Accepts a URL, unix:/PATH, HOST:PORT or the dashboard's URL.
+
+    Raises ValueError, worded for the user.
+    """
     if text.lower().startswith("unix:"):
         if text.lower() == "unix:":
             raise ValueError(f"the socket has no path; {_FORMS}")

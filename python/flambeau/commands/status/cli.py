@@ -34,7 +34,7 @@ def main(arguments: Sequence[str]) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")  # The locale may lack a name's letters.
 
     def fetch() -> Report:
-        # Each time, since a restart or /token writes a new key.
+        # Look for the key each time, since a restart or /token writes a new one.
         key = find_key(options.url, options.key_file)
         return fetch_report(options.url, key, insecure=options.insecure)
 
@@ -44,7 +44,8 @@ def main(arguments: Sequence[str]) -> int:
         return _show_once(fetch, options.interval, options.json)
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
-    except BrokenPipeError:  # As under `head`. Exiting must not try to print again.
+    # The reader has left, as `head` does. Python must not flush to it on exit.
+    except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
         return 128 + signal.SIGPIPE
 
@@ -62,7 +63,7 @@ def _show_once(fetch: Callable[[], Report], interval_s: float, as_json: bool) ->
 
 
 def _watch(fetch: Callable[[], Report], interval_s: float, as_json: bool) -> NoReturn:
-    """Outlasts a server that is away."""
+    """Show a report every `interval_s`, and keep trying while the server does not answer."""
     redraws = sys.stdout.isatty() and not as_json and os.environ.get("TERM") != "dumb"
     before = None
     while True:
@@ -87,7 +88,7 @@ def _watch(fetch: Callable[[], Report], interval_s: float, as_json: bool) -> NoR
 
 
 def _redraw(lines: Iterable[str]) -> None:
-    """Keeps to one screen, or else the models would scroll out of sight."""
+    """Draw only as many lines as fit on the screen, so that the models do not scroll away."""
     columns, rows = shutil.get_terminal_size()
     shown: list[str] = []
     for line in lines:

@@ -2,4 +2,4 @@
 
 
 class StatusError(Exception):
-    """Its text is worded for the user."""
+    """The text is the whole message for the user."""

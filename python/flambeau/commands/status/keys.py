@@ -20,7 +20,7 @@ _KEY = re.compile(r"[!-~]{1,512}")
 @dataclass(frozen=True)
 class Key:
     text: str | None = field(repr=False)
-    origin: str  # Where it came from, or else why there is none.
+    origin: str  # Where the key came from, or else why there is none.
 
 
 def find_key(address: Address, named_file: str | None) -> Key:
@@ -31,7 +31,8 @@ def find_key(address: Address, named_file: str | None) -> Key:
         return _checked(text, VARIABLE)
     if not os.path.lexists(SERVERS_FILE):
         return Key(None, f"this folder has no {SERVERS_FILE}")
-    # The file belongs to a server on this machine, and no other should learn its key unasked.
+    # The file holds the key of a server on this machine. Do not send that key to another host
+    # unless the user names the file.
     if not address.is_local:
         return Key(None, f"this folder's {SERVERS_FILE} is only used for a local address")
     try:
@@ -41,7 +42,7 @@ def find_key(address: Address, named_file: str | None) -> Key:
 
 
 def _read_file(path: str) -> Key:
-    """It holds JSON as the server writes or reads it, or only the key, as a mounted secret does."""
+    """The file holds the server's JSON of keys, or else the bare key, as in a mounted secret."""
     try:
         data = Path(path).read_bytes()
     except OSError as error:

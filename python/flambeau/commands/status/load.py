@@ -11,7 +11,10 @@ _COUNTERS = ("answered", "failed", "refused", "batches", "batched")
 
 
 def with_load(before: Report, after: Report) -> Report:
-    """`after`, with a `load` in each model. That is None unless both came from one run."""
+    """A copy of `after` in which each model has a `load`.
+
+    The load is None if the two reports came from different runs of the server.
+    """
     seconds = (after["uptimeMs"] - before["uptimeMs"]) / 1000
     comparable = seconds > 0 and before["host"] == after["host"]
     earlier = {(model["name"], model["version"]): _counts(model) for model in before["models"]}
@@ -29,7 +32,7 @@ def _counts(model: dict[str, Any]) -> list[int]:
 
 
 def _growth(before: list[int] | None, after: list[int]) -> list[int]:
-    """A model that is new, or was registered again, has counted from zero."""
+    """How much each count grew. A model that is new, or was registered again, started from zero."""
     if before is None:
         return after
     counts = [now - then for then, now in zip(before, after)]
@@ -48,7 +51,10 @@ def _load(counts: list[int], seconds: float, bounds: Sequence[float]) -> dict[st
 
 
 def _percentile(rank: float, counts: Sequence[int], bounds: Sequence[float]) -> float | None:
-    """Assumes that a bucket's requests are spread evenly over it. The last has no upper bound."""
+    """The latency of the request at `rank`, assuming an even spread within each bucket.
+
+    The last bucket has no upper bound, so its requests count as being at its lower bound.
+    """
     for count, low, high in zip(counts, [0, *bounds], [*bounds, bounds[-1]]):
         if count and rank <= count:
             return low + (high - low) * rank / count

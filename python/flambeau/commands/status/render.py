@@ -43,12 +43,12 @@ def render(report: Report) -> Iterator[str]:
 
 
 def printable(text: str) -> str:
-    """On one line and with no terminal escapes, whatever an archive or a handler put in it."""
+    """Escape line breaks and terminal codes, which an archive or a handler can put in `text`."""
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
 def width_of(text: str) -> int:
-    """In a terminal's cells."""
+    """How many of a terminal's cells `text` takes."""
     return sum(
         2 if unicodedata.east_asian_width(char) in "WF" else 1
         for char in text

@@ -21,7 +21,8 @@ class Rank:
         self.process_group = os.getpgid(pid)
         #: Released for each batch that this rank has finished.
         self.finished = threading.Semaphore(0)
-        theirs, _ours = os.pipe()  # The rank's lifeline. Only our exit closes our end.
+        # The rank's lifeline: our end closes only when this process exits.
+        theirs, _ours = os.pipe()
         socket.send_fds(connection, [b"\0"], [theirs])
         os.close(theirs)
         fd = connection.detach()
@@ -31,7 +32,7 @@ class Rank:
 
 class Group:
     def __init__(self) -> None:
-        #: In the abstract namespace, so that a killed worker leaves no file behind.
+        #: The socket is in Linux's abstract namespace, so a killed worker leaves no file behind.
         self.address = f"flambeau-ranks-{os.urandom(16).hex()}"
         self.ranks: list[Rank] = []
         self._listener = socket.socket(socket.AF_UNIX)
@@ -49,12 +50,15 @@ class Group:
                             socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size
                         )
                     )
-                    if uid == os.geteuid():  # Such an address has no permissions of its own.
+                    if uid == os.geteuid():  # Any user can connect to an abstract socket.
                         self.ranks.append(Rank(connection, pid))
         self.ranks.sort(key=lambda rank: rank.number)
 
     def kill(self) -> None:
-        """Lifelines end the living ranks. This also reaches what a dead one had started."""
+        """Kill each rank's process group.
+
+        A living rank dies when its lifeline closes, but this also reaches a dead rank's children.
+        """
         for process_group in {rank.process_group for rank in self.ranks} - {os.getpgrp()}:
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 os.killpg(process_group, signal.SIGKILL)

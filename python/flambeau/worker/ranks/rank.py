@@ -21,7 +21,7 @@ def main() -> NoReturn:
         relay.connect(f"\0{sys.argv[1]}")
         relay.sendall(rank.to_bytes(4, "little"))
         _, (lifeline,), _, _ = socket.recv_fds(relay, 1, 1)
-        # Out of the way first, since either may now have the number that the other needs.
+        # Move both descriptors higher first, since either may have the number that the other needs.
         moved = [fcntl.fcntl(fd, fcntl.F_DUPFD, LIFELINE_FD + 1) for fd in (relay, lifeline)]
         os.close(lifeline)
     for fd, wanted in zip(moved, (SOCKET_FD, LIFELINE_FD)):

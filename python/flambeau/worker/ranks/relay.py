@@ -1,4 +1,4 @@
-"""Stand between the server and the ranks, so that it sees one worker."""
+"""Pass frames between the server and the ranks, so that the server sees a single worker."""
 
 from __future__ import annotations
 
@@ -36,12 +36,12 @@ class _LoadFailed(Exception):
 
 
 def relay(load: Load, parallel: dict[str, Any], reader: Reader, writer: Writer) -> None:
-    """Returns if the model failed to load or a rank was lost. EOFError is the server's leaving."""
+    """Returns if the load fails or a rank is lost. Raises EOFError when the server hangs up."""
     _Relay(load, parallel, reader, writer).run()
 
 
 class _Relay:
-    """A thread for each source of events. The first that raises ends the worker."""
+    """Runs a thread for each source of events. The first thread that raises ends the worker."""
 
     def __init__(
         self, load: Load, parallel: dict[str, Any], reader: Reader, writer: Writer
@@ -53,7 +53,7 @@ class _Relay:
         self._group = Group()
         self._errors: SimpleQueue[BaseException] = SimpleQueue()
         self._all_loaded = threading.Barrier(parallel["level"], self._report_loaded)
-        self._load_reported = threading.Lock()  # Taken once, by success or by failure.
+        self._load_reported = threading.Lock()  # Never released, so the load is reported only once.
 
     def run(self) -> None:
         try:
@@ -97,14 +97,15 @@ class _Relay:
             self._spawn(self._pass_replies, rank)
 
     def _working_ranks(self) -> list[Rank]:
-        """Those that get batches. The first stage of a pipeline feeds the others itself."""
+        """The ranks that get batches. In a pipeline, the first rank feeds the others itself."""
         return self._group.ranks[:1] if self._parallel["type"] == "pp" else self._group.ranks
 
     def _pass_requests(self) -> NoReturn:
         while True:
             kind, head, payload = self._reader.read_frame()
             if kind != BATCH:
-                continue  # A rank that stopped for a cancellation would leave the others waiting.
+                # Drop cancellations: a rank that stopped early would leave the others waiting.
+                continue
             for rank in self._working_ranks():
                 try:
                     rank.writer.send([head, payload], len(head) + len(payload))
@@ -133,9 +134,10 @@ class _Relay:
                 self._writer.send([head, payload], len(head) + len(payload))
 
     def _finish_batch(self, rank: Rank) -> None:
-        """Hold the answer until every rank is done, so that one which is stuck times out.
+        """Hold the answer until every rank is done, so that a stuck rank makes this batch time out.
 
-        Otherwise its collective operation would pair with one of the next batch, and mix the two.
+        Otherwise that rank's collective operation would pair with one from the next batch, and mix
+        the two batches' data.
         """
         if rank.number != 0:
             rank.finished.release()

@@ -18,7 +18,7 @@ _TORCHRUN = _CLEAN_PATH + "sys.path[:0] = {!r}; from torch.distributed.run impor
 
 
 def start_torchrun(load: Load, parallel: dict[str, Any], address: str) -> subprocess.Popen[bytes]:
-    """Its ranks connect to `address`. It stays in our process group, so it dies with us."""
+    """Start torchrun in our process group, so it dies with us. Its ranks connect to `address`."""
     settings = read_model_config(load.model_dir, read_manifest(load.model_dir)).get("torchrun")
     settings = settings if isinstance(settings, dict) else {}
     command = [
@@ -38,7 +38,8 @@ def start_torchrun(load: Load, parallel: dict[str, Any], address: str) -> subpro
 def _rendezvous(settings: dict[str, Any]) -> list[str]:
     nodes = str(settings.get("nnodes", 1))
     if nodes == "1":
-        # Nobody else has to find it, and a fixed port would collide with the next worker's.
+        # No other machine has to find the rendezvous, so let it take any free port. A fixed port
+        # would collide with the next worker's.
         return [
             "--nnodes=1",
             "--rdzv-backend=c10d",
