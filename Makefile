@@ -92,6 +92,7 @@ lint: $(VENV)/.installed $(RELEASE)/build.ninja ## Check formatting, lint, types
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
+	$(BIN)/python scripts/check_layers.py
 	@echo clang-format; clang-format --dry-run --Werror $(C_FILES)
 	@cmake --build $(RELEASE) # clang-tidy needs current compile commands.
 	@echo clang-tidy; printf '%s\n' $(TIDY_FILES) | \
