@@ -4,6 +4,7 @@
 #include "base/fs.h"
 #include "base/mem.h"
 #include "base/units.h"
+#include "config/visible_gpus.h"
 
 #include <limits.h>
 #include <sched.h>
@@ -73,21 +74,12 @@ static uint32_t count_listed(char *const *argv) {
 }
 
 uint32_t machine_gpu_count(void) {
-    struct str visible = str_of(getenv("CUDA_VISIBLE_DEVICES"));
-    if (visible.ptr == NULL)
-        return count_listed(
-                   (char *[]){"nvidia-smi", "--query-gpu=index", "--format=csv,noheader", NULL}) +
-               count_listed((char *[]){"xpu-smi", "discovery", "--dump", "1", NULL});
-    /* As in CUDA, the list ends at the first entry that names no device, such as -1. */
-    uint32_t count = 0;
-    for (; visible.ptr != NULL; count++) {
-        struct str entry = str_trim(str_cut(&visible, ','));
-        int64_t index = -1;
-        if (!str_starts(entry, "GPU-") && !str_starts(entry, "MIG-") &&
-            !(str_to_int(entry, &index) && index >= 0))
-            break;
-    }
-    return count;
+    int64_t visible = visible_gpus_count();
+    if (visible >= 0)
+        return (uint32_t)visible;
+    return count_listed(
+               (char *[]){"nvidia-smi", "--query-gpu=index", "--format=csv,noheader", NULL}) +
+           count_listed((char *[]){"xpu-smi", "discovery", "--dump", "1", NULL});
 }
 
 static char *sibling_path(const char *name) {

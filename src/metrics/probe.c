@@ -4,6 +4,7 @@
 #include "base/fs.h"
 #include "base/mem.h"
 #include "base/units.h"
+#include "config/visible_gpus.h"
 
 #include <math.h>
 #include <sys/statvfs.h>
@@ -90,24 +91,10 @@ static void probe_workers(struct probe *probe) {
     }
 }
 
-/* nvidia-smi lists every GPU, while workers count only the visible ones. Gives -1 if hidden. */
-static int64_t visible_index(struct str index, struct str uuid) {
-    struct str visible = str_of(getenv("CUDA_VISIBLE_DEVICES"));
-    int64_t position = 0;
-    if (visible.ptr == NULL)
-        return str_to_int(index, &position) ? position : -1;
-    for (; visible.ptr != NULL; position++) {
-        struct str entry = str_trim(str_cut(&visible, ','));
-        if (str_equal(entry, index) || (entry.len > 4 && entry.len <= uuid.len &&
-                                        str_equal(entry, (struct str){uuid.ptr, entry.len})))
-            return position;
-    }
-    return -1;
-}
-
+/* nvidia-smi lists every GPU, but the metrics cover the visible ones, numbered as workers do. */
 static void take_gpu_line(struct probe *probe, struct str line) {
     struct str index = str_trim(str_cut(&line, ','));
-    int64_t gpu = visible_index(index, str_trim(str_cut(&line, ',')));
+    int64_t gpu = visible_gpus_position(index, str_trim(str_cut(&line, ',')));
     if (gpu < 0 || gpu >= probe->gpu_count || line.ptr == NULL)
         return;
     int64_t numbers[4] = {0}; /* Any may be "[N/A]". */

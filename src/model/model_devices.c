@@ -1,3 +1,4 @@
+#include "config/visible_gpus.h"
 #include "model/model_internal.h"
 
 #include <unistd.h>
@@ -47,21 +48,14 @@ void model_devices_assign(struct model_slot *slot, const struct model_slot *pred
     }
 }
 
-/* As CUDA_VISIBLE_DEVICES must name them, which depends on what it is for the server. */
+/* The value of CUDA_VISIBLE_DEVICES that gives a parallel worker one GPU for each rank. */
 static json_t *name_devices(const struct model_slot *slot) {
     const struct model_options *options = &slot->model->spec.options;
     uint32_t level = (uint32_t)options->parallel_level;
     struct buf names = {0};
     for (uint32_t rank = 0; rank < level; rank++) {
-        uint32_t index = device_at(options, slot->block * level + rank);
-        struct str visible = str_of(getenv("CUDA_VISIBLE_DEVICES"));
-        for (uint32_t i = 0; i < index; i++)
-            str_cut(&visible, ',');
         buf_add(&names, rank > 0 ? STR(",") : STR(""));
-        if (visible.ptr != NULL)
-            buf_add(&names, str_trim(str_before(visible, ',')));
-        else
-            buf_add_uint(&names, index);
+        visible_gpus_add_name(&names, device_at(options, slot->block * level + rank));
     }
     json_t *text = jsonx_string(buf_str(&names));
     buf_free(&names);
