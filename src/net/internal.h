@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/list.h"
+#include "base/malloc_policy.h"
 #include "net/net.h"
 
 #include <openssl/ssl.h>
@@ -39,7 +40,7 @@ struct net {
     SSL_CTX *tls_contexts[2]; /* The second is for listeners that prefer the PEM files. */
     struct buf cors_headers;
     struct budget budget;
-    uint64_t kept_bytes; /* The most that it has held since memory was last given back. */
+    struct malloc_policy malloc_policy;
 
     struct list conns;
     size_t conn_count;

@@ -7,7 +7,6 @@
 #include "net/tls_context.h"
 #include "request/headers.h"
 
-#include <malloc.h>
 #include <sys/resource.h>
 
 #define SWEEP_MS 500
@@ -15,9 +14,6 @@
 /* Kept from clients, so that workers can still be started and logs written. */
 #define RESERVED_FILES 1024
 #define SPARE_CONNS 64
-#define HEAP_BODY_BYTES_MAX (8 * MIB)
-#define KEPT_BYTES_MAX (256 * MIB)
-#define SPARE_BYTES (8 * MIB)
 
 /* Workers inherit the limit, and some libraries close every possible descriptor in a loop. */
 #define FILES_WANTED_MIN 65536
@@ -43,26 +39,9 @@ static void add_cors_header(struct net *net, const char *name, const char *value
         headers_add(&net->cors_headers, str_of(name), str_of(value));
 }
 
-/* Faulting in fresh pages for each large body costs more than moving it, so freed ones are kept. */
-static void keep_freed_memory(void) {
-#ifdef __GLIBC__
-    mallopt(M_MMAP_THRESHOLD, (int)HEAP_BODY_BYTES_MAX);
-    mallopt(M_TRIM_THRESHOLD, (int)KEPT_BYTES_MAX);
-#endif
-}
-
-/* They go back once the load has fallen. So they do under a heavy load, since the pages of a freed
- * body that lies below a live one are of no use to a larger body. */
 static void return_freed_memory(struct net *net) {
     struct budget *budget = &net->budget;
-    net->kept_bytes = max_u64(net->kept_bytes, budget->peak_bytes);
-    if (budget->peak_bytes > min_u64(KEPT_BYTES_MAX, budget->limit_bytes / 4) ||
-        net->kept_bytes > budget->peak_bytes * 3 / 2 + SPARE_BYTES) {
-#ifdef __GLIBC__
-        malloc_trim(0);
-#endif
-        net->kept_bytes = 0;
-    }
+    malloc_policy_trim(&net->malloc_policy, budget->peak_bytes, budget->limit_bytes);
     budget->peak_bytes = budget->used_bytes;
 }
 
@@ -118,7 +97,7 @@ struct net *net_new(uv_loop_t *loop, const struct config *config, struct metrics
     list_init(&net->resumable);
     list_init(&net->flushable);
     limit_connections(net);
-    keep_freed_memory();
+    malloc_policy_init(&net->malloc_policy);
     add_cors_header(net, "access-control-allow-origin", config->cors_allowed_origin);
     add_cors_header(net, "access-control-allow-methods", config->cors_allowed_methods);
     add_cors_header(net, "access-control-allow-headers", config->cors_allowed_headers);
