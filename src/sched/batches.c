@@ -103,7 +103,7 @@ static void queue_retry(struct sched *sched, struct job *job, struct retry_budge
         job->budget = *shared;
         job->budget->members++;
     }
-    jobs_wait(sched, job, &sched->retries);
+    jobs_wait(sched, job, QUEUE_RETRY);
 }
 
 static void lose(struct sched *sched, struct batch *batch, enum sched_cause cause,
@@ -162,7 +162,8 @@ void batches_remove(struct sched *sched, struct batch *batch) {
 }
 
 void batches_recover(struct sched *sched, struct slot *slot) {
-    struct list *front = sched->queue.next;
+    struct list returned;
+    list_init(&returned);
     struct retry_budget *budget = NULL; /* One for all, which bounds what a crash costs. */
     bool begun = true;
     LIST_EACH (link, &slot->batches) {
@@ -173,11 +174,14 @@ void batches_recover(struct sched *sched, struct slot *slot) {
             if (job->settled)
                 jobs_free(job);
             else
-                jobs_wait(sched, job, front);
+                list_insert_before(returned.next, &job->link);
         }
         batches_remove(sched, batch);
         begun = sched->limits.async;
     }
+    /* `returned` is newest first. Each job goes to the front, so they end up in their old order. */
+    for (struct list *link; (link = list_pop(&returned)) != NULL;)
+        jobs_wait(sched, CONTAINER_OF(link, struct job, link), QUEUE_RETURNED);
 }
 
 bool batches_awaited(const struct slot *slot) {

@@ -52,10 +52,14 @@ uint32_t dispatch_free_workers(const struct sched *sched) {
     return count;
 }
 
+static bool has_retries(const struct sched *sched) {
+    return queue_first_retry(&sched->queue) != NULL;
+}
+
 /* A retry needs an empty worker, which one that is always refilled would never be. So the worker
  * that lost the batch takes nothing else; if it cannot serve, none does. */
 static bool kept_for_retries(const struct sched *sched, const struct slot *slot) {
-    if (list_empty(&sched->retries))
+    if (!has_retries(sched))
         return false;
     LIST_EACH (link, &sched->slots) {
         const struct slot *loser = CONTAINER_OF(link, struct slot, link);
@@ -99,7 +103,7 @@ static struct batch *open_batch(struct sched *sched, struct slot *slot) {
 }
 
 static void add_member(struct sched *sched, struct batch *batch, struct job *job) {
-    if (job->waiting) {
+    if (queue_is_waiting(&job->entry)) {
         jobs_stop_waiting(sched, job);
         batch->slot->served++;
         sched->scaling.dispatched++;
@@ -143,7 +147,7 @@ void dispatch_step(struct sched *sched, struct slot *slot, struct list *survivor
 
 /* Returns whether the oldest retry was dealt with. */
 static bool try_retry(struct sched *sched, struct slot *slot) {
-    struct job *job = CONTAINER_OF(sched->retries.next, struct job, link);
+    struct job *job = job_of(queue_first_retry(&sched->queue));
     if (job->isolate && slot->batch_count > 0)
         return false;
     /* It may use half of what is left, so that one which hangs leaves time for its mates. */
@@ -190,7 +194,7 @@ static bool try_batch(struct sched *sched, struct slot *slot) {
 static void run_sequences(struct sched *sched) {
     LIST_EACH (link, &sched->slots) {
         struct slot *slot = CONTAINER_OF(link, struct slot, link);
-        while (is_free(sched, slot) && !slot_retiring(slot) && !list_empty(&sched->retries))
+        while (is_free(sched, slot) && !slot_retiring(slot) && has_retries(sched))
             try_retry(sched, slot);
         if (is_free(sched, slot))
             try_batch(sched, slot);
@@ -203,8 +207,8 @@ void dispatch_run(struct sched *sched) {
         run_sequences(sched);
         return;
     }
-    for (bool sent = true; sent && sched->waiting_count > 0;) {
-        struct slot *slot = list_empty(&sched->retries) ? NULL : pick_worker(sched, true);
+    for (bool sent = true; sent && queue_length(&sched->queue) > 0;) {
+        struct slot *slot = has_retries(sched) ? pick_worker(sched, true) : NULL;
         if (slot != NULL && try_retry(sched, slot))
             continue;
         slot = pick_worker(sched, false);

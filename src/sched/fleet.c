@@ -235,7 +235,7 @@ void fleet_tend(struct sched *sched) {
         if (slot_retiring(slot))
             finish_retiring(sched, slot);
     }
-    if (sched->waiting_count > 0 && !fleet_can_serve(sched))
+    if (queue_length(&sched->queue) > 0 && !fleet_can_serve(sched))
         jobs_fail_waiting(sched, SCHED_CAUSE_NO_WORKER);
 }
 

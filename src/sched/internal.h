@@ -4,6 +4,7 @@
 #include "base/idmap.h"
 #include "base/list.h"
 #include "base/units.h"
+#include "sched/queue.h"
 #include "sched/sched.h"
 
 /* The `retire_by_ns` of a worker that nobody ordered away. It may take as long as its work does. */
@@ -32,7 +33,8 @@ struct sequence {
 };
 
 struct job {
-    struct list link;     /* In a waiting list, or in a batch. */
+    struct queue_entry entry;
+    struct list link;     /* In a batch. */
     struct list age_link; /* In `by_age` until it has its outcome. */
     uint64_t id;
     uint64_t arrived_ns;
@@ -47,8 +49,7 @@ struct job {
     uint64_t held_ns; /* Before that, in all. */
     bool streamed;    /* The client has part of its answer, so it cannot run again. */
     bool isolate;     /* Its retry needs a worker to itself. */
-    bool waiting;
-    bool settled; /* It has its outcome, and only keeps its place in a batch. */
+    bool settled;     /* It has its outcome, and only keeps its place in a batch. */
 };
 
 struct batch {
@@ -114,10 +115,8 @@ struct sched {
 
     struct idmap jobs; /* Those without an outcome. */
     struct list by_age;
-    struct list queue;
-    struct list retries;   /* Run before the queue, each alone. */
-    uint64_t retry_worker; /* The last to lose a batch, which is kept free for the retries. */
-    size_t waiting_count;
+    struct queue queue;
+    uint64_t retry_worker;    /* The last to lose a batch, which is kept free for the retries. */
     uint64_t gather_until_ns; /* When the first batch that a worker is waiting to fill is due. */
 
     struct idmap sequences_by_key;
@@ -156,25 +155,32 @@ static inline struct batch *batch_of(struct list *link) {
     return CONTAINER_OF(link, struct batch, link);
 }
 
+/* Gives NULL for NULL. */
+static inline struct job *job_of(struct queue_entry *entry) {
+    return entry != NULL ? CONTAINER_OF(entry, struct job, entry) : NULL;
+}
+
 void actions_add(struct sched *sched, struct sched_action action);
 
 /* jobs.c: the life of a request. */
 void jobs_admit(struct sched *sched, uint64_t id, enum sched_lane lane, struct sequence *sequence);
-/* Makes a job wait in front of `place`, or takes it out of its waiting list. */
-void jobs_wait(struct sched *sched, struct job *job, struct list *place);
+/* These two put a job into the queue and take it out, and keep its sequence's count right. */
+void jobs_wait(struct sched *sched, struct job *job, enum queue_place place);
 void jobs_stop_waiting(struct sched *sched, struct job *job);
 /* Gives a job its outcome. A waiting job is freed; one in a batch stays until jobs_free. */
 void jobs_settle(struct sched *sched, struct job *job, struct sched_action outcome);
 void jobs_fail(struct sched *sched, struct job *job, enum sched_cause cause, uint64_t worker);
 void jobs_fail_waiting(struct sched *sched, enum sched_cause cause);
-/* Fails the requests that arrived at or before `arrived_ns`. */
-void jobs_fail_older(struct sched *sched, uint64_t arrived_ns, enum sched_cause cause);
+/* Fails the running requests as well as the waiting ones. */
+void jobs_fail_all(struct sched *sched, enum sched_cause cause);
+/* Fails the requests whose deadline has come. */
+void jobs_fail_expired(struct sched *sched);
 void jobs_free(struct job *job);
 
 /* picker.c: walks the queue for the requests that may join one batch of one worker. */
 struct picker {
     const struct slot *slot;
-    struct list *next;
+    struct queue_entry *next;
     uint64_t mark;
     enum sched_lane lane;
     uint32_t size; /* Of the batch so far. */

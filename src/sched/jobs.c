@@ -9,23 +9,21 @@ void jobs_admit(struct sched *sched, uint64_t id, enum sched_lane lane, struct s
     sched->last_gap_ns = sched->now_ns - sched->settled_ns;
     idmap_put(&sched->jobs, id, job);
     list_append(&sched->by_age, &job->age_link);
-    jobs_wait(sched, job, &sched->queue);
+    jobs_wait(sched, job, QUEUE_ARRIVAL);
+    uint64_t timeout_ns = sched->limits.client_timeout_ns;
+    if (timeout_ns > 0)
+        queue_set_deadline(&sched->queue, &job->entry, sched->now_ns + timeout_ns);
 }
 
-void jobs_wait(struct sched *sched, struct job *job, struct list *place) {
-    CHECK(!job->waiting && !job->settled);
-    list_insert_before(place, &job->link);
-    job->waiting = true;
-    sched->waiting_count++;
+void jobs_wait(struct sched *sched, struct job *job, enum queue_place place) {
+    CHECK(!job->settled);
+    queue_add(&sched->queue, &job->entry, place);
     if (job->sequence != NULL)
         job->sequence->waiting++;
 }
 
 void jobs_stop_waiting(struct sched *sched, struct job *job) {
-    CHECK(job->waiting);
-    list_remove(&job->link);
-    job->waiting = false;
-    sched->waiting_count--;
+    queue_remove(&sched->queue, &job->entry);
     if (job->sequence != NULL)
         job->sequence->waiting--;
 }
@@ -33,12 +31,13 @@ void jobs_stop_waiting(struct sched *sched, struct job *job) {
 void jobs_settle(struct sched *sched, struct job *job, struct sched_action outcome) {
     CHECK(idmap_take(&sched->jobs, job->id) == job);
     list_remove(&job->age_link);
+    queue_clear_deadline(&sched->queue, &job->entry);
     job->settled = true;
     sched->settled_ns = sched->now_ns;
     holds_end(sched, job);
     outcome.request = job->id;
     actions_add(sched, outcome);
-    bool waiting = job->waiting;
+    bool waiting = queue_is_waiting(&job->entry);
     if (waiting)
         jobs_stop_waiting(sched, job);
     if (job->sequence != NULL) {
@@ -67,18 +66,19 @@ void jobs_fail(struct sched *sched, struct job *job, enum sched_cause cause, uin
 void jobs_fail_waiting(struct sched *sched, enum sched_cause cause) {
     LIST_EACH (link, &sched->by_age) {
         struct job *job = CONTAINER_OF(link, struct job, age_link);
-        if (job->waiting)
+        if (queue_is_waiting(&job->entry))
             jobs_fail(sched, job, cause, 0);
     }
 }
 
-void jobs_fail_older(struct sched *sched, uint64_t arrived_ns, enum sched_cause cause) {
-    LIST_EACH (link, &sched->by_age) {
-        struct job *job = CONTAINER_OF(link, struct job, age_link);
-        if (job->arrived_ns > arrived_ns)
-            break;
-        jobs_fail(sched, job, cause, 0);
-    }
+void jobs_fail_all(struct sched *sched, enum sched_cause cause) {
+    LIST_EACH (link, &sched->by_age)
+        jobs_fail(sched, CONTAINER_OF(link, struct job, age_link), cause, 0);
+}
+
+void jobs_fail_expired(struct sched *sched) {
+    for (struct job *job; (job = job_of(queue_take_expired(&sched->queue, sched->now_ns))) != NULL;)
+        jobs_fail(sched, job, SCHED_CAUSE_CLIENT_TIMEOUT, 0);
 }
 
 void jobs_free(struct job *job) {

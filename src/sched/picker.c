@@ -4,7 +4,7 @@ struct picker picker_start(struct sched *sched, const struct slot *slot, const s
                            uint32_t size) {
     return (struct picker){
         .slot = slot,
-        .next = sched->queue.next,
+        .next = queue_first(&sched->queue),
         .mark = ++sched->last_mark,
         .lane = size > 0 ? CONTAINER_OF(members->next, struct job, link)->lane : SCHED_LANE_PREDICT,
         .size = size,
@@ -25,9 +25,9 @@ static bool sequence_may_join(const struct sched *sched, struct picker *picker,
 struct job *picker_next(const struct sched *sched, struct picker *picker) {
     const struct sched_limits *limits = &sched->limits;
     uint64_t most = (uint64_t)limits->batch_size * (limits->sequences_max > 0 ? 2 : 1);
-    while (picker->size < most && picker->next != &sched->queue) {
-        struct job *job = CONTAINER_OF(picker->next, struct job, link);
-        picker->next = picker->next->next;
+    while (picker->size < most && picker->next != NULL) {
+        struct job *job = job_of(picker->next);
+        picker->next = queue_next(&sched->queue, picker->next);
         if (job->sequence != NULL ? !sequence_may_join(sched, picker, job->sequence)
                                   : slot_retiring(picker->slot))
             continue;

@@ -60,7 +60,7 @@ void scaling_measure(struct sched *sched, uint64_t elapsed_ns) {
         return;
     }
     if (dispatch_free_workers(sched) == 0)
-        sched->scaling.waited_ns += sched->waiting_count * elapsed_ns;
+        sched->scaling.waited_ns += queue_length(&sched->queue) * elapsed_ns;
     LIST_EACH (link, &sched->slots)
         sched->scaling.busy_ns += slot_of(link)->batch_count > 0 ? elapsed_ns : 0;
 }

@@ -12,8 +12,7 @@ struct sched *sched_new(const struct sched_limits *limits) {
     sched->gather_until_ns = NEVER_NS;
     list_init(&sched->sequences);
     list_init(&sched->by_age);
-    list_init(&sched->queue);
-    list_init(&sched->retries);
+    queue_init(&sched->queue);
     list_init(&sched->slots);
     return sched;
 }
@@ -21,7 +20,7 @@ struct sched *sched_new(const struct sched_limits *limits) {
 void sched_free(struct sched *sched) {
     if (sched == NULL)
         return;
-    jobs_fail_older(sched, NEVER_NS, SCHED_CAUSE_CANCELLED);
+    jobs_fail_all(sched, SCHED_CAUSE_CANCELLED);
     sequences_free(sched);
     for (struct list *link; (link = list_pop(&sched->slots)) != NULL;) {
         struct slot *slot = CONTAINER_OF(link, struct slot, link);
@@ -29,6 +28,7 @@ void sched_free(struct sched *sched) {
             batches_remove(sched, batch_of(batch));
         free(slot);
     }
+    queue_free(&sched->queue);
     idmap_free(&sched->jobs);
     free(sched->actions);
     free(sched);
@@ -50,11 +50,9 @@ bool sched_next_action(struct sched *sched, struct sched_action *action) {
 }
 
 static void expire_requests(struct sched *sched) {
-    uint64_t timeout_ns = sched->limits.client_timeout_ns;
-    if (timeout_ns > 0 && sched->now_ns >= timeout_ns)
-        jobs_fail_older(sched, sched->now_ns - timeout_ns, SCHED_CAUSE_CLIENT_TIMEOUT);
+    jobs_fail_expired(sched);
     if (sched->now_ns >= sched->drain_by_ns)
-        jobs_fail_older(sched, NEVER_NS, SCHED_CAUSE_DRAIN_TIMEOUT);
+        jobs_fail_all(sched, SCHED_CAUSE_DRAIN_TIMEOUT);
 }
 
 /* Dispatching waits for this, so that requests that arrive together share a batch. */
@@ -73,14 +71,14 @@ static enum sched_cause refusal_for(const struct sched *sched, const struct sche
     const struct sched_limits *limits = &sched->limits;
     if (sched->target == 0 || !fleet_can_serve(sched))
         return SCHED_CAUSE_NO_WORKER;
+    size_t waiting = queue_length(&sched->queue);
     if (limits->tickets &&
-        sched->waiting_count >=
-            (sched->scaling.asleep ? sched->target : dispatch_free_workers(sched)))
+        waiting >= (sched->scaling.asleep ? sched->target : dispatch_free_workers(sched)))
         return SCHED_CAUSE_NO_TICKET;
     if (event->sequence == 0) {
         /* A free worker is gathering a batch, which may exceed the queue. */
-        bool room = sched->waiting_count < limits->queue_size ||
-                    (sched->waiting_count < limits->batch_size && dispatch_free_workers(sched) > 0);
+        bool room = waiting < limits->queue_size ||
+                    (waiting < limits->batch_size && dispatch_free_workers(sched) > 0);
         return room ? SCHED_CAUSE_COUNT : SCHED_CAUSE_QUEUE_FULL;
     }
     const struct sequence *sequence = idmap_get(&sched->sequences_by_key, event->sequence);
@@ -202,9 +200,7 @@ uint64_t sched_wakeup_ns(const struct sched *sched) {
                                  min_u64(sched->gather_until_ns, scaling_wakeup_ns(sched)));
     if (list_empty(&sched->by_age))
         return wakeup_ns;
-    const struct job *oldest = CONTAINER_OF(sched->by_age.next, struct job, age_link);
-    if (sched->limits.client_timeout_ns > 0)
-        wakeup_ns = min_u64(wakeup_ns, oldest->arrived_ns + sched->limits.client_timeout_ns);
+    wakeup_ns = min_u64(wakeup_ns, queue_next_deadline_ns(&sched->queue));
     return min_u64(wakeup_ns, sched->drain_by_ns);
 }
 
@@ -213,7 +209,7 @@ static enum sched_worker_state shown_state(const struct slot *slot) {
 }
 
 struct sched_status sched_status(const struct sched *sched) {
-    struct sched_status status = {.queued = sched->waiting_count,
+    struct sched_status status = {.queued = queue_length(&sched->queue),
                                   .pending = sched->jobs.count,
                                   .wanted = sched->target,
                                   .asleep = sched->scaling.asleep && !sched->closing};

@@ -67,8 +67,9 @@ void sequences_tend(struct sched *sched) {
 void sequences_lose(struct sched *sched, struct slot *slot) {
     if (slot->sequence_count == 0)
         return;
-    LIST_EACH (link, &sched->queue) {
-        struct job *job = CONTAINER_OF(link, struct job, link);
+    for (struct queue_entry *next = queue_first(&sched->queue); next != NULL;) {
+        struct job *job = job_of(next);
+        next = queue_next(&sched->queue, next);
         if (job->sequence != NULL && job->sequence->slot == slot && job->sequence->begun)
             jobs_fail(sched, job, SCHED_CAUSE_WORKER_DIED, slot->id);
     }

@@ -1,0 +1,126 @@
+#include "unit.h"
+
+#include "base/random.h"
+#include "base/units.h"
+#include "sched/queue.h"
+
+/* Entries are named by their index, so "201" is entries 2, 0 and 1. */
+static void expect_main_line(const struct queue *queue, const struct queue_entry *entries,
+                             const char *expected) {
+    char order[10] = "";
+    size_t len = 0;
+    for (struct queue_entry *entry = queue_first(queue); entry != NULL;
+         entry = queue_next(queue, entry))
+        order[len++] = (char)('0' + (entry - entries));
+    assert_string_equal(order, expected);
+}
+
+TEST(arrivals_wait_in_order_behind_a_returned_request) {
+    struct queue queue;
+    struct queue_entry entries[4] = {0};
+    queue_init(&queue);
+    expect_main_line(&queue, entries, "");
+    for (size_t i = 0; i < 3; i++)
+        queue_add(&queue, &entries[i], QUEUE_ARRIVAL);
+    queue_add(&queue, &entries[3], QUEUE_RETURNED);
+    expect_main_line(&queue, entries, "3012");
+    queue_remove(&queue, &entries[1]);
+    expect_main_line(&queue, entries, "302");
+    assert_int_equal(queue_length(&queue), 3);
+    assert_true(queue_is_waiting(&entries[0]));
+    assert_false(queue_is_waiting(&entries[1]));
+    queue_free(&queue);
+}
+
+TEST(retries_have_their_own_line_and_count_as_waiting) {
+    struct queue queue;
+    struct queue_entry entries[3] = {0};
+    queue_init(&queue);
+    queue_add(&queue, &entries[0], QUEUE_ARRIVAL);
+    assert_null(queue_first_retry(&queue));
+    queue_add(&queue, &entries[1], QUEUE_RETRY);
+    queue_add(&queue, &entries[2], QUEUE_RETRY);
+    expect_main_line(&queue, entries, "0");
+    assert_int_equal(queue_length(&queue), 3);
+    assert_ptr_equal(queue_first_retry(&queue), &entries[1]);
+    queue_remove(&queue, &entries[1]);
+    assert_ptr_equal(queue_first_retry(&queue), &entries[2]);
+    queue_free(&queue);
+}
+
+TEST(requests_expire_by_deadline_whether_they_wait_or_run) {
+    static const uint64_t deadlines_ns[] = {30, 20, 10, 20};
+    struct queue queue;
+    struct queue_entry entries[4] = {0};
+    queue_init(&queue);
+    for (size_t i = 0; i < COUNT_OF(entries); i++) {
+        queue_add(&queue, &entries[i], QUEUE_ARRIVAL);
+        queue_set_deadline(&queue, &entries[i], deadlines_ns[i]);
+    }
+    queue_remove(&queue, &entries[2]);
+    assert_int_equal(queue_next_deadline_ns(&queue), 10);
+    assert_null(queue_take_expired(&queue, 9));
+    assert_ptr_equal(queue_take_expired(&queue, 10), &entries[2]);
+    assert_ptr_equal(queue_take_expired(&queue, 29), &entries[1]);
+    assert_ptr_equal(queue_take_expired(&queue, 29), &entries[3]);
+    assert_null(queue_take_expired(&queue, 29));
+    expect_main_line(&queue, entries, "013");
+    queue_free(&queue);
+}
+
+TEST(a_deadline_can_be_moved_and_cleared) {
+    struct queue queue;
+    struct queue_entry entry = {0};
+    queue_init(&queue);
+    queue_clear_deadline(&queue, &entry);
+    queue_set_deadline(&queue, &entry, 10);
+    queue_set_deadline(&queue, &entry, 50);
+    assert_int_equal(queue_next_deadline_ns(&queue), 50);
+    queue_clear_deadline(&queue, &entry);
+    assert_int_equal(queue_next_deadline_ns(&queue), NEVER_NS);
+    assert_null(queue_take_expired(&queue, NEVER_NS));
+    queue_free(&queue);
+}
+
+TEST(the_heap_agrees_with_a_search_of_every_member) {
+    enum {
+        NODES = 200,
+        KEYS = 40, /* Fewer than the nodes, so that many keys are equal. */
+        STEPS = 50000,
+    };
+    static struct heap_node nodes[NODES];
+    static uint64_t ranks[NODES]; /* By key, then by time of addition. 0 if not in the heap. */
+    struct heap heap = {0};
+    uint64_t random = 1;
+    size_t least = NODES;
+    for (uint64_t step = 1; step < STEPS; step++) {
+        size_t chosen = step % 4 == 0 && least < NODES ? least : random_next(&random) % NODES;
+        if (ranks[chosen] != 0) {
+            heap_remove(&heap, &nodes[chosen]);
+            ranks[chosen] = 0;
+        } else {
+            uint64_t key = random_next(&random) % KEYS;
+            heap_add(&heap, &nodes[chosen], key);
+            ranks[chosen] = key * STEPS + step;
+        }
+        least = NODES;
+        for (size_t i = 0; i < NODES; i++) {
+            if (ranks[i] != 0 && (least == NODES || ranks[i] < ranks[least]))
+                least = i;
+        }
+        assert_ptr_equal(heap_min(&heap), least < NODES ? &nodes[least] : NULL);
+        assert_int_equal(heap_min_key(&heap), least < NODES ? ranks[least] / STEPS : UINT64_MAX);
+    }
+    heap_free(&heap);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(arrivals_wait_in_order_behind_a_returned_request),
+        cmocka_unit_test(retries_have_their_own_line_and_count_as_waiting),
+        cmocka_unit_test(requests_expire_by_deadline_whether_they_wait_or_run),
+        cmocka_unit_test(a_deadline_can_be_moved_and_cleared),
+        cmocka_unit_test(the_heap_agrees_with_a_search_of_every_member),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
