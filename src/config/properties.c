@@ -130,12 +130,12 @@ static void add_escaped(struct buf *out, struct str text, bool is_key) {
         size_t len = text_decode(str_skip(text, i), &point);
         point = len > 0 ? point : 0xFFFD;
         const char *control = point > 0 && point < ' ' ? strchr(escape_bytes, (int)point) : NULL;
-        bool unpackaged_blank = point == ' ' && (is_key || i == 0 || i + 1 == text.len);
+        bool fragile_blank = point == ' ' && (is_key || i == 0 || i + 1 == text.len);
         if (control != NULL)
             buf_format(out, "\\%c", escape_letters[control - escape_bytes]);
         else if (point > 0xFFFF)
             buf_format(out, "\\u%04X\\u%04X", 0xD7C0 + (point >> 10U), 0xDC00 + (point & 0x3FFU));
-        else if (point < ' ' || point > '~' || unpackaged_blank)
+        else if (point < ' ' || point > '~' || fragile_blank)
             buf_format(out, "\\u%04X", point);
         else if (str_has(STR("\\:=#!"), (char)point))
             buf_format(out, "\\%c", (char)point);
