@@ -36,6 +36,9 @@ check_library_exists(nghttp2 nghttp2_option_set_max_continuations "${LIBRARIES_l
 if(NOT HAS_FLOOD_LIMITS)
   message(FATAL_ERROR "nghttp2 must be 1.61 or later, or have your system's security updates.")
 endif()
+# glibc's iconv loads UTF-16 from a module, which a minimal container may lack. GNU libiconv has it
+# built in, so it is used wherever it comes with the other libraries, as it does for the wheel.
+find_library(ICONV_LIBRARY iconv HINTS ${LIBRARIES_LIBRARY_DIRS})
 include(cmake/llhttp.cmake)
 include(cmake/protos.cmake)
 
@@ -57,6 +60,9 @@ target_compile_options(
               -Wformat-security -Wno-missing-field-initializers -fstack-protector-strong
               $<$<BOOL:${FLAMBEAU_WERROR}>:-Werror>)
 target_link_libraries(core PUBLIC PkgConfig::LIBRARIES llhttp protos Threads::Threads m)
+if(ICONV_LIBRARY)
+  target_link_libraries(core PUBLIC ${ICONV_LIBRARY})
+endif()
 
 # One program under two names; the name chooses the command line.
 set(programs flambeau torchserve)

@@ -90,8 +90,7 @@ json_t *jsonx_parse_lenient(struct str text, struct error *error) {
     struct buf decoded = {0};
     struct buf strict = {0};
     json_t *value = NULL;
-    text_add_file(&decoded, text);
-    if (make_strict(&strict, buf_str(&decoded), error)) {
+    if (text_add_file(&decoded, text, error) && make_strict(&strict, buf_str(&decoded), error)) {
         json_error_t problem;
         value = json_loadb(buf_str(&strict).ptr, strict.len, 0, &problem);
         if (value == NULL)

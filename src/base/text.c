@@ -3,6 +3,8 @@
 #include "base/units.h"
 
 #include <ctype.h>
+#include <errno.h>
+#include <iconv.h>
 
 #define REPLACEMENT 0xFFFDU
 
@@ -76,31 +78,40 @@ void text_add_latin1(struct buf *out, struct str text) {
         text_encode(out, (unsigned char)text.ptr[i]);
 }
 
-static void add_utf16(struct buf *out, struct str text, size_t high_byte) {
-    const unsigned char *bytes = (const unsigned char *)text.ptr;
-    uint32_t pending = 0;
-    for (size_t i = 0; i + 1 < text.len; i += 2) {
-        uint32_t unit = (uint32_t)bytes[i + high_byte] << 8U | bytes[i + 1 - high_byte];
-        bool leading = unit >= 0xD800 && unit < 0xDC00;
-        if (pending != 0 && is_surrogate(unit) && !leading)
-            text_encode(out, 0x10000 + ((pending - 0xD800) << 10U) + (unit - 0xDC00));
-        else if (!leading)
-            text_encode(out, unit);
-        pending = leading ? unit : 0;
+static bool add_utf16(struct buf *out, struct str text, bool little_endian, struct error *error) {
+    iconv_t converter = iconv_open("UTF-8", little_endian ? "UTF-16LE" : "UTF-16BE");
+    if ((intptr_t)converter == -1)
+        return error_set(error, ERROR_BAD_REQUEST,
+                         "it is UTF-16, which this system's iconv cannot read; save it as UTF-8");
+    char *in = (char *)text.ptr;
+    size_t room = text.len / 2 * 3; /* Two bytes of UTF-16 give at most three of UTF-8. */
+    char *end = buf_reserve(out, room);
+    /* iconv stops at half a surrogate pair. A first half is skipped, and a second becomes U+FFFD.
+     * It also stops, with EINVAL, at an unfinished character at the end, which is dropped. */
+    while (iconv(converter, &in, &text.len, &end, &room) == (size_t)-1 && errno == EILSEQ) {
+        if ((unsigned char)in[little_endian] >= 0xDC) {
+            end = mempcpy(end, "\uFFFD", 3);
+            room -= 3;
+        }
+        in += 2;
+        text.len -= 2;
     }
+    out->len = (size_t)(end - out->ptr);
+    iconv_close(converter);
+    return true;
 }
 
-void text_add_file(struct buf *out, struct str contents) {
-    if (str_starts(contents, "\xFF\xFE") || str_starts(contents, "\xFE\xFF")) {
-        add_utf16(out, str_skip(contents, 2), contents.ptr[0] == '\xFF' ? 1 : 0);
-        return;
-    }
+bool text_add_file(struct buf *out, struct str contents, struct error *error) {
+    bool little_endian = str_starts(contents, "\xFF\xFE");
+    if (little_endian || str_starts(contents, "\xFE\xFF"))
+        return add_utf16(out, str_skip(contents, 2), little_endian, error);
     while (str_starts(contents, "\xEF\xBB\xBF"))
         contents = str_skip(contents, 3);
     if (text_is_utf8(contents))
         buf_add(out, contents);
     else
         text_add_latin1(out, contents);
+    return true;
 }
 
 static void add_hex_escape(struct buf *out, struct str prefix, unsigned char byte) {

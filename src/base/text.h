@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/buf.h"
+#include "base/error.h"
 
 /* Decodes the character that `text` starts with. Returns its length, or 0 if it is not UTF-8. */
 size_t text_decode(struct str text, uint32_t *code_point);
@@ -12,8 +13,8 @@ bool text_is_utf8(struct str text);
 void text_add_utf8(struct buf *out, struct str text);
 void text_add_latin1(struct buf *out, struct str text);
 /* Appends a file's contents as UTF-8 with no byte-order mark. The file may be UTF-8, UTF-16 with a
- * mark, or else Latin-1. */
-void text_add_file(struct buf *out, struct str contents);
+ * mark, or else Latin-1. Fails only for UTF-16, on a system whose iconv lacks that encoding. */
+bool text_add_file(struct buf *out, struct str contents, struct error *error);
 /* Appends `text` with control characters written as \xNN, so that it stays on one line. */
 void text_add_printable(struct buf *out, struct str text);
 /* Appends `text` as a JSON string, with its quotes. */

@@ -185,8 +185,11 @@ static bool read_events(struct reader *reader, yaml_parser_t *parser, struct err
 }
 
 json_t *yaml_doc_parse(struct str contents, struct error *error) {
+    /* libyaml can decode too, but it refuses Latin-1 and damaged UTF-16, and it takes a repeated
+     * byte-order mark for indentation. */
     struct buf text = {0};
-    text_add_file(&text, contents);
+    if (!text_add_file(&text, contents, error))
+        return NULL;
     yaml_parser_t parser;
     CHECK(yaml_parser_initialize(&parser));
     yaml_parser_set_input_string(&parser, (const unsigned char *)buf_str(&text).ptr, text.len);

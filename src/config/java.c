@@ -48,8 +48,8 @@ static bool read_log4j(struct config *config, const char *path, bool level_set,
     };
     struct buf contents = {0};
     struct buf text = {0};
-    bool ok = fs_read(path, MIB, &contents, error);
-    text_add_file(&text, buf_str(&contents));
+    bool ok =
+        fs_read(path, MIB, &contents, error) && text_add_file(&text, buf_str(&contents), error);
     blank_comments(buf_cstr(&text));
     struct str word = root_level(text.ptr);
     const char *used = NULL;

@@ -114,9 +114,8 @@ static bool parse_lines(json_t *entries, struct str rest, struct error *error) {
 
 json_t *properties_parse(struct str contents, struct error *error) {
     struct buf text = {0};
-    text_add_file(&text, contents);
     json_t *entries = json_object();
-    bool ok = parse_lines(entries, buf_str(&text), error);
+    bool ok = text_add_file(&text, contents, error) && parse_lines(entries, buf_str(&text), error);
     buf_free(&text);
     if (ok)
         return entries;

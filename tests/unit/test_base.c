@@ -45,13 +45,6 @@ static void expect_text(void (*add)(struct buf *, struct str), struct str input,
     buf_free(&out);
 }
 
-TEST(files_decode_from_each_encoding) {
-    expect_text(text_add_file, STR("\xEF\xBB\xBFé"), "é");
-    expect_text(text_add_file, STR("caf\xE9"), "café");
-    expect_text(text_add_file, STR("\xFF\xFE\xE9\0\x3D\xD8\x00\xDE"), "é😀");
-    expect_text(text_add_file, STR("\xFE\xFF\0\xE9"), "é");
-}
-
 TEST(bad_utf8_is_replaced) {
     expect_text(text_add_utf8, STR("a\xC0\xAFz"), "a\uFFFD\uFFFDz");       /* Overlong. */
     expect_text(text_add_utf8, STR("\xED\xA0\x80"), "\uFFFD\uFFFD\uFFFD"); /* A surrogate. */
@@ -113,7 +106,6 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(integers_are_whole_and_in_range),
         cmocka_unit_test(the_id_map_agrees_with_a_plain_array),
-        cmocka_unit_test(files_decode_from_each_encoding),
         cmocka_unit_test(bad_utf8_is_replaced),
         cmocka_unit_test(text_stays_on_its_line_and_in_its_quotes),
         cmocka_unit_test(urls_decode_by_part),

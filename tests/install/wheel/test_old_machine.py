@@ -92,6 +92,16 @@ def test_every_module_compiles_and_the_python_commands_run(machine, site):
     assert checked.returncode == 0 and "handler.py alone: 200" in checked.stdout
 
 
+def test_it_reads_utf16_without_glibcs_conversion_modules(machine, site):
+    config = site.write_config({"default_response_timeout": 77})
+    config.write_text(config.read_text(), encoding="utf-16")
+    site.add_model("echo", handlers.ECHO)
+    flags = ("--start", "--ncs", "--models=all", "--ts-config", config)
+    server = site.start(*machine.command(site, "torchserve"), *flags)
+    server.process = server.process.descendants()[0]  # Signals go past bubblewrap.
+    assert server.describe("echo")["responseTimeout"] == 77
+
+
 def test_it_unpacks_each_format_with_any_file_name(machine, site):
     archive = site.add_model("zipped", handlers.ECHO, files={"größe.txt": "x"})
     unpacked = site.folder / "unpacked"
