@@ -9,6 +9,6 @@ struct arena {
 
 /* Uninitialised, and aligned for any of our structs. */
 __attribute__((returns_nonnull)) void *arena_alloc(struct arena *arena, size_t size);
-/* The copy is followed by a NUL. An absent view stays absent. */
+/* The copy is followed by a NUL. An absent view, whose `ptr` is NULL, stays absent. */
 struct str arena_copy(struct arena *arena, struct str text);
 void arena_free(struct arena *arena);

@@ -36,7 +36,7 @@ static inline void buf_add_char(struct buf *buf, char byte) {
     buf->len++;
 }
 
-/* Valid until the buffer next changes. Never absent. */
+/* Valid until the buffer next changes. The view's `ptr` is never NULL. */
 static inline struct str buf_str(const struct buf *buf) {
     return (struct str){buf->ptr != NULL ? buf->ptr : "", buf->len};
 }
@@ -45,7 +45,7 @@ void buf_add_uint(struct buf *buf, uint64_t number);
 void buf_format(struct buf *buf, const char *format, ...) PRINTF_LIKE(2, 3);
 /* Drops the first `count` bytes. */
 void buf_consume(struct buf *buf, size_t count);
-/* Puts a NUL after the contents, without counting it, and returns them. */
+/* Returns the contents as a C string. The NUL that this adds does not count towards `len`. */
 char *buf_cstr(struct buf *buf);
 /* Leaves an empty buffer that can be used again. */
 void buf_free(struct buf *buf);

@@ -42,7 +42,8 @@ static int spawn(const struct command *command, int input_fd, int output_fd, int
     return status;
 }
 
-/* At the stream's end, sets its descriptor to -1. */
+/* Reads what poll found ready. At the stream's end, sets its descriptor to -1, which poll
+ * ignores. */
 static void read_some(struct pollfd *stream, struct buf *into) {
     if (stream->revents == 0)
         return;
@@ -53,7 +54,8 @@ static void read_some(struct pollfd *stream, struct buf *into) {
         stream->fd = -1;
 }
 
-/* Leaves an unfinished line in `text`, unless it is too long or nothing more will come. */
+/* Logs each whole line of `text` and removes it. An unfinished line stays, unless it is too long or
+ * the stream has `ended`. */
 static void log_lines(struct buf *text, bool ended) {
     struct str rest = buf_str(text);
     while (rest.len > 0) {

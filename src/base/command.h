@@ -12,8 +12,9 @@ struct command {
     struct str input;
     uint64_t timeout_ns;
     const atomic_bool *cancelled; /* May be NULL. */
-    bool logs_errors;             /* Each line of its standard error, which is otherwise dropped. */
-    /* If set, it gets each whole line of the output as it comes, and that line is not kept. */
+    bool logs_errors;             /* Log each line of its standard error, instead of dropping it. */
+    /* If set, this is called with each whole line of the standard output as it comes. Such lines
+     * are left out of `output`. */
     void (*on_line)(void *data, struct str line);
     void *data;
 };

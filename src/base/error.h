@@ -36,15 +36,17 @@ enum error_code {
 
 struct error {
     enum error_code code;
-    char message[1024]; /* TorchServe's own words wherever it has some: clients match on them. */
-    char detail[1024];  /* The cause, where the message does not give it. May be empty. */
+    /* Where TorchServe has a message for the same failure, this is that message, because clients
+     * match on the text. */
+    char message[1024];
+    char detail[1024]; /* The cause, where the message does not give it. May be empty. */
 };
 
 /* Both return false. Text that does not fit is cut. Arguments may point into `error`. */
 bool error_set(struct error *error, enum error_code code, const char *format, ...)
     PRINTF_LIKE(3, 4);
 bool error_detail(struct error *error, const char *format, ...) PRINTF_LIKE(2, 3);
-/* Keeps the message so far as the detail, under a new code and message. Returns false. */
+/* Sets a new code and message, and keeps the old message as the detail. Returns false. */
 bool error_wrap(struct error *error, enum error_code code, const char *format, ...)
     PRINTF_LIKE(3, 4);
 

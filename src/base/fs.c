@@ -76,7 +76,8 @@ bool fs_write_all(int fd, struct str bytes) {
     return true;
 }
 
-/* A rename is durable only once its folder is. Some file systems cannot do this. */
+/* A rename survives a power failure only once its folder is synced. Some file systems cannot sync a
+ * folder, so errors are ignored. */
 static void sync_folder(struct str folder) {
     char *path = mem_format("%.*s.", STR_ARG(folder));
     int fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);

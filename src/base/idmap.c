@@ -52,7 +52,8 @@ void *idmap_take(struct idmap *map, uint64_t id) {
     if (map->entries[hole].id == 0)
         return NULL;
     void *value = map->entries[hole].value;
-    /* Later entries that probed past the hole move into it, so no tombstones are needed. */
+    /* A search stops at the first free entry. So each later entry whose search would cross the hole
+     * moves into it, and no tombstones are needed. */
     for (size_t next = (hole + 1) & mask; map->entries[next].id != 0; next = (next + 1) & mask) {
         size_t probed = (next - home_of(map, map->entries[next].id)) & mask;
         if (probed >= ((next - hole) & mask)) {

@@ -60,7 +60,8 @@ static bool take_scalar(struct cursor *cursor) {
     return take_digits(cursor);
 }
 
-/* After the opening quote. What an escape says is checked when the string is read. */
+/* Takes the rest of a string, after its opening quote. Escapes are checked later, by
+ * json_scan_string. */
 static bool take_string_rest(struct cursor *cursor) {
     while (cursor->at < cursor->end && (unsigned char)*cursor->at >= ' ') {
         char byte = *cursor->at++;
@@ -102,7 +103,7 @@ bool json_scan_check(struct str text, size_t *offset) {
     return ok && cursor.at == cursor.end;
 }
 
-/* From an opening quote or bracket to just after its partner. */
+/* Moves the cursor from an opening quote or bracket to just after the one that closes it. */
 static void skip_enclosed(struct cursor *cursor) {
     static const bool is_mark[256] = {['"'] = 1, ['['] = 1, [']'] = 1, ['{'] = 1, ['}'] = 1};
     size_t depth = 0;

@@ -1,5 +1,6 @@
-/* json_scan: reads JSON in place, since a tree would cost many times a large tensor's size. A value
- * is a view of its text. As in Python, NaN, Infinity and -Infinity are numbers. */
+/* json_scan: reads JSON in place, because a parsed tree of a large tensor would take many times the
+ * tensor's size. A value is a view of its own text. As in Python, NaN, Infinity and -Infinity are
+ * numbers. */
 #pragma once
 
 #include "base/buf.h"
@@ -11,7 +12,7 @@ enum {
 /* Checks the syntax. On failure, `*offset` is where it goes wrong. */
 bool json_scan_check(struct str text, size_t *offset);
 
-/* The rest take only values from text that has been checked. */
+/* The functions below must be given only values from text that json_scan_check has accepted. */
 
 static inline bool json_scan_starts(struct str value, char first) {
     return value.len > 0 && value.ptr[0] == first;
@@ -24,7 +25,8 @@ static inline struct str json_scan_enter(struct str value) {
 
 /* Takes the next value, or an object's next key, off `*rest`. */
 bool json_scan_next(struct str *rest, struct str *value);
-/* Finds the members with these `count` names. One that is missing or null is absent. */
+/* Sets `values[i]` to the member called `names[i]`, or to an absent view if that member is missing
+ * or null. */
 void json_scan_members(struct str object, const char *const *names, struct str *values,
                        size_t count);
 /* Appends a string's contents. False if the value is not a string of Unicode characters. */

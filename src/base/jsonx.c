@@ -19,7 +19,7 @@ static struct str copy_quoted(struct buf *out, struct str text) {
         buf_add_char(out, byte);
     }
     if (i == text.len)
-        return STR(""); /* Left open, for the parser to report. */
+        return STR(""); /* The string has no closing quote, which jansson will report. */
     buf_add_char(out, '"');
     return str_skip(text, i + 1);
 }
@@ -30,7 +30,8 @@ static bool is_literal(struct str word) {
     return value != NULL;
 }
 
-/* Copies a bare word, in quotes unless it is a number or constant in a value's place. */
+/* Copies an unquoted word and returns the rest. The word gets quotes unless it is a value that is
+ * valid without them: a number, true, false or null. */
 static struct str copy_word(struct buf *out, struct str text) {
     struct str word = {text.ptr, 1};
     while (word.len < text.len && !str_has(STR("{}[],: \t\r\n"), text.ptr[word.len]))

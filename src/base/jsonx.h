@@ -1,4 +1,4 @@
-/* jsonx: what we need beside jansson. */
+/* jsonx: helpers that jansson, the JSON library, lacks. */
 #pragma once
 
 #include "base/buf.h"

@@ -11,7 +11,7 @@
 static const struct {
     const char *file;
     const char *logger;
-    bool traffic; /* A line for each request, in the short form. */
+    bool traffic; /* The channel gets a line for each request, so it uses the short format. */
     bool metrics;
 } channels[LOG_CHANNEL_COUNT] = {
     [LOG_SERVER] = {"ts_log", "flambeau", false, false},
@@ -23,7 +23,7 @@ static const struct {
 
 static const char *const level_names[] = {"DEBUG", "INFO", "WARN", "ERROR"};
 
-/* Set while no other thread runs. */
+/* These are written only while no other thread runs, so they need no lock. */
 static struct log_options settings = {.level = LOG_LEVEL_INFO};
 static void (*diversion)(const struct log_line *line);
 static struct log_sink *console;

@@ -42,7 +42,8 @@ struct log_line {
 
 void log_start(const struct log_options *options);
 void log_stop(void);
-/* In place of log_start, for a command that reports the server's messages in its own way. */
+/* Sends the server's messages to `receive`. A command that reports them in its own way calls this
+ * instead of log_start. */
 void log_divert(void (*receive)(const struct log_line *line));
 
 bool log_enabled(enum log_level level);

@@ -31,7 +31,7 @@ struct log_sink {
     bool asleep;
     bool closing;
 
-    /* The thread's own. */
+    /* Used only by the sink's thread. */
     char *stem; /* The path without ".log", or NULL for the standard output. */
     uint64_t roll_bytes;
     int fd;
@@ -40,7 +40,8 @@ struct log_sink {
 
 static void complain(struct log_sink *sink, const char *action) {
     if (sink->stem != NULL && !sink->complained) {
-        /* Not through stdio: if this blocked while holding its lock, exit could wait for ever. */
+        /* This avoids stdio. If a write blocked while it held stdio's lock, exit would wait for
+         * that lock for ever. */
         char *line = mem_format("flambeau: cannot %s %s.log: %s; serving goes on\n", action,
                                 sink->stem, strerror(errno));
         fs_write_all(STDERR_FILENO, str_of(line));
@@ -49,7 +50,8 @@ static void complain(struct log_sink *sink, const char *action) {
     sink->complained = true;
 }
 
-/* The day's first free name, or else its oldest: a day keeps a bounded number of files. */
+/* The path for a rolled file. Each day has ROLLS_PER_DAY names: this is the first that is free, or
+ * else the oldest, whose file is then overwritten. */
 static char *roll_target(const struct log_sink *sink, const struct tm *day) {
     char date[16];
     (void)strftime(date, sizeof date, "%d-%b", day);
@@ -86,7 +88,8 @@ static bool compress_file(const char *from, const char *to) {
     return count == 0;
 }
 
-/* Returns whether the file is gone. */
+/* Compresses and removes the log file if it is too large or from an earlier day. Returns whether
+ * the file is gone. */
 static bool roll_if_due(struct log_sink *sink, const char *path, const struct stat *status) {
     time_t now = time(NULL);
     struct tm today;
@@ -109,7 +112,8 @@ static bool roll_if_due(struct log_sink *sink, const char *path, const struct st
     return rolled;
 }
 
-/* Opens the file, again if it has rolled or if another program has moved it away. */
+/* Makes sure that the log file is open. It is reopened after it has rolled, or after another
+ * program has moved it away. */
 static void prepare_file(struct log_sink *sink) {
     char *path = mem_format("%s.log", sink->stem);
     struct stat named;

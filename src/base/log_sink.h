@@ -17,5 +17,6 @@ struct buf *log_sink_begin(struct log_sink *sink);
 void log_sink_end(struct log_sink *sink);
 
 uint64_t log_sink_dropped_lines(const struct log_sink *sink);
-/* Writes what is left and frees the sink. One that stays stuck for a second is abandoned. */
+/* Writes what is left and frees the sink. If the destination still blocks after a second, the sink
+ * and its thread are abandoned. */
 void log_sink_close(struct log_sink *sink);

@@ -3,8 +3,9 @@
 
 #include "base/strlist.h"
 
-/* The program for `python -c` that calls `main` in a module of ours. The current folder may be a
- * model's, which must not shadow our imports, so it comes off the path first. */
+/* The program for `python -c` that calls `main` in one of our modules. It first takes the current
+ * folder off sys.path, because that may be a model's folder, whose files must not shadow our
+ * imports. */
 #define PYTHON_CALL_MAIN(module)                                                                   \
     "import sys; sys.path[:] = filter(None, sys.path); from " module " import main; main()"
 

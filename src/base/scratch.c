@@ -17,7 +17,8 @@ static int open_folder(const char *path) {
 }
 
 bool scratch_create(struct scratch *scratch, const char *parent, struct error *error) {
-    /* Another server's sweep can take the folder before it is locked. Then make another. */
+    /* Another server's scratch_sweep can remove the new folder before it is locked. If so, try
+     * again with a new one. */
     for (int attempt = 0; attempt < 8; attempt++) {
         char *path = mem_format("%s/" TEMPLATE, parent);
         if (mkdtemp(path) == NULL) {
@@ -25,7 +26,8 @@ bool scratch_create(struct scratch *scratch, const char *parent, struct error *e
             break;
         }
         int fd = open_folder(path);
-        /* Where locks are unsupported, sweeps cannot lock either, and leave the folder alone. */
+        /* On a file system without locks, the folder is used unlocked. That is safe, because
+         * scratch_sweep removes only folders that it can lock. */
         bool taken = fd >= 0 && flock(fd, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK;
         if (fd >= 0 && !taken && fs_is_dir(path)) {
             *scratch = (struct scratch){path, fd};

@@ -1,6 +1,7 @@
-/* scratch: private temporary folders that a later run can tell are abandoned.
+/* scratch: private temporary folders, which a later run can remove if this one is killed.
  *
- * Each is locked for as long as its owner lives, so whatever `kill -9` leaves is unlocked. */
+ * The process that owns a folder holds a lock on it. The kernel drops the lock when the process
+ * dies, so an unlocked folder is an abandoned one. */
 #pragma once
 
 #include "base/error.h"
@@ -15,5 +16,5 @@ bool scratch_create(struct scratch *scratch, const char *parent, struct error *e
 void scratch_remove(struct scratch *scratch);
 /* Removes this user's abandoned folders from `parent`. */
 void scratch_sweep(const char *parent);
-/* Whether a name in a folder is one of ours. */
+/* Whether a file name has the form that scratch_create gives its folders. */
 bool scratch_is_name(const char *name);

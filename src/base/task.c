@@ -52,5 +52,6 @@ void task_run(uv_loop_t *loop, task_fn *work, task_fn *done, void *data) {
     task->finished.data = task;
     task->threaded = task_start_thread(&task->thread, run_work, task) == 0;
     if (!task->threaded)
-        run_work(task); /* At the process limit, a pause is better than losing the work. */
+        /* No thread could be started. Blocking the loop is better than losing the work. */
+        run_work(task);
 }

@@ -153,7 +153,8 @@ void text_add_json(struct buf *out, struct str text) {
     buf_add_char(out, '"');
 }
 
-/* Levenshtein distance over the first bytes of each, which is all that a name needs. */
+/* The Levenshtein distance, ignoring letter case. Only the first NAME_BYTES_MAX bytes count, which
+ * is enough for a name. */
 static size_t edit_distance(struct str a, struct str b) {
     enum {
         NAME_BYTES_MAX = 80

@@ -27,4 +27,5 @@ struct text_nearest {
     size_t distance; /* Edits, ignoring letter case. */
 };
 
+/* Call it with each known name. `nearest` keeps the closest so far. */
 void text_nearest_offer(struct text_nearest *nearest, const char *name);

@@ -20,7 +20,7 @@ static inline uint64_t max_u64(uint64_t a, uint64_t b) {
     return a > b ? a : b;
 }
 
-/* A setting's count of some unit, in nanoseconds. Below zero counts as zero. */
+/* Converts `count` units of `unit_ns` each to nanoseconds. A negative count gives zero. */
 static inline uint64_t to_ns(int64_t count, uint64_t unit_ns) {
     return count > 0 ? (uint64_t)count * unit_ns : 0;
 }

@@ -84,7 +84,9 @@ static void add_canonical_query(struct buf *out, struct str query) {
         struct str value = str_cut(&query, '&');
         struct buf pair = {0};
         add_canonical(&pair, str_cut(&value, '='), URL_QUERY);
-        buf_add_char(&pair, ' '); /* Stands for "=", and sorts a name before any longer one. */
+        /* A space stands for "=" during the sort. It is below any byte of a name, so that "a" sorts
+         * before "a-b". */
+        buf_add_char(&pair, ' ');
         add_canonical(&pair, value, URL_QUERY);
         strlist_add(&pairs, "%s", buf_cstr(&pair));
         buf_free(&pair);

@@ -71,7 +71,7 @@ static void merge(json_t *mapping, json_t *source) {
         json_object_update_missing(mapping, json_array_get(source, i));
 }
 
-/* Puts a finished value, whose reference it takes, into its parent. */
+/* Puts a finished value into its parent, and takes over the caller's reference to it. */
 static void place(struct reader *reader, json_t *value, size_t height) {
     if (reader->depth == 0) {
         reader->root = value;

@@ -81,7 +81,7 @@ void config_list_store(const struct config *config, struct strlist *files) {
     strlist_free(&names);
 }
 
-/* A store that cannot be listed would pass for an empty one. */
+/* Without this check, a model store that cannot be read would look like an empty one. */
 static bool check_store_access(const struct config *config, struct error *error) {
     if (config->mode != CONFIG_SERVE || !str_is_nocase(str_of(config->load_models), "all") ||
         !fs_is_dir(config->model_store) || access(config->model_store, R_OK | X_OK) == 0)
@@ -95,7 +95,8 @@ static void list_startup_models(struct config *config) {
     if (str_is_nocase(rest, "all") && config->model_store != NULL) {
         struct strlist files = {0};
         config_list_store(config, &files);
-        /* The empty name before "=" keeps a "=" in the file's name from being taken for one. */
+        /* Entries have the form "name=URL". Giving an empty name keeps a "=" inside the file's name
+         * from being read as that separator. */
         for (size_t i = 0; i < files.count; i++)
             strlist_add(&config->startup_models, "=%s", files.items[i]);
         strlist_free(&files);
@@ -150,7 +151,8 @@ static bool resolve_grpc_ports(struct config *config, const json_t *values, stru
               resolve_grpc_port(&config->grpc_management, config->grpc_management_address,
                                 config->grpc_management_port, config->enable_grpc_ssl,
                                 json_object_get(values, "grpc_management_port") != NULL, error);
-    /* Whoever chose a Unix socket relies on its permissions, which a default port would bypass. */
+    /* An operator who serves HTTP on a Unix socket relies on the socket's permissions. A default
+     * gRPC port would bypass them, so it stays closed. */
     config->grpc_inference.open &=
         config->grpc_inference.named || config->inference_address.path[0] == '\0';
     config->grpc_management.open &=
@@ -159,7 +161,9 @@ static bool resolve_grpc_ports(struct config *config, const json_t *values, stru
 }
 
 static bool check_listeners(const struct config *config, struct error *error) {
-    static const struct address none; /* A default port gives way, so it cannot clash. */
+    /* `none` stands in for a default gRPC port, which cannot clash: if it is taken, the server goes
+     * on without it. */
+    static const struct address none;
     const struct address *addresses[] = {
         &config->inference_address, &config->management_address, &config->metrics_address,
         config->grpc_inference.named ? &config->grpc_inference.address : &none,

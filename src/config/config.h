@@ -30,7 +30,7 @@ enum metrics_mode {
 
 struct grpc_port {
     bool open;
-    bool named; /* By the operator, so failing to bind it is fatal. */
+    bool named; /* The operator set this port, so failing to bind it is fatal. */
     struct address address;
 };
 
@@ -104,7 +104,8 @@ struct config {
     int64_t translation_beam_size;
     int64_t translation_max_output_tokens;
     int64_t translation_max_source_tokens;
-    char *translation_base; /* Once loaded: NULL, or with a slash before it and none after. */
+    /* After config_load: NULL, or a path like "/a/b", with no slash at the end. */
+    char *translation_base;
 
     int64_t max_request_size;
     int64_t max_response_size;
@@ -132,7 +133,7 @@ struct config {
     char *vmargs;
     char *plugins_path;
 
-    /* Worked out from those, the command line and the machine. */
+    /* Derived from the settings above, the command line and the machine. */
     enum config_mode mode;
     enum config_platform platform;
     bool one_port; /* No management listener. */
@@ -186,7 +187,7 @@ bool config_is_snapshot_name(const char *name);
 
 /* Adds the names of the store's archives and folders. It blocks. */
 void config_list_store(const struct config *config, struct strlist *files);
-/* One of those names without an archive's suffix. */
+/* A name from config_list_store, without its suffix if it is an archive. */
 struct str config_store_stem(struct str file);
 
 enum sequence_header {

@@ -10,7 +10,7 @@
 
 #define LOG4J_OPTION "-Dlog4j.configurationFile="
 
-/* Blanks the XML comments, which often hold a second Root. */
+/* Overwrites XML comments with spaces, because they often hold a disabled <Root> element. */
 static void blank_comments(char *text) {
     for (char *start = strstr(text, "<!--"); start != NULL; start = strstr(start, "<!--")) {
         const char *end = strstr(start, "-->");

@@ -1,4 +1,4 @@
-/* java: the settings that spoke to TorchServe's JVM. */
+/* java: the settings that configured TorchServe's Java runtime, which Flambeau does not have. */
 #pragma once
 
 #include "config/config.h"

@@ -11,13 +11,13 @@ enum {
     MANAGEMENT_PORT = 8085,
 };
 
-/* Together they fit a pod's default grace period of 30 s. */
+/* The delay and the timeout together fit into a pod's default grace period of 30 s. */
 enum {
     SHUTDOWN_DELAY_S = 5,
     SHUTDOWN_TIMEOUT_S = 20,
 };
 
-/* `host` may be the address's own. */
+/* Sets `address`. `host` may point into that same address. */
 static void place(struct address *address, bool tls, const char *host, int port) {
     bool ipv6 = strchr(host, ':') != NULL;
     char *text = mem_format("%s://%s%s%s:%d", tls ? "https" : "http", ipv6 ? "[" : "", host,
@@ -43,7 +43,8 @@ static bool clashes(const struct config *config, const struct address *address) 
     return false;
 }
 
-/* Sharing the port instead would publish management or metrics to every client of the service. */
+/* Moves a listener that is on one of KServe's ports to the first free port from `port` on. Sharing
+ * KServe's port would expose management or metrics to every client of the service. */
 static void make_way(struct config *config, const json_t *values, const char *name,
                      struct address *address, int port) {
     if (!is_in_the_way(address))
@@ -75,7 +76,8 @@ static void claim_ports(struct config *config, const json_t *values) {
 
 void kserve_adapt(struct config *config, const json_t *values) {
     claim_ports(config, values);
-    /* Requests still come for a moment after SIGTERM, and users' files know nothing of this. */
+    /* Kubernetes still sends requests for a moment after SIGTERM. A config.properties written for
+     * TorchServe sets no delay for that, so the defaults must. */
     if (json_object_get(values, "shutdown_delay") == NULL)
         config->shutdown_delay = SHUTDOWN_DELAY_S;
     if (json_object_get(values, "shutdown_timeout") == NULL)

@@ -3,6 +3,6 @@
 
 #include "config/config.h"
 
-/* Sets `kserve_http` and `kserve_grpc`, and moves what the settings, `values`, had put there.
- * Gives the shutdown defaults that suit a pod. */
+/* Reserves the two ports that KServe needs, and moves any other listener off them. Also sets
+ * shutdown defaults that suit a pod. `values` holds the settings that the operator gave. */
 void kserve_adapt(struct config *config, const json_t *values);

@@ -69,7 +69,8 @@ static bool has_flag(const char *key, enum setting_flag flag) {
     return setting != NULL && (setting->flags & flag) != 0;
 }
 
-/* A snapshot that nobody named must not carry weakened security into this start. */
+/* Removes the settings that lower security from a snapshot that was restored automatically. The
+ * operator did not choose that snapshot, so must set them again to get them. */
 static void drop_weakening(struct config *config, json_t *snapshot, const json_t *file,
                            const json_t *flags) {
     for (size_t i = 0; i < settings_count; i++) {
@@ -85,8 +86,10 @@ static void drop_weakening(struct config *config, json_t *snapshot, const json_t
     }
 }
 
-/* Leaves in a snapshot only what this start takes from it, and notes the names. One that was made
- * from today's file gives only the models, so that deleting a line of the file has its effect. */
+/* Removes from a snapshot the settings that this start does not inherit, and lists the inherited
+ * ones in `config->inherited`. If the snapshot came from the same properties file as this start,
+ * only its models and their store are inherited. Otherwise a line that was deleted from the file
+ * would come back. */
 static void choose_inherited(struct config *config, json_t *snapshot, const json_t *file,
                              const json_t *flags) {
     const char *origin = json_string_value(json_object_get(snapshot, "tsConfigFile"));
@@ -106,7 +109,8 @@ static void choose_inherited(struct config *config, json_t *snapshot, const json
     }
 }
 
-/* A snapshot already holds what its `load_models` loaded, less what was unregistered since. */
+/* Whether the file's `load_models` has changed since the snapshot. An unchanged list is not loaded
+ * again, because that would bring back models that were unregistered since. */
 static bool has_new_models(const json_t *file, const json_t *snapshot) {
     const json_t *list = json_object_get(file, "load_models");
     return list != NULL && !json_equal(list, json_object_get(snapshot, "load_models"));
@@ -136,7 +140,7 @@ static json_t *read_files(struct config *config, const struct config_sources *so
             warn_of_unused_list(config, file);
         return file;
     }
-    /* The snapshot decides which models run. For the rest, today's file wins. */
+    /* The snapshot decides which models run. For other settings, the properties file wins. */
     *list_applies = has_new_models(file, snapshot);
     drop_weakening(config, snapshot, file, sources->flags);
     choose_inherited(config, snapshot, file, sources->flags);
@@ -192,7 +196,8 @@ static bool expand_values(json_t *values, struct error *error) {
     return true;
 }
 
-/* An override is kept in snapshots, unless it is a secret or lowers security for one run. */
+/* Sets a value from a flag or a variable. Snapshots keep it, unless it is a secret or lowers
+ * security. */
 static void override(struct config *config, json_t *values, const char *key, const char *text) {
     json_object_set_new(values, key, json_string_nocheck(text));
     if (has_flag(key, SETTING_SECRET) || has_flag(key, SETTING_WEAKENS))
@@ -201,7 +206,8 @@ static void override(struct config *config, json_t *values, const char *key, con
         jsonx_set_text(config->stored, key, text);
 }
 
-/* Handlers and platforms have TS_ variables of their own, so only a near miss is reported. */
+/* Handlers and platforms have TS_ variables of their own. So an unknown variable gets a warning
+ * only if its name is close to a setting's. */
 static void warn_of_stray_variable(struct config *config, struct str variable) {
     if (!str_starts(variable, "TS_"))
         return;
@@ -246,7 +252,8 @@ json_t *layers_gather(struct config *config, const struct config_sources *source
     json_t *values = read_files(config, sources, &list_applies, error);
     if (values == NULL)
         return NULL;
-    config->stored = json_deep_copy(values); /* With $$NAME$$ unexpanded: it may be a secret. */
+    /* Snapshots keep $$NAME$$ unexpanded, because the variable may hold a secret. */
+    config->stored = json_deep_copy(values);
     if (!expand_values(values, error)) {
         json_decref(values);
         return NULL;

@@ -14,7 +14,8 @@
 #define LISTING_TIMEOUT_NS (30 * NS_PER_S)
 #define SCRIPT_BYTES_MAX (16 * KIB)
 
-/* Whole cores under the cgroup's quota, or UINT32_MAX. Both versions give "QUOTA PERIOD". */
+/* The cgroup's CPU quota, rounded up to whole cores, or UINT32_MAX if there is none. The files of
+ * cgroup v2 and of v1 are both read into the form "QUOTA PERIOD". */
 static uint32_t quota_cores(void) {
     struct buf text = {0};
     struct error ignored;
@@ -38,7 +39,7 @@ uint32_t machine_cpu_count(void) {
 
 uint32_t machine_core_count(void) {
     cpu_set_t usable;
-    cpu_set_t cores; /* Each by the first of its hardware threads. */
+    cpu_set_t cores; /* Each physical core is recorded as the first of its hardware threads. */
     if (sched_getaffinity(0, sizeof usable, &usable) != 0)
         return machine_cpu_count();
     CPU_ZERO(&cores);
@@ -99,7 +100,8 @@ char *machine_sibling(const char *name) {
     return NULL;
 }
 
-/* The installer wrote its Python into the first line of each of our scripts. */
+/* The interpreter in the "#!" line of one of our scripts, or NULL. pip writes there the Python for
+ * which it installed the package. */
 static char *python_of_script(const char *name) {
     char *script = machine_sibling(name);
     struct buf text = {0};
@@ -125,7 +127,8 @@ static bool is_in_virtual_environment(void) {
 }
 
 char *machine_python(void) {
-    /* ~/.local/bin and /usr/local/bin may hold no Python, or not the one that installed us. */
+    /* Outside a virtual environment, the program's folder, such as ~/.local/bin, may hold no
+     * Python, or not the one for which Flambeau was installed. */
     char *path = is_in_virtual_environment() ? NULL : python_of_script("torch-model-archiver");
     path = path != NULL ? path : machine_sibling("python3");
     path = path != NULL ? path : machine_sibling("python");

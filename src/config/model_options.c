@@ -7,7 +7,8 @@
 
 #define DEFAULT_RESTART_WINDOW_S 300
 #define DEFAULT_ATTEMPTS 2
-/* Other keys of a model's YAML are its handler's, so only a near miss is taken for a typo. */
+/* A model's YAML also holds its handler's own keys. So an unknown key is reported as a typo only if
+ * it is within this many edits of one of ours. */
 #define TYPO_EDITS_MAX 2
 
 enum key_kind {

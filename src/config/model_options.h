@@ -1,4 +1,4 @@
-/* model_options: one model's settings, from each place that can give them, and who wins. */
+/* model_options: reads one model's settings from each source, and decides which source wins. */
 #pragma once
 
 #include "config/config.h"
@@ -49,7 +49,7 @@ struct model_options {
     const char *parallel_type; /* Static, or NULL. */
     int64_t parallel_level;
 
-    uint32_t workers_max; /* Once resolved: how many the GPUs have room for. */
+    uint32_t workers_max; /* Set by model_options_resolve: how many workers fit on the GPUs. */
 };
 
 enum model_source {
@@ -72,12 +72,12 @@ struct model_choices {
     bool startup;
 };
 
-/* Every number in the result is set, except a batch delay that nobody gave. */
+/* Every number in the result is set, except the batch delay if no source gave one. */
 struct model_options model_options_resolve(const struct config *config,
                                            const struct model_choices *choices,
                                            struct strlist *warnings);
 
-/* TorchServe's tools need a number, so an unset batch delay shows as its default. */
+/* TorchServe's tools expect a number, so an unset batch delay is shown as TorchServe's default. */
 static inline int64_t model_options_shown_delay_ms(const struct model_options *options) {
     return options->batch_delay_ms != OPTION_UNSET ? options->batch_delay_ms : 100;
 }

@@ -75,7 +75,8 @@ static bool parse_int(const struct setting *setting, const char *text, int64_t *
                      setting->name, text, setting->min, setting->max);
 }
 
-/* TorchServe starts with junk in these kinds, so a file that holds some must still start. */
+/* Parses a boolean or a choice. An invalid value gets only a warning, because TorchServe starts
+ * with one, and a file that works there must work here. */
 static void apply_lenient(struct config *config, const struct setting *setting, const char *text,
                           void *field) {
     struct str word = str_trim(str_of(text));
@@ -121,7 +122,9 @@ bool settings_apply(struct config *config, const struct setting *setting, const 
         break;
     case SETTING_IGNORED:
     case SETTING_RECORD:
-        /* Records are expected in a snapshot, and `model_snapshot` is applied before them. */
+        /* A SETTING_RECORD is normal in a snapshot, so it gets a warning only in another file.
+         * `model_snapshot` tells the two apart, and is already set because it comes earlier in the
+         * table. */
         if (text != NULL && (setting->kind == SETTING_IGNORED || config->model_snapshot == NULL))
             strlist_add(&config->warnings, "%s is ignored. %s", setting->name, setting->help);
         break;

@@ -28,13 +28,13 @@ struct setting {
     const char *name;
     enum setting_kind kind;
     size_t offset;
-    const char *fallback; /* As text, so that it passes through the same parser. */
+    const char *fallback; /* The default, as text, so that it is parsed like a user's value. */
     const char *help;
-    const char *serve_fallback; /* For `flambeau serve`, if it differs. */
-    int64_t min;                /* For an address, its port under http. */
-    int64_t max;                /* For an address, its port under https. */
+    const char *serve_fallback; /* The default under `flambeau serve`, if it differs. */
+    int64_t min;                /* For an address, its default port under http. */
+    int64_t max;                /* For an address, its default port under https. */
     const char *choices;        /* Separated by "|", in the order of their enum. */
-    const char *variable;       /* If it is not TS_ and the name in capitals. */
+    const char *variable;       /* The environment variable, if not TS_ and the name in capitals. */
     unsigned flags;
 };
 
@@ -46,7 +46,7 @@ const struct setting *settings_find(struct str name);
 const char *settings_nearest(struct str name);
 /* The word that stands for `index` in the setting called `name`, which has choices. */
 struct str settings_choice(const char *name, int index);
-/* The environment variable that overrides it, for the caller to free, or NULL. */
+/* The name of the variable that overrides the setting, for the caller to free, or NULL. */
 char *settings_variable(const struct setting *setting);
 
 /* Parses `text` into the setting's field; NULL stands for the default. May add a warning. */

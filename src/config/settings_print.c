@@ -17,7 +17,7 @@ static void print_wrapped(FILE *out, struct str text) {
 }
 
 void settings_print_help(FILE *out) {
-    /* The last section lists what has no effect, which nobody needs as a flag. */
+    /* The table's last section holds the settings that have no effect, which --help leaves out. */
     size_t end = settings_count - 1;
     while (settings[end].kind != SETTING_HEADING)
         end--;

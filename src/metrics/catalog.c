@@ -36,7 +36,7 @@ static const char built_in[] =
     "    - {name: HandlerTime, unit: ms, dimensions: [ModelName, Level]}\n"
     "    - {name: PredictionTime, unit: ms, dimensions: [ModelName, Level]}\n";
 
-/* NULL unless it is a string of a sane size. */
+/* NULL unless the value is a string of at most METRIC_TEXT_BYTES_MAX bytes. */
 static const char *text_of(const json_t *value) {
     return json_string_length(value) <= METRIC_TEXT_BYTES_MAX ? json_string_value(value) : NULL;
 }

@@ -33,8 +33,7 @@ void exposition_add_label(struct buf *out, const char *name, const char *value) 
     buf_add(out, STR("\","));
 }
 
-/* Writes the fewest digits that read back as `value`, in exponent form, and returns the exponent.
- */
+/* Writes the fewest digits that read back as `value`, and returns their decimal exponent. */
 static long shortest_digits(double value, char digits[32]) {
     for (int precision = 14; precision <= 16; precision++) {
         (void)snprintf(digits, 32, "%.*e", precision, value);

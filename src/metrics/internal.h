@@ -11,7 +11,7 @@ struct metric_series {
     char *log_labels; /* As the metric logs write them. */
     size_t takers;
     double value;       /* For a histogram, the sum. */
-    uint64_t buckets[]; /* Not cumulative. The last is for what is above every bound. */
+    uint64_t buckets[]; /* Not cumulative. The last counts the values above every bound. */
 };
 
 struct metric_family {
@@ -36,7 +36,8 @@ struct metrics {
     char hostname[256];
     struct metric_family *families[METRIC_FAMILIES_MAX];
     size_t family_count;
-    json_t *dropped; /* Names of handlers' metrics that have had their warning. */
+    /* Names of handlers' metrics that were dropped, so that each is warned of once. */
+    json_t *dropped;
     struct buf line;
 };
 

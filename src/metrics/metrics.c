@@ -65,7 +65,8 @@ static bool is_sample_of(const char *name, const char *base) {
             strcmp(suffix, "_count") == 0);
 }
 
-/* One clash would make Prometheus refuse the whole page. */
+/* Whether a new metric's samples would share a name with another's. One such clash would make
+ * Prometheus refuse the whole page. */
 static bool name_clashes(const struct metrics *metrics, const char *name, enum metric_type type) {
     for (size_t i = 0; i < metrics->family_count; i++) {
         const struct metric_family *other = metrics->families[i];
@@ -157,7 +158,8 @@ json_t *metrics_describe_handler_families(const struct metrics *metrics) {
         if (family->origin != METRIC_HANDLER)
             continue;
         json_t *labels = json_array();
-        for (size_t j = 0; j + 1 < family->labels.count; j++) /* The last is our Hostname. */
+        /* Leaves out the last label, Hostname, which the server adds itself. */
+        for (size_t j = 0; j + 1 < family->labels.count; j++)
             json_array_append_new(labels, jsonx_string(str_of(family->labels.items[j])));
         json_array_append_new(list, json_pack("{ss ss ss so}", "name", family->name, "unit",
                                               family->unit, "type", metric_type_names[family->type],

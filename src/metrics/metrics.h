@@ -10,7 +10,7 @@
 
 enum {
     METRIC_LABELS_MAX = 32,
-    METRIC_SERIES_MAX = 10000, /* In one family that handlers feed. */
+    METRIC_SERIES_MAX = 10000, /* For each metric that handlers report. */
     METRIC_FAMILIES_MAX = 2000,
     METRIC_TEXT_BYTES_MAX = 1024, /* In a name, a unit or a label from a handler. */
 };
@@ -24,14 +24,14 @@ enum metric_type {
 enum metric_origin {
     METRIC_SERVER,   /* TorchServe's own, logged to ts_metrics.log. */
     METRIC_HANDLER,  /* From workers, logged to model_metrics.log. */
-    METRIC_FLAMBEAU, /* Ours, never logged. */
+    METRIC_FLAMBEAU, /* Added by Flambeau, and never logged. */
 };
 
 struct metric_definition {
     enum metric_origin origin;
     enum metric_type type;
     const char *name;
-    const char *unit; /* For one of ours, its help text. */
+    const char *unit; /* For METRIC_FLAMBEAU, the help text instead. */
     const char *const *labels;
     size_t label_count;
     const double *bounds; /* Static, for a histogram. NULL for Prometheus's usual ones. */
@@ -49,7 +49,7 @@ const char *metrics_hostname(const struct metrics *metrics);
 /* Copies the definition. Returns NULL if the name is taken or a limit is reached. */
 struct metric_family *metrics_define(struct metrics *metrics,
                                      const struct metric_definition *definition);
-/* Defines one of ours that has no labels, and gives its only series. */
+/* Defines a METRIC_FLAMBEAU metric without labels, and returns its only series. */
 struct metric_series *metrics_define_single(struct metrics *metrics, enum metric_type type,
                                             const char *name, const char *help);
 struct metric_family *metrics_find(const struct metrics *metrics, enum metric_origin origin,
@@ -64,18 +64,21 @@ struct metric_series *metric_series(struct metric_family *family, const char *co
 #define METRIC_SERIES(family, ...)                                                                 \
     metric_series((family), (const char *const[]){__VA_ARGS__},                                    \
                   sizeof((const char *const[]){__VA_ARGS__}) / sizeof(const char *))
-/* Gives back what metric_series gave. The series goes once every taker has given it back. */
+/* Releases a series that metric_series returned. The series is removed once it has been released as
+ * often as it was returned. */
 void metric_forget(struct metric_series *series);
 
 /* Adds to a counter, sets a gauge, or observes in a histogram. */
 void metric_update(struct metric_series *series, double value);
-/* The same, naming the requests in the log line. */
+/* Like metric_update, and names these requests in the log line. */
 void metric_update_for(struct metric_series *series, double value, struct str request_ids);
 
 /* A counter's or a gauge's value, or a histogram's sum. */
 double metric_value(const struct metric_series *series);
-/* A histogram's observations in one bucket. The one after the last bound has those above it. */
+/* The count in one bucket of a histogram. The bucket after the last bound counts the values above
+ * that bound. */
 uint64_t metric_bucket(const struct metric_series *series, size_t index);
 
-/* Appends Prometheus's text format. With `names`, a JSON object, only samples named by its keys. */
+/* Appends Prometheus's text format. If `names`, a JSON object, is given, only the samples whose
+ * names are among its keys are included. */
 void metrics_expose(const struct metrics *metrics, const json_t *names, struct buf *out);

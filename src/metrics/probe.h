@@ -6,14 +6,14 @@
 #include <stdatomic.h>
 
 struct probe {
-    /* Given. */
+    /* Inputs. */
     struct buf pids; /* Separated by commas. */
     uint32_t gpu_count;
     const atomic_bool *cancelled;
-    uint64_t cpu_busy_ticks; /* From the pass before, and updated. */
+    uint64_t cpu_busy_ticks; /* The totals at the previous measurement, which this one updates. */
     uint64_t cpu_total_ticks;
 
-    /* Filled in; the caller makes and releases them. */
+    /* Results. The caller creates these containers and releases them. */
     json_t *samples;   /* Lists of a name, a value, and then label values. */
     json_t *memory;    /* Process id to resident bytes. */
     json_t *gpu_usage; /* Device index to a description. */

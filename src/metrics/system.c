@@ -18,7 +18,7 @@ struct system_monitor {
     bool probing;
     bool warned;
 
-    /* The task's, while `probing`. */
+    /* While `probing`, only the task's thread may touch these. */
     struct probe probe;
     bool probed;
     struct error error;

@@ -14,9 +14,10 @@ typedef void system_pids_fn(void *data, struct buf *pids);
 struct system_monitor *system_monitor_start(uv_loop_t *loop, const struct config *config,
                                             struct metrics *metrics, char *const *environment,
                                             system_pids_fn *list_pids, void *data);
-/* Calls nothing after this, and frees the monitor once its work has ended. Accepts NULL. */
+/* Accepts NULL. No callback runs after this, and the monitor is freed once any running measurement
+ * has ended. */
 void system_monitor_stop(struct system_monitor *monitor);
 
-/* From the latest pass, or else 0 and NULL. Both accept a NULL monitor. */
+/* The values of the latest measurement, or else 0 and NULL. Both accept a NULL monitor. */
 int64_t system_monitor_memory_bytes(const struct system_monitor *monitor, int pid);
 const char *system_monitor_gpu_usage(const struct system_monitor *monitor, int gpu);

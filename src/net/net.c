@@ -11,11 +11,14 @@
 
 #define SWEEP_MS 500
 #define CLOSING_SWEEP_MS 20
-/* Kept from clients, so that workers can still be started and logs written. */
+/* File descriptors that connections may not use, so that workers can still be started and logs
+ * written. */
 #define RESERVED_FILES 1024
 #define SPARE_CONNS 64
 
-/* Workers inherit the limit, and some libraries close every possible descriptor in a loop. */
+/* The limit on open files is raised to this, or further if max_connections needs it, but not to the
+ * system's maximum. Workers inherit the limit, and some libraries close every possible descriptor
+ * in a loop, which takes long under a huge limit. */
 #define FILES_WANTED_MIN 65536
 
 static void limit_connections(struct net *net) {
@@ -113,7 +116,8 @@ struct net *net_new(uv_loop_t *loop, const struct config *config, struct metrics
     return net;
 }
 
-/* For a listener that could not bind or listen. Returns whether the server can do without it. */
+/* Closes a listener that could not bind or listen. Returns whether the server can go on without
+ * it. */
 static bool give_up(struct listener *listener, const struct error *error) {
     listener_close(listener);
     if (listener->options.optional)

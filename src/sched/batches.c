@@ -1,8 +1,9 @@
 #include "base/mem.h"
 #include "sched/internal.h"
 
-/* When this many of the last 16 outcomes are failed retries, the model is broken rather than one
- * input, and retrying would only multiply its load. A success or some time lifts the pause. */
+/* Retries pause when this many of the last 16 outcomes are failed retries. The fault then lies in
+ * the model and not in one input, and retrying would only multiply the load. Retries resume after
+ * enough successes, or after PAUSE_NS. */
 #define PAUSE_AT_FAILURES 12
 #define PAUSE_NS (5 * NS_PER_S)
 
@@ -61,7 +62,8 @@ void batches_stream(struct sched *sched, struct batch *batch, const struct sched
         batch->began_ns = sched->now_ns;
         pass_on(sched, batch, job, event->index, event->last);
     } else if (job == NULL && batch->slot->state == SCHED_WORKER_READY) {
-        /* It ended before it first streamed, so the worker may not have been told. */
+        /* The request has ended. If that was before its first chunk, the worker was sent no ABORT
+         * then. */
         actions_add(sched, (struct sched_action){.kind = SCHED_ABORT,
                                                  .request = event->request,
                                                  .worker = batch->slot->id});
@@ -113,7 +115,8 @@ static void lose(struct sched *sched, struct batch *batch, enum sched_cause caus
     sched->fast_streak = 0;
     if (batch->retry)
         record_outcome(sched, true);
-    /* A lone request that raised or hung is its own culprit. A death may have any cause. */
+    /* If a batch of one raised or hung, its request is the cause, and a retry would fail too. A
+     * worker's death may have any cause, so then even a lone request is retried. */
     bool died = cause == SCHED_CAUSE_WORKER_DIED;
     bool retry = (batch->size > 1 || died) && !retries_paused(sched);
     for (struct job *job; (job = pop_job(batch)) != NULL;) {
@@ -164,7 +167,8 @@ void batches_remove(struct sched *sched, struct batch *batch) {
 void batches_recover(struct sched *sched, struct slot *slot) {
     struct list returned;
     list_init(&returned);
-    struct retry_budget *budget = NULL; /* One for all, which bounds what a crash costs. */
+    /* All of the worker's batches share one budget, which bounds the time that a crash can cost. */
+    struct retry_budget *budget = NULL;
     bool begun = true;
     LIST_EACH (link, &slot->batches) {
         struct batch *batch = batch_of(link);

@@ -1,9 +1,10 @@
 #include "base/mem.h"
 #include "sched/internal.h"
 
-/* A worker that finds its next batch already in the socket never sleeps, which multiplies the rate
- * of a fast handler. But work written ahead cannot be cancelled or given to another worker, so only
- * a handler that has proved to be fast gets any. */
+/* "Writing ahead" sends batches to a worker that is still busy. The worker then finds its next
+ * batch in the socket and never sleeps, which multiplies the rate of a fast handler. But such work
+ * cannot be cancelled or given to another worker, so the handler must first have run FAST_STREAK
+ * batches in a row, each within FAST_BATCH_NS. */
 #define FAST_BATCH_NS (500 * NS_PER_US)
 #define FAST_STREAK 100
 #define OVERRUN_NS NS_PER_MS
@@ -18,7 +19,7 @@ void dispatch_note_duration(struct sched *sched, uint64_t duration_ns) {
         sched->fast_streak++;
 }
 
-/* Whether it would begin another batch at once. */
+/* Whether the worker would begin another batch at once. */
 static bool is_free(const struct sched *sched, const struct slot *slot) {
     return slot->state == SCHED_WORKER_READY &&
            (slot->batch_count == 0 ||
@@ -56,8 +57,9 @@ static bool has_retries(const struct sched *sched) {
     return queue_first_retry(&sched->queue) != NULL;
 }
 
-/* A retry needs an empty worker, which one that is always refilled would never be. So the worker
- * that lost the batch takes nothing else; if it cannot serve, none does. */
+/* A retry needs an idle worker, but under load a worker gets its next batch at once. So while
+ * retries wait, the worker whose batch failed takes nothing else. If that worker is down or
+ * retiring, every worker is kept for the retries. */
 static bool kept_for_retries(const struct sched *sched, const struct slot *slot) {
     if (!has_retries(sched))
         return false;
@@ -70,7 +72,9 @@ static bool kept_for_retries(const struct sched *sched, const struct slot *slot)
     return true;
 }
 
-/* Where a worker serves many requests at once, a lone retry costs too much to spread them. */
+/* Whether the worker may be given a retry, or else an ordinary batch. Any worker may take a retry,
+ * except in async and continuous mode. There a lone retry keeps a worker from many other requests,
+ * so only the workers that are kept for retries run them. */
 static bool suits(const struct sched *sched, const struct slot *slot, bool retry) {
     bool concurrent = sched->limits.async || sched->limits.continuous;
     return (retry && !concurrent) || kept_for_retries(sched, slot) == retry;
@@ -121,7 +125,7 @@ static void fill(struct sched *sched, struct batch *batch) {
         add_member(sched, batch, job);
 }
 
-/* Its first `resumed` members come from the step before. */
+/* The batch's first `resumed` requests continue from the previous generation step. */
 static void send(struct sched *sched, const struct batch *batch, uint32_t resumed) {
     uint32_t index = 0;
     LIST_EACH (link, &batch->jobs) {
@@ -150,7 +154,8 @@ static bool try_retry(struct sched *sched, struct slot *slot) {
     struct job *job = job_of(queue_first_retry(&sched->queue));
     if (job->isolate && slot->batch_count > 0)
         return false;
-    /* It may use half of what is left, so that one which hangs leaves time for its mates. */
+    /* A retry may use half of the shared time, so that one which hangs leaves time for the others
+     * from its batch. The last one may use it all. */
     uint64_t timeout_ns = job->budget->remaining_ns / (job->budget->members > 1 ? 2 : 1);
     if (timeout_ns < NS_PER_MS) {
         jobs_fail(sched, job, SCHED_CAUSE_RESPONSE_TIMEOUT, 0);
@@ -190,7 +195,8 @@ static bool try_batch(struct sched *sched, struct slot *slot) {
     return true;
 }
 
-/* Each worker has requests of its own, and serves them even while it retires. */
+/* With sequences, a request can run only on its sequence's worker. So each worker is offered a
+ * batch, even one that is retiring. */
 static void run_sequences(struct sched *sched) {
     LIST_EACH (link, &sched->slots) {
         struct slot *slot = CONTAINER_OF(link, struct slot, link);

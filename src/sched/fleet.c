@@ -5,7 +5,8 @@
 #define BACKOFF_MAX_NS (60 * NS_PER_S)
 /* A worker that dies unused, and sooner than this after loading, is in a crash loop. */
 #define STABLE_NS NS_PER_S
-/* After this many, requests are refused during the back-off instead of waiting through it. */
+/* After this many failed loads in a row, requests are refused during the back-off instead of
+ * waiting through it. */
 #define FAILED_LOADS_HOPELESS 3
 
 static struct slot *slot_of(struct list *link) {
@@ -80,9 +81,12 @@ static struct slot *find_predecessor(const struct sched *sched, const struct slo
     return NULL;
 }
 
-/* The newest go first, but one that can serve is never given up for one that cannot. */
-static void retire_surplus(struct sched *sched, bool ordered) {
-    /* The last workers stay until the queue is empty, and until nothing may need a retry. */
+/* Retires the workers above the target: first those that are not ready, then the rest, and the
+ * newest first in each group. If `requested`, by a SCALE or a CLOSE, they get the drain timeout to
+ * finish their work. Otherwise they may take as long as they need. */
+static void retire_surplus(struct sched *sched, bool requested) {
+    /* When scaling to zero, the workers stay until every request has its outcome, because even a
+     * running request may need a worker for a retry. */
     if (sched->target == 0 && sched->jobs.count > 0)
         return;
     uint32_t active = fleet_active_count(sched);
@@ -93,7 +97,7 @@ static void retire_surplus(struct sched *sched, bool ordered) {
             if (!slot_retiring(slot) && slot->replaces == 0 &&
                 (pass == 1 || slot->state != SCHED_WORKER_READY)) {
                 slot->retire_by_ns =
-                    ordered ? sched->now_ns + sched->limits.drain_timeout_ns : WHEN_DONE_NS;
+                    requested ? sched->now_ns + sched->limits.drain_timeout_ns : WHEN_DONE_NS;
                 active--;
             }
         }
@@ -107,7 +111,7 @@ static void retire_surplus(struct sched *sched, bool ordered) {
 
 void fleet_scale(struct sched *sched, uint32_t min_workers, uint32_t max_workers) {
     CHECK(min_workers <= max_workers);
-    /* One that sleeps has no workers to keep, but should have some again. */
+    /* A model that was stopped for being idle has no workers. Scaling it starts at least one. */
     bool wakes = sched->scaling.asleep && max_workers > 0;
     scaling_reset(sched, min_workers, max_workers);
     LIST_EACH (link, &sched->slots) {
@@ -182,7 +186,8 @@ static struct batch *most_urgent_batch(const struct sched *sched, const struct s
     return urgent;
 }
 
-/* When the worker's own state runs out. */
+/* When the worker next needs attention: its load or batch times out, its slow client is cut off, or
+ * its restart is due. */
 static uint64_t deadline_ns(const struct sched *sched, const struct slot *slot) {
     if (slot->state == SCHED_WORKER_LOADING)
         return slot->since_ns + sched->limits.startup_timeout_ns;
@@ -201,7 +206,8 @@ static void pass_deadline(struct sched *sched, struct slot *slot) {
     } else if (slot_paused(slot)) {
         holds_expire(sched, slot);
     } else if (slot->state == SCHED_WORKER_READY) {
-        /* An async worker has other clients, so it gets a chance to drop just this batch. */
+        /* An async worker is serving other clients too. So at the first timeout only this batch is
+         * aborted, and the worker is killed only if the batch times out again. */
         struct batch *batch = most_urgent_batch(sched, slot);
         if (sched->limits.async && !batch->overdue) {
             batches_give_up(sched, batch);
@@ -215,7 +221,8 @@ static void pass_deadline(struct sched *sched, struct slot *slot) {
 }
 
 static void finish_retiring(struct sched *sched, struct slot *slot) {
-    /* An open sequence may send more, unless the whole model refuses new requests. */
+    /* An open sequence may send this worker more requests, unless the whole model refuses new
+     * ones. */
     bool needed = batches_awaited(slot) ||
                   (slot->sequence_count > 0 && (sched->target > 0 || sched->jobs.count > 0));
     if (!has_process(slot))

@@ -29,8 +29,9 @@ void holds_end(const struct sched *sched, struct job *job) {
     }
 }
 
-/* A client may take its time while nobody else waits. Otherwise it gets one response timeout in
- * all, which is as long as any request may keep a worker from the others. */
+/* A client may read as slowly as it likes while the model has no other request. Otherwise its
+ * pauses may add up to one response timeout, which is as long as any request may occupy a
+ * worker. */
 static uint64_t deadline_ns(const struct sched *sched, const struct job *job) {
     uint64_t allowed_ns = sched->limits.response_timeout_ns;
     return sched->jobs.count > 1

@@ -7,10 +7,11 @@
 #include "sched/queue.h"
 #include "sched/sched.h"
 
-/* The `retire_by_ns` of a worker that nobody ordered away. It may take as long as its work does. */
+/* The `retire_by_ns` of a worker that the scheduler retires on its own initiative. Such a worker
+ * has no deadline for finishing its work. */
 #define WHEN_DONE_NS (NEVER_NS - 1)
 
-/* What is left of the one response timeout that the retries of a failed batch share. */
+/* The retries of a failed batch share one response timeout between them. This is the time left. */
 struct retry_budget {
     uint64_t remaining_ns;
     uint32_t members;
@@ -21,17 +22,19 @@ struct sequence {
     struct list link;
     uint64_t key;
     struct slot *slot; /* NULL until it has a worker. */
-    uint32_t jobs;     /* Without an outcome. */
+    uint32_t jobs;     /* Its requests that have no outcome yet. */
     uint32_t waiting;
     uint64_t opened_ns;
     uint64_t idle_since_ns;
-    uint64_t mark; /* The last picker that has met it. */
+    uint64_t mark; /* The `mark` of the last picker that considered this sequence. */
     bool begun;    /* Its worker has state for it. */
     bool ending;
-    bool told; /* Its latest request failed with the worker, so its client knows. */
-    bool lost; /* Kept only to tell its next request. */
+    /* Its latest request failed with the worker, so its client knows that the state is gone. */
+    bool told;
+    bool lost; /* Its worker is gone. The sequence is kept only so that its next request fails. */
 };
 
+/* A request, as the scheduler knows it. */
 struct job {
     struct queue_entry entry;
     struct list link;     /* In a batch. */
@@ -39,17 +42,18 @@ struct job {
     uint64_t id;
     uint64_t arrived_ns;
     enum sched_lane lane;
-    uint32_t attempts; /* Those that failed. */
+    uint32_t attempts; /* Failed attempts so far. */
     struct retry_budget *budget;
     struct sequence *sequence; /* Until it has its outcome. */
     struct batch *batch;
-    struct slot *holds_up; /* The worker that waits for its client, or NULL. */
+    /* The worker that is paused until this job's client catches up, or NULL. */
+    struct slot *holds_up;
     struct list hold_link;
     uint64_t held_since_ns;
-    uint64_t held_ns; /* Before that, in all. */
+    uint64_t held_ns; /* The total length of the earlier pauses. */
     bool streamed;    /* The client has part of its answer, so it cannot run again. */
     bool isolate;     /* Its retry needs a worker to itself. */
-    bool settled;     /* It has its outcome, and only keeps its place in a batch. */
+    bool settled; /* It has its outcome, and is kept only so that the batch's indexes stay right. */
 };
 
 struct batch {
@@ -60,10 +64,11 @@ struct batch {
     bool retry;
     bool isolated;
     bool overdue;      /* In async mode: it has timed out once, and its requests are cancelled. */
-    uint64_t began_ns; /* Or when it last streamed. */
+    uint64_t began_ns; /* Where the timeout counts from. Each streamed chunk resets it. */
     uint64_t timeout_ns;
 };
 
+/* A worker. The slot outlives the worker's process: a restart starts a new one in the same slot. */
 struct slot {
     struct list link;
     uint64_t id;
@@ -73,21 +78,23 @@ struct slot {
     struct list batches; /* Unanswered. Only the first has begun, unless in async mode. */
     uint32_t batch_count;
     uint32_t sequence_count;
-    struct list holders; /* The streams whose clients it waits for. */
+    struct list holders; /* The jobs whose slow clients keep this worker paused. */
     uint64_t paused_ns;
     uint64_t batch_number; /* Lower for the worker whose last batch is older. */
 
-    bool optional;     /* Nobody ordered it, and it has yet to load. If it fails, it goes. */
+    /* The scheduler added this worker on its own initiative, and it has yet to load. If it fails to
+     * load, it is dropped instead of restarted. */
+    bool optional;
     uint64_t replaces; /* The worker that retires once this one has loaded, or 0. */
     uint64_t served;   /* Requests that its current process was given. */
 
     bool loaded;           /* Its current process has loaded the model. */
     bool worked;           /* ... and was given a batch. */
-    uint32_t quick_deaths; /* In a row, which sets the back-off. */
+    uint32_t quick_deaths; /* Deaths in a row with no work between them. They set the back-off. */
     uint32_t failed_loads; /* In a row. */
-    uint64_t give_up_ns;   /* NEVER_NS unless it is down. */
+    uint64_t give_up_ns;   /* When restarts end. NEVER_NS unless the worker is down. */
     uint64_t restart_ns;   /* While WAITING. */
-    uint64_t retire_by_ns; /* NEVER_NS unless it was scaled away. */
+    uint64_t retire_by_ns; /* When it is killed even if busy. NEVER_NS unless it is retiring. */
 };
 
 struct scaling_state {
@@ -102,10 +109,11 @@ struct scaling_state {
 
     uint64_t calm_since_ns;
     uint64_t calm_ns;
-    uint64_t regret_until_ns; /* Growing before this means that the last worker went too soon. */
-    uint32_t failures;        /* Optional workers in a row that did not load. */
-    uint64_t retry_ns;        /* None is started before this. */
-    uint64_t active_ns;       /* When a worker last loaded, or the bounds were set. */
+    /* If a worker must be added before this time, the last one was removed too soon. */
+    uint64_t regret_until_ns;
+    uint32_t failures;  /* Optional workers in a row that did not load. */
+    uint64_t retry_ns;  /* No optional worker is started before this. */
+    uint64_t active_ns; /* When a worker last loaded, or the bounds were set. */
     bool asleep;
 };
 
@@ -113,11 +121,11 @@ struct sched {
     struct sched_limits limits;
     uint64_t now_ns;
 
-    struct idmap jobs; /* Those without an outcome. */
+    struct idmap jobs; /* By id, the jobs that have no outcome yet. */
     struct list by_age;
     struct queue queue;
-    uint64_t retry_worker;    /* The last to lose a batch, which is kept free for the retries. */
-    uint64_t gather_until_ns; /* When the first batch that a worker is waiting to fill is due. */
+    uint64_t retry_worker; /* The last worker to fail a batch. It is kept free for the retries. */
+    uint64_t gather_until_ns; /* The earliest time at which a partial batch must be sent. */
 
     struct idmap sequences_by_key;
     struct list sequences;
@@ -126,8 +134,8 @@ struct sched {
     struct list slots; /* Oldest first. */
     uint64_t last_slot_id;
     uint64_t last_batch_number;
-    uint32_t target;
-    uint64_t drain_by_ns; /* NEVER_NS unless the target is 0. */
+    uint32_t target;      /* The number of workers that the scheduler aims for. */
+    uint64_t drain_by_ns; /* When the remaining requests fail. NEVER_NS unless the target is 0. */
     bool closing;
     struct scaling_state scaling;
 
@@ -135,7 +143,7 @@ struct sched {
     uint16_t retry_history; /* A bit for each recent outcome, set for a lone retry that failed. */
     uint64_t retry_failed_ns;
     uint64_t settled_ns;  /* When a request last had its outcome. */
-    uint64_t last_gap_ns; /* From an outcome to the latest arrival. */
+    uint64_t last_gap_ns; /* The time between the latest arrival and the outcome before it. */
 
     struct sched_action *actions;
     size_t action_count;
@@ -167,7 +175,8 @@ void jobs_admit(struct sched *sched, uint64_t id, enum sched_lane lane, struct s
 /* These two put a job into the queue and take it out, and keep its sequence's count right. */
 void jobs_wait(struct sched *sched, struct job *job, enum queue_place place);
 void jobs_stop_waiting(struct sched *sched, struct job *job);
-/* Gives a job its outcome. A waiting job is freed; one in a batch stays until jobs_free. */
+/* Gives a job its outcome: its one ANSWER or FAIL. A waiting job is freed, and one in a batch stays
+ * until jobs_free. */
 void jobs_settle(struct sched *sched, struct job *job, struct sched_action outcome);
 void jobs_fail(struct sched *sched, struct job *job, enum sched_cause cause, uint64_t worker);
 void jobs_fail_waiting(struct sched *sched, enum sched_cause cause);
@@ -195,26 +204,28 @@ struct job *picker_next(const struct sched *sched, struct picker *picker);
 
 /* dispatch.c: which requests go to which worker, and when. */
 void dispatch_run(struct sched *sched);
-/* Sends the next step of continuous batching: the `size` survivors, and whatever fits beside them.
- */
+/* Sends the next step of continuous batching. `survivors` are the `size` requests that the last
+ * step left unfinished, and waiting requests join them if there is room. */
 void dispatch_step(struct sched *sched, struct slot *slot, struct list *survivors, uint32_t size);
 /* The workers that would start on a request now. */
 uint32_t dispatch_free_workers(const struct sched *sched);
 void dispatch_note_duration(struct sched *sched, uint64_t duration_ns);
 
-/* holds.c: streams whose clients hold their worker up. Its timeouts stand still meanwhile. */
+/* holds.c: a slow client of a stream holds up its worker, because the server stops reading from
+ * that worker. The worker's timeouts do not run meanwhile. */
 void holds_begin(const struct sched *sched, struct job *job);
-/* Harmless for a job that holds nothing up. */
+/* Harmless for a job that is not holding up a worker. */
 void holds_end(const struct sched *sched, struct job *job);
-/* When the first of a worker's holders must give way to other requests. */
+/* When the first of a worker's slow clients is cut off, so that other requests can run. */
 uint64_t holds_deadline_ns(const struct sched *sched, const struct slot *slot);
 void holds_expire(struct sched *sched, struct slot *slot);
 
 /* sequences.c: the life of a sequence. */
 struct sequence *sequences_open(struct sched *sched, uint64_t key);
-/* Ends those that are over, and finds a worker for those that are new. */
+/* Ends the sequences that are over, and assigns a worker to each new one. */
 void sequences_tend(struct sched *sched);
-/* Their state went with the worker, so the next that each client hears is a failure. */
+/* For a dead worker. Its sequences have lost their state, so each one's client gets a failure
+ * next. */
 void sequences_lose(struct sched *sched, struct slot *slot);
 uint64_t sequences_wakeup_ns(const struct sched *sched);
 void sequences_free(struct sched *sched);
@@ -223,12 +234,13 @@ void sequences_free(struct sched *sched);
 struct batch *batches_at(const struct slot *slot, uint32_t position);
 void batches_stream(struct sched *sched, struct batch *batch, const struct sched_event *event);
 void batches_answer(struct sched *sched, struct batch *batch, const struct sched_event *event);
-/* Retries or fails its members. The emptied batch stays, since the worker may yet answer it. */
+/* Retries or fails the batch's requests. The emptied batch stays, since the worker may yet answer
+ * it. */
 void batches_lose(struct sched *sched, struct batch *batch, enum sched_cause cause);
 /* For an async batch that timed out: fails its members, and leaves the worker running. */
 void batches_give_up(struct sched *sched, struct batch *batch);
 void batches_remove(struct sched *sched, struct batch *batch);
-/* For a dead worker: loses what had begun, and queues the rest again. */
+/* For a dead worker: retries or fails the batches that it had begun, and queues the rest again. */
 void batches_recover(struct sched *sched, struct slot *slot);
 /* Whether any client still waits for something that the worker holds. */
 bool batches_awaited(const struct slot *slot);
@@ -244,16 +256,16 @@ void fleet_exited(struct sched *sched, struct slot *slot);
 void fleet_tend(struct sched *sched);
 /* Whether a request that waits has any prospect of running. */
 bool fleet_can_serve(const struct sched *sched);
-/* Those that count towards the target. */
+/* The workers that count towards the target: neither retiring nor loading as a replacement. */
 uint32_t fleet_active_count(const struct sched *sched);
 uint64_t fleet_wakeup_ns(const struct sched *sched);
 
-/* scaling.c: changes to the target, and replacements, that nobody orders. */
+/* scaling.c: workers that the scheduler adds, removes or replaces on its own initiative. */
 void scaling_reset(struct sched *sched, uint32_t min_workers, uint32_t max_workers);
 /* Accounts for the time since the last event, during which nothing changed. */
 void scaling_measure(struct sched *sched, uint64_t elapsed_ns);
 void scaling_tend(struct sched *sched);
-/* For a request that has arrived. */
+/* Call it when a request arrives. Starts the workers again if they were stopped for being idle. */
 void scaling_wake(struct sched *sched);
 void scaling_loaded(struct sched *sched, struct slot *slot);
 void scaling_load_failed(struct sched *sched, const struct slot *slot);

@@ -53,7 +53,8 @@ void jobs_settle(struct sched *sched, struct job *job, struct sched_action outco
 }
 
 void jobs_fail(struct sched *sched, struct job *job, enum sched_cause cause, uint64_t worker) {
-    /* An ordinary handler runs to its end whatever it is told. */
+    /* Only streaming, continuous and async handlers can drop a request. Any other handler runs its
+     * batch to the end, so it is sent no ABORT. */
     if (job->batch != NULL && job->batch->slot->state == SCHED_WORKER_READY &&
         (job->streamed || sched->limits.continuous || sched->limits.async))
         actions_add(sched, (struct sched_action){.kind = SCHED_ABORT,

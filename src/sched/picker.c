@@ -17,7 +17,8 @@ static bool sequence_may_join(const struct sched *sched, struct picker *picker,
         return false;
     sequence->mark = picker->mark; /* Only its oldest request is considered. */
     uint32_t running = sequence->jobs - sequence->waiting;
-    /* With continuous batching, a request may join the one that streams, so as to cancel it. */
+    /* A sequence runs one request at a time. With continuous batching a second may join the one
+     * that is streaming, because that is how a client cancels the stream. */
     return running == 0 ? picker->size < sched->limits.batch_size
                         : running == 1 && sched->limits.continuous;
 }

@@ -1,12 +1,14 @@
-/* Changes to the number of workers that nobody orders: with the queue, to zero when idle, and to
- * replace a worker that has served long enough. */
+/* The scheduler changes its workers on its own initiative in three ways. It adds and removes them
+ * as the queue grows and shrinks, stops them all when the model is idle, and replaces one that has
+ * served its limit of requests. */
 #include "sched/internal.h"
 
 #define WINDOW_NS NS_PER_S
 /* A worker is added after a window in which requests waited this long on average. */
 #define QUEUE_TIME_NS (50 * NS_PER_MS)
-/* One goes once fewer would have been half idle for a whole calm period. That period doubles
- * whenever it proves to have been too short. */
+/* A worker is removed after a calm period: one in which the other workers could have done all the
+ * work and still been idle half the time. If load returns soon after a removal, the next calm
+ * period is twice as long, up to CALM_MAX_NS. */
 #define CALM_FIRST_NS (60 * NS_PER_S)
 #define CALM_MAX_NS (16 * CALM_FIRST_NS)
 #define BACKOFF_FIRST_NS (10 * NS_PER_S)
@@ -25,7 +27,8 @@ static bool follows_queue(const struct sched *sched) {
            sched->scaling.max_workers > floor_of(&sched->scaling);
 }
 
-/* Whether no worker is on its way. Changes wait for that, so they come one at a time. */
+/* Whether no worker is loading or restarting. Each change waits for this, so that changes come one
+ * at a time. */
 static bool is_settled(const struct sched *sched) {
     LIST_EACH (link, &sched->slots) {
         enum sched_worker_state state = slot_of(link)->state;
@@ -54,7 +57,8 @@ void scaling_reset(struct sched *sched, uint32_t min_workers, uint32_t max_worke
 void scaling_measure(struct sched *sched, uint64_t elapsed_ns) {
     if (sched->jobs.count == 0 || !follows_queue(sched))
         return;
-    /* Waiting beside a free worker, or for one that loads, is no reason for another. */
+    /* Queue time counts only if another worker would shorten it. So it does not count while a
+     * worker is loading, or while one is free. */
     if (!is_settled(sched)) {
         sched->scaling.calm_since_ns = sched->now_ns;
         return;
@@ -79,7 +83,8 @@ static void grow(struct sched *sched) {
 static void judge_window(struct sched *sched) {
     struct scaling_state *scaling = &sched->scaling;
     uint64_t window_ns = sched->now_ns - scaling->window_began_ns;
-    /* One request that was unlucky is not a queue. */
+    /* A long average wait is not enough, since it may come from one unlucky request. The waits must
+     * also add up to half of the window. */
     bool pressed =
         scaling->waited_ns >= max_u64(window_ns / 2, scaling->dispatched * QUEUE_TIME_NS);
     bool has_spare = scaling->busy_ns * 2 <= (sched->target - 1) * window_ns;
@@ -97,7 +102,8 @@ static void judge_window(struct sched *sched) {
 }
 
 static uint64_t sleep_ns(const struct sched *sched) {
-    /* Sleep would make a model that has failed look ready. */
+    /* A model whose workers have failed must not sleep, because a sleeping model is reported as
+     * ready. */
     bool may_sleep = sched->limits.idle_timeout_ns > 0 && sched->target > 0 &&
                      fleet_can_serve(sched) && sched->jobs.count == 0 &&
                      list_empty(&sched->sequences) && is_settled(sched);
@@ -170,5 +176,7 @@ uint64_t scaling_wakeup_ns(const struct sched *sched) {
         wakeup_ns = min_u64(wakeup_ns, scaling->window_began_ns + WINDOW_NS);
     if (find_worn(sched) != NULL)
         wakeup_ns = min_u64(wakeup_ns, scaling->retry_ns);
-    return max_u64(wakeup_ns, sched->now_ns + 1); /* The rest of a tick can make a change due. */
+    /* A change can become due later in the tick that checked it, but a wake-up must lie in the
+     * future. */
+    return max_u64(wakeup_ns, sched->now_ns + 1);
 }

@@ -55,7 +55,8 @@ static void expire_requests(struct sched *sched) {
         jobs_fail_all(sched, SCHED_CAUSE_DRAIN_TIMEOUT);
 }
 
-/* Dispatching waits for this, so that requests that arrive together share a batch. */
+/* Requests are dispatched on a tick and not on arrival, so those that arrive together share a
+ * batch. */
 static void tick(struct sched *sched) {
     expire_requests(sched);
     sequences_tend(sched);
@@ -63,10 +64,12 @@ static void tick(struct sched *sched) {
     fleet_tend(sched);
     dispatch_run(sched);
     if (sched->target == 0)
-        fleet_tend(sched); /* Dispatching can fail the last request that held the workers. */
+        /* Dispatching may have failed the last request, and then the draining workers can
+         * retire. */
+        fleet_tend(sched);
 }
 
-/* SCHED_CAUSE_COUNT when there is no reason to refuse it. */
+/* Why a SUBMIT must be refused, or SCHED_CAUSE_COUNT if it is accepted. */
 static enum sched_cause refusal_for(const struct sched *sched, const struct sched_event *event) {
     const struct sched_limits *limits = &sched->limits;
     if (sched->target == 0 || !fleet_can_serve(sched))
@@ -76,7 +79,8 @@ static enum sched_cause refusal_for(const struct sched *sched, const struct sche
         waiting >= (sched->scaling.asleep ? sched->target : dispatch_free_workers(sched)))
         return SCHED_CAUSE_NO_TICKET;
     if (event->sequence == 0) {
-        /* A free worker is gathering a batch, which may exceed the queue. */
+        /* If batch_size is above queue_size, a free worker could never fill a batch. So the queue
+         * may grow to a full batch while a worker is free. */
         bool room = waiting < limits->queue_size ||
                     (waiting < limits->batch_size && dispatch_free_workers(sched) > 0);
         return room ? SCHED_CAUSE_COUNT : SCHED_CAUSE_QUEUE_FULL;
@@ -101,7 +105,7 @@ static void submit(struct sched *sched, const struct sched_event *event) {
     scaling_wake(sched);
     enum sched_cause cause = refusal_for(sched, event);
     if (cause != SCHED_CAUSE_COUNT) {
-        tick(sched); /* What is due may make room. */
+        tick(sched); /* Dispatching or expiring other requests may make room. */
         scaling_wake(sched);
         cause = refusal_for(sched, event);
     }

@@ -18,45 +18,51 @@ struct sched_limits {
     uint64_t response_timeout_ns;
     uint64_t startup_timeout_ns;
     uint64_t client_timeout_ns; /* 0: none. */
-    uint64_t restart_window_ns; /* How long a worker that cannot load is tried again. */
-    uint64_t drain_timeout_ns;  /* How long a worker that was scaled away may finish its work. */
+    uint64_t restart_window_ns; /* How long restarts go on for a worker that cannot load. */
+    uint64_t drain_timeout_ns;  /* How long a removed worker may take to finish its work. */
 
-    bool autoscale;               /* The number of workers follows the queue, within its bounds. */
-    uint64_t idle_timeout_ns;     /* Until all workers stop, to start again on demand. 0: never. */
-    uint64_t worker_requests_max; /* After which a worker is replaced. 0: none. */
+    bool autoscale; /* The number of workers follows the queue, within its bounds. */
+    /* After this long without a request, all workers stop until the next one. 0: never. */
+    uint64_t idle_timeout_ns;
+    uint64_t worker_requests_max; /* A worker is replaced after this many requests. 0: never. */
 
-    bool continuous; /* A batch is one step, and its requests may stay for the next. */
-    bool async;      /* A worker runs many batches at once. Excludes `continuous` and sequences. */
-    bool tickets;    /* A request is admitted only if a worker is free for it. */
+    /* Continuous batching: each batch is one generation step, and its unfinished requests stay for
+     * the next. */
+    bool continuous;
+    bool async;   /* A worker runs many batches at once. Excludes `continuous` and sequences. */
+    bool tickets; /* A request is admitted only if a worker is free for it. */
     uint32_t sequences_max; /* 0: requests belong to no sequence. */
     uint32_t sequence_queue_size;
     uint64_t sequence_idle_ns;
     uint64_t sequence_lifetime_ns; /* 0: none. */
 };
 
-/* Requests share a batch only with their own lane. */
+/* A lane is a kind of request. Only requests of the same lane share a batch. */
 enum sched_lane {
     SCHED_LANE_PREDICT,
     SCHED_LANE_EXPLAIN,
-    SCHED_LANE_ALONE, /* Shares with nothing. */
+    SCHED_LANE_ALONE, /* Always runs in a batch of its own. */
 };
 
-/* `position` picks one of a worker's unanswered batches, from 0 for the oldest. Only in async mode
- * is it ever above 0. */
+/* The comment on each kind lists the fields of `sched_event` that it uses. `position` picks one of
+ * a worker's unanswered batches, from 0 for the oldest. It is above 0 only in async mode. */
 enum sched_event_kind {
-    SCHED_TICK,         /* Send it after a run of other events, and at the wake-up time. */
+    SCHED_TICK,         /* Send one after each group of other events, and at sched_wakeup_ns. */
     SCHED_SUBMIT,       /* request, lane, sequence */
     SCHED_CANCEL,       /* request; ignored if it already has its outcome */
-    SCHED_END_SEQUENCE, /* sequence: it ends once its requests have */
+    SCHED_END_SEQUENCE, /* sequence: end it once its requests have finished */
     SCHED_SCALE,        /* min_workers, max_workers */
     SCHED_CLOSE,        /* duration_ns: refuse new work, and finish the rest within this time */
     SCHED_LOADED,       /* worker */
-    SCHED_STREAMED,     /* worker, position, request, index, last: an early word on one request */
+    /* worker, position, request, index, last: a chunk or an answer for one request, sent before its
+     * batch is done */
+    SCHED_STREAMED,
     SCHED_BATCH_DONE,   /* worker, position, continues, duration_ns: the handler took this long */
-    SCHED_BATCH_FAILED, /* worker, position: it failed as a whole */
-    SCHED_PAUSE,        /* request: its client is behind, so its worker is not being read */
-    SCHED_RESUME,       /* request; both are ignored if it already has its outcome */
-    SCHED_EXITED,       /* worker; once for each SPAWN, after all that the process sent */
+    SCHED_BATCH_FAILED, /* worker, position: the whole batch failed */
+    /* request: its client reads slowly, so the server has stopped reading from its worker */
+    SCHED_PAUSE,
+    SCHED_RESUME, /* request; like PAUSE, ignored if the request already has its outcome */
+    SCHED_EXITED, /* worker; once for each SPAWN, after all that the process sent */
 };
 
 struct sched_event {
@@ -67,11 +73,13 @@ struct sched_event {
     uint64_t worker;
     uint64_t duration_ns;
     uint32_t position;
-    uint32_t index; /* Given back in the action. */
+    uint32_t index; /* Copied into the resulting ANSWER or CHUNK action. */
     bool last;
-    const bool *continues; /* For each member, whether it stays for the next step. May be NULL. */
-    const bool
-        *silent; /* Beside it: whether it stays with no chunk, so that it can still run again. */
+    /* For each request of the batch, whether it stays for the next generation step. May be NULL. */
+    const bool *continues;
+    /* For each request that stays, whether this step produced no chunk for it. A request whose
+     * client has received nothing can still be retried. */
+    const bool *silent;
     uint32_t min_workers;
     uint32_t max_workers;
 };
@@ -81,7 +89,7 @@ enum sched_cause {
     SCHED_CAUSE_NO_WORKER,
     SCHED_CAUSE_CANCELLED,
     SCHED_CAUSE_CLIENT_TIMEOUT,
-    SCHED_CAUSE_HANDLER, /* The failure in the BATCH_FAILED event being stepped. */
+    SCHED_CAUSE_HANDLER, /* The handler failed, as the current BATCH_FAILED event reports. */
     SCHED_CAUSE_WORKER_DIED,
     SCHED_CAUSE_RESPONSE_TIMEOUT,
     SCHED_CAUSE_STARTUP_TIMEOUT,
@@ -89,7 +97,7 @@ enum sched_cause {
     SCHED_CAUSE_RETIRED,
     SCHED_CAUSE_NO_TICKET,
     SCHED_CAUSE_SEQUENCE_LIMIT,
-    SCHED_CAUSE_SEQUENCE_LOST, /* Its worker went between two of its requests. */
+    SCHED_CAUSE_SEQUENCE_LOST, /* The sequence's worker exited between two of its requests. */
     SCHED_CAUSE_SLOW_CLIENT,
     SCHED_CAUSE_COUNT,
 };
@@ -101,9 +109,9 @@ enum sched_action_kind {
     SCHED_DISPATCH, /* worker, request, index, count: one for each member of a batch, in order */
     SCHED_ANSWER,   /* request, index: its result is at `index` in what the worker just sent */
     SCHED_CHUNK,    /* worker, request, index: the same, for a result with more to come */
-    SCHED_ABORT,    /* worker, request: tell the worker that it is no longer wanted */
+    SCHED_ABORT,    /* worker, request: tell the worker to stop work on the request */
     SCHED_FAIL,     /* request, cause, and the worker if one is to blame */
-    SCHED_RETRY,    /* request, cause: it will run again, alone. Nothing needs doing. */
+    SCHED_RETRY,    /* request, cause: it will run again, alone. For information only. */
 };
 
 struct sched_action {
@@ -114,7 +122,7 @@ struct sched_action {
     uint32_t index;
     uint32_t count;
     uint64_t replaces; /* In a first SPAWN: the worker that retires once this has loaded, or 0. */
-    bool resumed;      /* In a DISPATCH: the worker has it from the step before. */
+    bool resumed; /* In a DISPATCH: the worker kept the request from the last generation step. */
 };
 
 enum sched_worker_state {
@@ -130,8 +138,10 @@ struct sched_status {
     size_t queued;  /* Waiting for a worker. */
     size_t pending; /* Without an outcome: waiting or running. */
     uint32_t workers[SCHED_WORKER_STATE_COUNT];
-    uint32_t wanted;  /* The number of workers that it aims for. */
-    bool asleep;      /* It was idle, and has not loaded again yet. Requests are welcome. */
+    uint32_t wanted; /* The number of workers that the scheduler aims for. */
+    /* The workers were stopped for being idle, and none has loaded again yet. Requests are still
+     * accepted. */
+    bool asleep;
     uint32_t surplus; /* Workers that were scaled away and are not gone yet. */
     bool closed;      /* Closed, with no request and no worker left. */
 };
@@ -147,11 +157,13 @@ bool sched_next_action(struct sched *sched, struct sched_action *action);
 /* When the next TICK is due, as of the last TICK. UINT64_MAX when no timer is needed. */
 uint64_t sched_wakeup_ns(const struct sched *sched);
 
-/* Whether the next event should come sooner than a sleeping core can be woken for it: a fast
- * handler's answer to the one request that there is, or the next from a client that never waits. */
+/* Whether the next event is likely to come sooner than a sleeping core could wake, so that the
+ * caller should poll. That is so while a fast handler runs the only request, and just after its
+ * answer if the client has been sending requests back to back. */
 bool sched_event_imminent(const struct sched *sched);
 
 struct sched_status sched_status(const struct sched *sched);
 enum sched_worker_state sched_worker_state(const struct sched *sched, uint64_t worker);
-/* Whether the scheduler itself chose to start it, and it has yet to load, or to retire it. */
+/* Whether the scheduler is starting or retiring this worker on its own initiative, and not because
+ * of a SCALE event. A new worker stops being optional once it has loaded. */
 bool sched_worker_is_optional(const struct sched *sched, uint64_t worker);

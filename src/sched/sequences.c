@@ -88,7 +88,8 @@ uint64_t sequences_wakeup_ns(const struct sched *sched) {
     uint64_t wakeup_ns = NEVER_NS;
     LIST_EACH (link, &sched->sequences)
         wakeup_ns = min_u64(wakeup_ns, end_ns(sched, sequence_of(link)));
-    /* One can become due in the tick that has just tended them. */
+    /* A sequence can become due later in the tick that checked it, but a wake-up must lie in the
+     * future. */
     return max_u64(wakeup_ns, sched->now_ns + 1);
 }
 

@@ -132,7 +132,8 @@ static void submit(struct sim *sim, struct sim_version *version) {
     }
 }
 
-/* Sometimes of a request that has just had its answer, as when the two cross. */
+/* Cancels one of the last ten requests. It may have had its answer already, as when a real
+ * cancellation and an answer cross. */
 static void cancel_recent(struct sim *sim) {
     uint64_t id = sim->submitted - sim_below(sim, min_u64(sim->submitted, 10));
     sim->requests[id].cancelled = true;
@@ -198,7 +199,8 @@ static void run_to_the_end(struct sim *sim) {
         else if (next_ns == NEVER_NS)
             return;
         else
-            sim->now_ns = max_u64(sim->now_ns, next_ns); /* A pause leaves steps overdue. */
+            /* A paused worker's events may be overdue, but time must not go back. */
+            sim->now_ns = max_u64(sim->now_ns, next_ns);
     }
 }
 

@@ -14,6 +14,7 @@ enum {
     SIM_VERSIONS_MAX = 3,
 };
 
+/* What a request does to the handler that runs it. */
 enum sim_poison {
     POISON_NONE,
     POISON_RAISES,
@@ -27,11 +28,11 @@ struct sim_request {
     enum sim_poison poison;
     uint64_t sequence;
     uint64_t arrived_ns;
-    uint64_t worker; /* Where it last went. */
+    uint64_t worker; /* The worker to which it was last sent. */
     uint32_t chunks_left;
     uint32_t chunks_seen;
-    bool silent;     /* In continuous mode, its steps send no chunk. */
-    bool resumes;    /* A worker holds it between two steps, or in a later one. */
+    bool silent;  /* In continuous mode, its steps send no chunk. */
+    bool resumes; /* In continuous mode, it has finished a step, and its worker has state for it. */
     uint32_t runs;   /* Times that a handler began it. */
     uint32_t losses; /* Times that its batch had begun, and was lost. */
     bool in_flight;
@@ -41,6 +42,7 @@ struct sim_request {
     bool answered;
 };
 
+/* What a simulated worker does next. */
 enum sim_step {
     STEP_NONE,
     STEP_LOADED,
@@ -69,20 +71,20 @@ struct sim_worker {
     bool alive; /* As far as the scheduler has been told. */
     bool loaded;
     bool paused;
-    uint64_t holder;           /* The request whose client it waits for, while paused. */
+    uint64_t holder;           /* While paused, the request whose slow client is the cause. */
     bool doomed;               /* Killed or crashed: it begins nothing more. */
     bool killed;               /* By the scheduler. */
     struct sim_batch *batches; /* Oldest first. */
     uint32_t batch_count;
-    struct sim_plan plan; /* Of the process itself. */
+    struct sim_plan plan; /* What the process does next, apart from its batches. */
 };
 
 struct sim_sequence {
-    uint64_t worker;  /* Holds its state. 0 if it may have ended. */
-    uint64_t last_id; /* The latest that was sent to a worker. */
+    uint64_t worker;  /* The worker that holds its state, or 0 if it may have ended. */
+    uint64_t last_id; /* Its latest request that was sent to a worker. */
     uint64_t idle_since_ns;
     uint32_t unfinished;
-    bool may_end; /* The handler has asked for that. */
+    bool may_end; /* The handler has asked to end the sequence. */
 };
 
 struct sim_version {
@@ -93,8 +95,8 @@ struct sim_version {
     uint32_t min_workers;
     uint32_t max_workers;
     uint32_t wanted;      /* As of the last event. */
-    uint64_t changed_ns;  /* When that last moved by itself. */
-    uint64_t asked_ns;    /* When a request was last unfinished. */
+    uint64_t changed_ns;  /* When autoscaling last changed `wanted`. */
+    uint64_t asked_ns;    /* The last time at which the version had an unfinished request. */
     uint64_t drain_by_ns; /* NEVER_NS unless it is closing or scaled to zero. */
     uint64_t wakeup_ns;
     uint32_t fast_streak;
@@ -115,8 +117,8 @@ struct sim_totals {
     uint64_t swaps;
     uint64_t chunks;
     uint64_t aborts;
-    uint64_t steps_joined;   /* A new request beside a survivor. */
-    uint64_t silent_retries; /* After a step that sent nothing. */
+    uint64_t steps_joined;   /* A new request joined a continuous batch that was under way. */
+    uint64_t silent_retries; /* Retries after a generation step that sent no chunk. */
     uint64_t async_overlaps;
     uint64_t sequences_kept;
     uint64_t grown;
@@ -166,7 +168,8 @@ void sim_send(struct sim *sim, struct sim_version *version, struct sched_event e
 void sim_worker_spawn(struct sim *sim, struct sim_worker *worker);
 struct sim_batch *sim_worker_add_batch(struct sim_worker *worker);
 void sim_worker_begin(struct sim *sim, const struct sim_worker *worker, struct sim_batch *batch);
-/* Records that a batch's requests are out of their worker, unless it was lost before. */
+/* Records that a batch's requests have left their worker, as a failed attempt if `lose`. Does
+ * nothing for a batch that the scheduler had already given up on. */
 void sim_batch_land(struct sim *sim, struct sim_version *version, struct sim_batch *batch,
                     bool lose);
 uint64_t sim_worker_next_ns(const struct sim_worker *worker);

@@ -14,7 +14,8 @@ static uint32_t count_waiting(const struct sim *sim, const struct sim_version *v
     return count;
 }
 
-/* A batch may leave short only when its oldest member has waited, or waiting cannot fill it. */
+/* A partial batch may be sent only after its oldest request has waited for the batch delay, or when
+ * waiting could not fill it. */
 static void check_short_batch(struct sim *sim, const struct sim_version *version,
                               const struct sim_batch *batch) {
     const struct sim_request *first = &sim->requests[batch->ids[0]];
@@ -98,7 +99,8 @@ static void dispatch(struct sim *sim, struct sim_version *version, struct sim_wo
         sim_worker_begin(sim, worker, batch);
 }
 
-/* A timeout shows only in its actions, so the first of them marks the batch as lost. */
+/* The simulator learns of a timeout only from the scheduler's actions. The first such action marks
+ * the batch as lost. */
 static void note_timeout(struct sim *sim, struct sim_version *version, uint64_t id) {
     struct sim_worker *worker = &version->workers[sim->requests[id].worker];
     for (uint32_t i = 0; i < worker->batch_count && sim->requests[id].in_flight; i++) {
@@ -113,7 +115,8 @@ static void note_timeout(struct sim *sim, struct sim_version *version, uint64_t 
     }
 }
 
-/* Whether a request that the handler could have answered has used up what it is owed. */
+/* Whether the scheduler may fail this request instead of retrying it, even if the request itself
+ * was not at fault. */
 static bool had_its_chances(const struct sim *sim, const struct sim_request *request) {
     return request->losses >= sim->limits.max_attempts || request->chunks_seen > 0 ||
            request->sequence != 0 || request->version->failed_retries >= FAILED_RETRIES_TO_PAUSE;
@@ -138,7 +141,8 @@ static bool failure_is_fair(const struct sim *sim, const struct sim_request *req
     case SCHED_CAUSE_SEQUENCE_LIMIT:
         return request->arrived_ns == sim->now_ns && sim->limits.sequences_max < SIM_SEQUENCES;
     case SCHED_CAUSE_NO_WORKER:
-        /* Only an arrival is refused by a drain. What was accepted needs workers to have failed. */
+        /* Draining refuses only new requests. An accepted request may fail this way only after a
+         * worker was lost. */
         return (version->drain_by_ns != NEVER_NS && request->arrived_ns == sim->now_ns) ||
                (version->disturbed && !request->in_flight);
     case SCHED_CAUSE_CANCELLED:
@@ -152,14 +156,15 @@ static bool failure_is_fair(const struct sim *sim, const struct sim_request *req
         return request->losses > 0 &&
                (request->poison != POISON_NONE || had_its_chances(sim, request));
     case SCHED_CAUSE_WORKER_DIED:
-        /* A stream or a sequence also goes with its worker while it is between two batches. */
+        /* A stream or a sequence also fails if its worker dies between two of its batches. */
         if (request->resumes && version->workers[request->worker].killed)
             return true;
         if (request->losses == 0)
             return request->sequence != 0 && version->disturbed;
         return had_its_chances(sim, request);
     case SCHED_CAUSE_RESPONSE_TIMEOUT:
-        /* Retries share one timeout, which hanging mates, or a short one, can use up. */
+        /* The retries of a batch share one timeout. It can run out because another of them hangs,
+         * or simply because it is short. */
         return request->losses > 0;
     default:
         return false;
@@ -242,7 +247,7 @@ void sim_apply(struct sim *sim, struct sim_version *version, const struct sched_
         break;
     case SCHED_FAIL:
         SIM_CHECK(sim, failure_is_fair(sim, request, action->cause));
-        /* A stream that nobody reads must be stopped. */
+        /* When a running stream fails, its worker must have been told to stop, or been killed. */
         SIM_CHECK(sim, !request->in_flight || request->chunks_seen == 0 || request->aborted ||
                            version->workers[request->worker].killed);
         finish(sim, request);
@@ -266,7 +271,8 @@ static bool has_retries(const struct sim *sim, const struct sim_version *version
     return false;
 }
 
-/* Left to itself, the number of workers stays within its bounds and moves one step at a time. */
+/* Without a SCALE event, the number of workers stays within its bounds and changes by one at a
+ * time, except to sleep and to wake. */
 void sim_check_scaling(struct sim *sim, struct sim_version *version, enum sched_event_kind event) {
     struct sched_status status = sched_status(version->sched);
     uint32_t before = version->wanted;
@@ -289,7 +295,8 @@ void sim_check_scaling(struct sim *sim, struct sim_version *version, enum sched_
     }
     SIM_CHECK(sim, sim->limits.autoscale);
     bool grew = status.wanted == before + 1;
-    bool gave_up = event == SCHED_EXITED; /* On a new worker that did not load. */
+    /* The scheduler gave up on a new worker that did not load. */
+    bool gave_up = event == SCHED_EXITED;
     SIM_CHECK(sim, grew || status.wanted == before - 1);
     SIM_CHECK(sim, grew || gave_up || sim->now_ns - version->changed_ns >= 60 * NS_PER_S);
     *(grew ? &sim->totals->grown : &sim->totals->shrunk) += !gave_up;
@@ -313,8 +320,8 @@ void sim_check_after_tick(struct sim *sim, struct sim_version *version) {
     sim->totals->replacing += replacing;
     SIM_CHECK(sim, active <= status.wanted || replacing || version->drain_by_ns != NEVER_NS);
     SIM_CHECK(sim, active - replacing <= version->max_workers || version->drain_by_ns != NEVER_NS);
-    /* A worker may stand idle beside a queue only to fill a batch, or while another runs retries.
-     */
+    /* While requests wait, a worker may be idle only to let a batch fill, or while another worker
+     * runs retries. */
     bool concurrent = sim->limits.async || sim->limits.continuous;
     if (idle && status.queued > 0 && sim->limits.sequences_max == 0 &&
         !(concurrent && has_retries(sim, version)))

@@ -13,7 +13,7 @@ void sim_worker_spawn(struct sim *sim, struct sim_worker *worker) {
     worker->loaded = worker->doomed = worker->killed = worker->paused = false;
     enum sim_step step = STEP_LOADED;
     if (sim_chance(sim, sim->load_failure_per_1000))
-        step = sim_chance(sim, 200) ? STEP_NONE : STEP_EXITED; /* The first hangs. */
+        step = sim_chance(sim, 200) ? STEP_NONE : STEP_EXITED; /* With STEP_NONE, the load hangs. */
     worker->plan = plan(sim, step, 1 + sim_below(sim, sim->handler_ns * 10));
 }
 
@@ -36,7 +36,7 @@ static void plan_batch(struct sim *sim, struct sim_batch *batch) {
                                           [POISON_RAISES] = STEP_RAISED,
                                           [POISON_CRASHES] = STEP_EXITED,
                                           [POISON_HANGS] = STEP_NONE};
-    /* Poison strikes after a request's chunks. */
+    /* A poisoned request sends all of its chunks before it raises, crashes or hangs. */
     enum sim_poison worst = POISON_NONE;
     for (uint32_t i = 0; i < batch->size; i++) {
         const struct sim_request *request = &sim->requests[batch->ids[i]];
@@ -60,7 +60,8 @@ void sim_worker_begin(struct sim *sim, const struct sim_worker *worker, struct s
     plan_batch(sim, batch);
 }
 
-/* What it was about to say may already be in the socket, and then comes before the exit. */
+/* Makes the process exit soon. Its next message may already be in the socket, and then arrives
+ * before the exit. */
 void sim_worker_doom(struct sim *sim, struct sim_worker *worker) {
     if (!worker->alive || worker->doomed)
         return;
