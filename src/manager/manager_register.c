@@ -100,7 +100,7 @@ void manager_register(struct manager *manager, struct registration *registration
     struct change *change = &registering->change;
     registering->synchronous = synchronous;
     registering->fetch =
-        (struct fetch){.registration = *registration, .done = on_fetched, .data = registration};
+        (struct fetch){.registration = *registration, .done = on_fetched, .data = registering};
     change->failed = !manager_check_registration(manager, registration, &change->error);
     if (change->failed)
         on_undone(&registering->fetch);
