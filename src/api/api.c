@@ -51,15 +51,15 @@ bool api_refuse_path(struct error *error) {
                      "Requested resource is not found, please refer to API document.");
 }
 
-/* Returns the route, or else NULL with a 404 or a 405. Either way `*keys` is what the path needs.
- */
-static const struct route *find_route(struct call *call, struct str path, unsigned *keys,
-                                      struct error *error) {
+/* Returns the route, or else NULL with a 404 or a 405. `*nearest` is set to a route that has this
+ * path, whatever its methods, if there is one. */
+static const struct route *find_route(struct call *call, struct str path,
+                                      const struct route **nearest, struct error *error) {
     const struct route *near_miss = NULL;
     for (const struct route *route = routes; route < routes + routes_count; route++) {
         if (!route_exists(route, call) || !match_path(route, path, call))
             continue;
-        *keys = route->keys;
+        *nearest = route;
         if ((route->methods & call->request->method) == 0) {
             near_miss = near_miss != NULL ? near_miss : route;
         } else if ((route->flags & ROUTE_MODEL_API) != 0 && !call->api->config->enable_model_api) {
@@ -78,6 +78,15 @@ static const struct route *find_route(struct call *call, struct str path, unsign
     if ((near_miss->methods & call->request->method) != 0)
         error_detail(error, "registering and unregistering need --enable-model-api");
     return NULL;
+}
+
+/* What stands in for the route of a path that has none. Such a path still needs a key, so that an
+ * unauthenticated client cannot learn which paths exist. */
+static struct route unknown_route(unsigned surfaces, struct str path) {
+    bool is_kserve = str_starts(path, "/v2") || str_starts(path, "/v1/models");
+    return (struct route){.keys = ((surfaces & SURFACE_INFERENCE) != 0 ? KEY_INFERENCE : 0U) |
+                                  ((surfaces & SURFACE_MANAGEMENT) != 0 ? KEY_MANAGEMENT : 0U),
+                          .errors = is_kserve ? failure_as_kserve : NULL};
 }
 
 bool api_refuse_key(const struct call *call, unsigned wanted, struct error *error) {
@@ -127,12 +136,16 @@ static bool dispatch(struct call *call, struct error *error) {
         return error_set(error, ERROR_ILLEGAL_ARGUMENT, "The path has a bad %% escape.");
     while (path.len > 0 && path.ptr[path.len - 1] == '/')
         path.len--;
-    request->names_error = str_starts(path, "/v2") || str_starts(path, "/v1/models");
-    /* A path that no route has still needs a key, so that unauthenticated clients learn nothing. */
-    unsigned keys = ((call->surfaces & SURFACE_INFERENCE) != 0 ? KEY_INFERENCE : 0U) |
-                    ((call->surfaces & SURFACE_MANAGEMENT) != 0 ? KEY_MANAGEMENT : 0U);
-    const struct route *route = find_route(call, path, &keys, error);
-    return api_check_key(call, keys, error) && route != NULL &&
+    const struct route *nearest = NULL;
+    const struct route *route = find_route(call, path, &nearest, error);
+    struct route unknown;
+    if (nearest == NULL) {
+        unknown = unknown_route(call->surfaces, path);
+        nearest = &unknown;
+    }
+    if (nearest->errors != NULL)
+        request->failure_format = nearest->errors;
+    return api_check_key(call, nearest->keys, error) && route != NULL &&
            ((route->flags & ROUTE_WHILE_STOPPING) != 0 ||
             manager_check_open(call->api->manager, error)) &&
            route->handle(call, error);

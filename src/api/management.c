@@ -39,44 +39,46 @@ bool management_list(struct call *call, struct error *error) {
     return true;
 }
 
-/* A describe call that waits for the handler's own words. */
+/* Puts what a handler's describe_handle returns into the model's description. */
 struct customizing {
-    struct request *outer;
+    struct reply_filter filter;
     json_t *description;
 };
 
-static void on_customized(struct request *inner, const struct reply *reply) {
-    struct customizing *customizing = inner->client;
+static void add_handler_metadata(struct reply_filter *filter, const struct reply *reply) {
+    json_t *description = CONTAINER_OF(filter, struct customizing, filter)->description;
     if (reply->more)
         return;
-    if (inner->failed) {
-        request_reply(customizing->outer, reply);
-        json_decref(customizing->description);
+    if (reply->failure != NULL) {
+        reply_filter_pass(filter, reply);
         return;
     }
     json_t *metadata = json_loadb(reply->body.ptr, reply->body.len, JSON_DECODE_ANY, NULL);
     if (reply->body.len > 0 && !json_is_null(metadata))
-        json_object_set_new(customizing->description, "customizedMetadata",
+        json_object_set_new(description, "customizedMetadata",
                             json_is_object(metadata) ? json_incref(metadata) : json_object());
     json_decref(metadata);
     struct buf headers = {0};
     buf_add(&headers, reply->headers);
     headers_remove(&headers, "content-type");
-    request_reply_json_with(customizing->outer, reply->status,
-                            json_pack("[o]", customizing->description), buf_str(&headers));
+    reply_filter_pass_json(filter, json_pack("[O]", description),
+                           (struct reply){.status = reply->status, .headers = buf_str(&headers)});
     buf_free(&headers);
 }
 
-static void ask_handler(struct model *model, struct request *outer) {
-    struct request *inner = request_new(outer->budget, on_customized, NULL);
-    struct customizing *customizing = arena_alloc(&inner->arena, sizeof *customizing);
-    *customizing = (struct customizing){outer, model_describe(model)};
-    inner->client = customizing;
-    inner->describes = true;
-    memcpy(inner->uuid, outer->uuid, sizeof inner->uuid);
-    buf_add(&inner->headers, buf_str(&outer->headers));
-    headers_add(&inner->headers, STR("describe"), STR("True"));
-    model_submit(model, inner, SCHED_LANE_ALONE);
+static void free_description(struct reply_filter *filter) {
+    json_decref(CONTAINER_OF(filter, struct customizing, filter)->description);
+}
+
+static void ask_handler(struct model *model, struct request *request) {
+    struct customizing *customizing = arena_alloc(&request->arena, sizeof *customizing);
+    *customizing =
+        (struct customizing){{add_handler_metadata, free_description}, model_describe(model)};
+    request_add_filter(request, &customizing->filter);
+    request->param_count = 0;
+    request->describes = true;
+    headers_add(&request->headers, STR("describe"), STR("True"));
+    model_submit(model, request, SCHED_LANE_ALONE);
 }
 
 bool management_describe(struct call *call, struct error *error) {

@@ -58,13 +58,13 @@ bool openapi_server(struct call *call, struct error *error) {
     const char *base = call->api->config->translation_base;
     json_t *paths = json_object();
     for (const struct route *route = routes; route < routes + routes_count; route++) {
-        if (route->operation == NULL ||
+        if (route->operation_id == NULL ||
             (route->surfaces & (call->surfaces | SURFACE_METRICS)) == 0 ||
             ((route->flags & ROUTE_TRANSLATION) != 0 && !translates))
             continue;
         bool moved = (route->flags & ROUTE_UNDER_BASE) != 0 && base != NULL;
         char *path = mem_format("%s%s", moved ? base : "", route->path);
-        add_operation(paths, path, route, route->operation);
+        add_operation(paths, path, route, route->operation_id);
         free(path);
     }
     return reply(call, json_string("TorchServe APIs"), FLAMBEAU_TORCHSERVE_VERSION, paths);
@@ -76,7 +76,7 @@ bool openapi_prediction(struct call *call, struct error *error) {
     char *own_path = mem_format("/prediction/%s", name); /* Singular, as TorchServe lists it. */
     json_t *paths = json_object();
     for (const struct route *route = routes; route < routes + routes_count; route++) {
-        if (str_is(STR("predictions"), route->operation))
+        if (str_is(STR("predictions"), route->operation_id))
             add_operation(paths, route->handle == inference_predict ? own_path : route->path, route,
                           name);
     }
@@ -93,9 +93,9 @@ bool openapi_management(struct call *call, struct error *error) {
         return false;
     json_t *paths = json_object();
     for (const struct route *route = routes; route < routes + routes_count; route++) {
-        if (route->operation != NULL && route->surfaces == SURFACE_MANAGEMENT &&
+        if (route->operation_id != NULL && route->surfaces == SURFACE_MANAGEMENT &&
             str_starts(str_of(route->path), "/models/"))
-            add_operation(paths, route->path, route, route->operation);
+            add_operation(paths, route->path, route, route->operation_id);
     }
     return reply(call, json_sprintf("RESTful Management API for: %s", model->spec.name),
                  FLAMBEAU_TORCHSERVE_VERSION, paths);

@@ -43,11 +43,13 @@ struct route {
     unsigned keys; /* Any one of these will do. */
     unsigned flags;
 
-    /* For the API description, which leaves out a route with no operation. */
+    /* For the API description, which leaves out a route with no `operation_id`. */
     const char *method;
-    const char *operation;
+    const char *operation_id;
     const char *summary;
     const struct route_parameter *query; /* Ends in a zeroed entry. */
+
+    failure_format_fn *errors; /* NULL for TorchServe's format. */
 };
 
 extern const struct route routes[];

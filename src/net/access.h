@@ -1,19 +1,47 @@
-/* access: what the access log says of one response. */
+/* access: what the access log and the status counters will say of one response. No I/O.
+ *
+ * A transport opens the record when it has a request, notes each reply in it, and gives it to
+ * access_log_end once the last byte has left or the client has. */
 #pragma once
 
-#include "base/str.h"
+#include "request/request.h"
 
 enum {
     ACCESS_CLIENT_LEFT = 499 /* nginx's status for a request whose client did not wait. */
 };
 
 struct access {
-    const char *peer;
+    bool open;
     struct str method;
     struct str target;
     struct str protocol;
-    const char *uuid;
+    char uuid[UUID_CHARS + 1];
+    uint64_t started_ms;
     int status;       /* What the counters go by. */
-    int shown_status; /* For a gRPC call, its own code. */
-    uint64_t duration_ms;
+    int shown_status; /* What the log shows. For a gRPC call, that is gRPC's own code. */
+    int head_status;  /* That of a stream's first chunk. */
 };
+
+/* Borrows the three texts. Until a reply says otherwise, the status is that the client left. */
+static inline void access_open(struct access *access, struct str method, struct str target,
+                               struct str protocol, const char *uuid, uint64_t now_ms) {
+    *access = (struct access){.open = true,
+                              .method = method,
+                              .target = target,
+                              .protocol = protocol,
+                              .started_ms = now_ms,
+                              .status = ACCESS_CLIENT_LEFT,
+                              .shown_status = ACCESS_CLIENT_LEFT};
+    memcpy(access->uuid, uuid, sizeof access->uuid);
+}
+
+/* A stream that ends well has the status of its first chunk, which is the one that its client saw.
+ * A stream that fails has the status of the failure. */
+static inline void access_note_reply(struct access *access, const struct reply *reply,
+                                     bool is_last) {
+    if (access->head_status == 0)
+        access->head_status = reply->status;
+    if (is_last)
+        access->status = access->shown_status =
+            reply->failure != NULL ? reply->status : access->head_status;
+}

@@ -15,23 +15,29 @@ static void count_status(struct net *net, int status) {
     metric_update(net->status_counts[index], 1);
 }
 
-static void add_json_members(struct buf *out, const struct access *access) {
-    buf_format(out, ",\"client\":\"%s\",\"method\":\"%.*s\",\"target\":", access->peer,
+static void add_json_members(struct buf *out, const char *peer, const struct access *access,
+                             uint64_t duration_ms) {
+    buf_format(out, ",\"client\":\"%s\",\"method\":\"%.*s\",\"target\":", peer,
                STR_ARG(access->method));
     text_add_json(out, access->target);
     buf_format(out, ",\"status\":%d,\"duration_ms\":%" PRIu64 ",\"request_id\":\"%s\"",
-               access->shown_status, access->duration_ms, access->uuid);
+               access->shown_status, duration_ms, access->uuid);
 }
 
-void access_log_record(struct net *net, const struct access *access) {
+void access_log_end(const struct channel *channel, struct access *access) {
+    if (!access->open)
+        return;
+    access->open = false;
+    struct net *net = channel->net;
     if (access->status != ACCESS_CLIENT_LEFT)
         count_status(net, access->status);
     if (!log_enabled(LOG_LEVEL_INFO))
         return;
+    uint64_t duration_ms = uv_now(net->loop) - access->started_ms;
     struct buf *out = &net->log_line;
     out->len = 0;
     buf_add_char(out, '/');
-    buf_add(out, str_of(access->peer));
+    buf_add(out, str_of(channel->peer));
     buf_add(out, STR(" \""));
     buf_add(out, access->method);
     buf_add_char(out, ' ');
@@ -44,10 +50,10 @@ void access_log_record(struct net *net, const struct access *access) {
     buf_add(out, STR("\" "));
     buf_add_uint(out, (uint64_t)access->shown_status);
     buf_add_char(out, ' ');
-    buf_add_uint(out, access->duration_ms);
+    buf_add_uint(out, duration_ms);
     size_t message_len = out->len;
     if (log_is_json())
-        add_json_members(out, access);
+        add_json_members(out, channel->peer, access, duration_ms);
     log_write(&(struct log_line){.channel = LOG_ACCESS,
                                  .level = LOG_LEVEL_INFO,
                                  .message = {out->ptr, message_len},

@@ -1,7 +1,9 @@
-/* access_log: the line and the counter for each response. */
+/* access_log: the one place where a response ends, for every protocol. */
 #pragma once
 
 #include "net/access.h"
-#include "net/internal.h"
+#include "net/channel.h"
 
-void access_log_record(struct net *net, const struct access *access);
+/* Writes the access line, counts the status and closes the record. Does nothing if the record is
+ * not open. */
+void access_log_end(const struct channel *channel, struct access *access);

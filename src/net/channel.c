@@ -208,6 +208,8 @@ static void name_peer(struct channel *channel) {
     (void)snprintf(channel->peer, sizeof channel->peer,
                    peer.ss_family == AF_INET6 ? "[%s]:%d" : "%s:%d", host,
                    ntohs(((struct sockaddr_in *)&peer)->sin_port));
+    channel->client =
+        (struct str){channel->peer, (size_t)(strrchr(channel->peer, ':') - channel->peer)};
 }
 
 void channel_accept(struct channel *channel, struct listener *listener,
@@ -217,7 +219,8 @@ void channel_accept(struct channel *channel, struct listener *listener,
                                 .tls_context = listener->tls_context,
                                 .wants_tls = listener->tls_context != NULL,
                                 .paused = true,
-                                .peer = "unix"};
+                                .peer = "unix",
+                                .client = STR("unix")};
     bool tcp = listener->socket.handle.type == UV_TCP;
     CHECK((tcp ? uv_tcp_init(channel->net->loop, &channel->socket.tcp)
                : uv_pipe_init(channel->net->loop, &channel->socket.pipe, 0)) == 0);

@@ -34,7 +34,8 @@ struct channel {
     size_t pending_bytes; /* The memory that unsent writes hold. */
     uint64_t written_bytes;
     uv_shutdown_t shutdown;
-    char peer[56];
+    char peer[56];     /* The client's address and port, or "unix". */
+    struct str client; /* The part of `peer` before the port. */
 };
 
 /* Accepts the listener's waiting client and starts to read. */

@@ -1,6 +1,6 @@
 /* An HTTP/1.1 connection. It has one request out at a time, and reads no further while an answer is
  * unsent: so answers keep their order, and a slow reader holds one answer at most. A
- * connection that opens with HTTP/2's preface is handed to http2_conn.c. */
+ * connection that opens with HTTP/2's preface is handed to http2/conn.c. */
 #include "net/http2/conn.h"
 #include "base/units.h"
 #include "net/access_log.h"
@@ -34,8 +34,10 @@ struct conn {
     struct http1_parser parser;
     struct buf backlog;
     struct request *current; /* Handed on, and not answered. */
-    uint64_t started_ms;
-    bool keep_alive; /* As the answer's head promised. */
+    struct access access;
+    char *kept_target;       /* A copy for `access`, if the answer outlasts its request. */
+    uint64_t linger_from_ms; /* When the last answer was given or sent. */
+    bool keep_alive;         /* As the answer's head promised. */
     bool sends_body;
 
     /* For the time limits: when the client last made progress, and how far it had come. */
@@ -67,18 +69,18 @@ static void resume_if_due(struct conn *conn) {
         net_resume_soon(conn->channel.net, &conn->resume_link);
 }
 
-static void log_access(struct conn *conn, const struct request *request, int status) {
-    struct net *net = conn->channel.net;
-    const struct http1_line *line = &conn->parser.line;
-    access_log_record(
-        net, &(struct access){.peer = conn->channel.peer,
-                              .method = line->method,
-                              .target = line->target,
-                              .protocol = line->old_version ? STR("HTTP/1.0") : STR("HTTP/1.1"),
-                              .uuid = request->uuid,
-                              .status = status,
-                              .shown_status = status,
-                              .duration_ms = uv_now(net->loop) - conn->started_ms});
+static void end_access(struct conn *conn) {
+    access_log_end(&conn->channel, &conn->access);
+    free(conn->kept_target);
+    conn->kept_target = NULL;
+}
+
+/* For when the whole answer has been given to the channel. */
+static void end_access_once_sent(struct conn *conn) {
+    if (conn->channel.pending_bytes == 0)
+        end_access(conn);
+    else
+        conn->access.target.ptr = conn->kept_target = str_dup(conn->access.target);
 }
 
 static enum http1_framing framing_of(const struct conn *conn, const struct request *request,
@@ -118,19 +120,19 @@ static void on_reply(struct request *request, const struct reply *reply) {
     if (conn->channel.pending_bytes == 0)
         note_progress(conn, 0);
     /* A stream that fails ends without its last chunk, which is how its client can tell. */
-    if (!request->streaming || !request->failed)
+    if (!request->streaming || reply->failure == NULL)
         write_reply(conn, request, reply);
     else if (framing_of(conn, request, reply) == HTTP1_FRAMED_BY_CLOSE)
         channel_reset(&conn->channel);
     else
         conn->keep_alive = false;
-    if (!request->streaming)
-        log_access(conn, request, reply->status);
+    access_note_reply(&conn->access, reply, !reply->more);
     request->congested = conn->channel.pending_bytes > STREAM_AHEAD_BYTES;
     if (reply->more)
         return;
     conn->current = NULL;
-    conn->started_ms = uv_now(conn->channel.net->loop);
+    end_access_once_sent(conn);
+    conn->linger_from_ms = uv_now(conn->channel.net->loop);
     if (conn->keep_alive)
         resume_if_due(conn);
     else
@@ -138,9 +140,14 @@ static void on_reply(struct request *request, const struct reply *reply) {
 }
 
 static struct request *take_request(struct conn *conn) {
-    conn->current = http1_parser_take(&conn->parser);
-    conn->started_ms = uv_now(conn->channel.net->loop);
-    return conn->current;
+    struct request *request = conn->current = http1_parser_take(&conn->parser);
+    const struct http1_line *line = &conn->parser.line;
+    uint64_t now_ms = uv_now(conn->channel.net->loop);
+    request->context = request_context_read(&request->arena, conn->channel.client,
+                                            buf_str(&request->headers), now_ms * NS_PER_MS);
+    access_open(&conn->access, line->method, line->target,
+                line->old_version ? STR("HTTP/1.0") : STR("HTTP/1.1"), request->uuid, now_ms);
+    return request;
 }
 
 /* Answers the request that is being read, and ends the connection. */
@@ -183,7 +190,7 @@ static struct str consume(struct conn *conn, struct str input) {
         if (request != NULL &&
             (fresh || request->body.len >= conn->progress_bytes + PROGRESS_BYTES)) {
             note_progress(conn, request->body.len);
-            conn->started_ms = conn->progress_ms;
+            conn->linger_from_ms = conn->progress_ms;
         }
         if (event != HTTP1_MORE)
             take_event(conn, event, &error);
@@ -254,7 +261,8 @@ static void on_drained(struct channel *channel) {
     if (conn->http2 != NULL) {
         http2_conn_flush_soon(conn->http2);
     } else if (request == NULL) {
-        conn->started_ms = conn->progress_ms;
+        end_access(conn);
+        conn->linger_from_ms = conn->progress_ms;
         resume_if_due(conn);
     } else if (request->on_drained != NULL) {
         request->on_drained(request);
@@ -267,11 +275,9 @@ static void drop_requests(struct conn *conn) {
     http1_parser_clear(&conn->parser);
     struct request *request = conn->current;
     conn->current = NULL;
-    if (request != NULL) {
-        if (!request->streaming)
-            log_access(conn, request, ACCESS_CLIENT_LEFT);
+    end_access(conn);
+    if (request != NULL)
         request_abandon(request);
-    }
 }
 
 /* A client that has closed only its sending side cannot be told from one that has left. */
@@ -339,7 +345,7 @@ void conn_sweep(struct list *link) {
         return;
     if (conn->http2 != NULL && !conn->channel.finishing) {
         http2_conn_sweep(conn->http2);
-        conn->started_ms = now_ms;
+        conn->linger_from_ms = now_ms;
         if (conn->channel.pending_bytes == 0)
             note_progress(conn, 0);
     }
@@ -348,7 +354,7 @@ void conn_sweep(struct list *link) {
         expired = reader_has_stalled(conn, stall_ms);
     else if (conn->channel.finishing)
         expired = quiet_ms >= (closing ? CLOSING_QUIET_MS : QUIET_MS) ||
-                  now_ms - conn->started_ms >= LINGER_MS;
+                  now_ms - conn->linger_from_ms >= LINGER_MS;
     else if (conn->http2 != NULL)
         expired = false;
     else if (conn->parser.request != NULL && (closing || quiet_ms >= stall_ms))

@@ -1,9 +1,15 @@
 #include "request/request.h"
 
+#include "base/units.h"
+
 struct request *request_new(struct budget *budget, request_reply_fn *on_reply, void *client) {
     struct request *request = mem_resize(NULL, sizeof *request);
-    *request =
-        (struct request){.on_reply = on_reply, .client = client, .budget = budget, .refs = 1};
+    *request = (struct request){.on_reply = on_reply,
+                                .client = client,
+                                .context.deadline_ns = NEVER_NS,
+                                .failure_format = failure_as_torchserve,
+                                .budget = budget,
+                                .refs = 1};
     random_uuid(request->uuid);
     return request;
 }
@@ -16,6 +22,10 @@ struct request *request_ref(struct request *request) {
 void request_unref(struct request *request) {
     if (--request->refs > 0)
         return;
+    for (struct reply_filter *filter = request->filters; filter != NULL; filter = filter->next) {
+        if (filter->on_free != NULL)
+            filter->on_free(filter);
+    }
     if (request->on_free != NULL)
         request->on_free(request->lender);
     request->budget->used_bytes -= request->charged_bytes;
@@ -48,6 +58,12 @@ void request_add_param(struct request *request, struct request_param param) {
     request->params[request->param_count++] = param;
 }
 
+void request_add_filter(struct request *request, struct reply_filter *filter) {
+    filter->request = request;
+    filter->next = request->filters;
+    request->filters = filter;
+}
+
 void request_abandon(struct request *request) {
     request->on_reply = NULL;
     request->client = NULL;
@@ -55,37 +71,70 @@ void request_abandon(struct request *request) {
         request->on_abandon(request);
 }
 
+/* Gives `reply` the text of `value` as its body, which `body` then holds. Takes over `value`. */
+static void set_json_body(struct reply *reply, json_t *value, struct buf *body) {
+    jsonx_dump(body, value, JSON_INDENT(2));
+    buf_add_char(body, '\n');
+    json_decref(value);
+    reply->content_type = STR("application/json");
+    reply->body = buf_str(body);
+}
+
+static void give_to_transport(struct request *request, const struct reply *reply) {
+    if (reply->failure == NULL) {
+        request->on_reply(request, reply);
+        request->streaming = request->streaming || reply->more;
+        return;
+    }
+    struct reply formatted = *reply;
+    struct buf body = {0};
+    set_json_body(&formatted, request->failure_format(reply->failure), &body);
+    request->on_reply(request, &formatted);
+    buf_free(&body);
+}
+
+/* A NULL filter is the end of the chain. */
+static void give_to(struct reply_filter *filter, struct request *request,
+                    const struct reply *reply) {
+    if (request->on_reply == NULL)
+        return;
+    if (filter == NULL) {
+        give_to_transport(request, reply);
+        return;
+    }
+    filter->on_reply(filter, reply);
+    filter->streaming = true;
+}
+
 void request_reply(struct request *request, const struct reply *reply) {
     CHECK(!request->answered);
     request->answered = !reply->more;
     if (request->answered)
         request->on_abandon = request->on_drained = NULL;
-    if (request->on_reply != NULL)
-        (request->adapter != NULL ? request->adapter : request->on_reply)(request, reply);
+    /* A chunk can make the transport abandon the request, and its holder then answers it. */
     if (reply->more)
-        request->streaming = true;
-    else
-        request_unref(request);
+        request_ref(request);
+    give_to(request->filters, request, reply);
+    request_unref(request);
 }
 
-static void reply_json(struct request *request, json_t *value, struct reply reply) {
+void reply_filter_pass(struct reply_filter *filter, const struct reply *reply) {
+    give_to(filter->next, filter->request, reply);
+}
+
+void reply_filter_pass_json(struct reply_filter *filter, json_t *value, struct reply reply) {
     struct buf body = {0};
-    jsonx_dump(&body, value, JSON_INDENT(2));
-    buf_add_char(&body, '\n');
-    json_decref(value);
-    reply.content_type = STR("application/json");
-    reply.body = buf_str(&body);
-    request_reply(request, &reply);
+    set_json_body(&reply, value, &body);
+    reply_filter_pass(filter, &reply);
     buf_free(&body);
 }
 
-void request_reply_json_with(struct request *request, int status, json_t *value,
-                             struct str headers) {
-    reply_json(request, value, (struct reply){.status = status, .headers = headers});
-}
-
 void request_reply_json(struct request *request, int status, json_t *value) {
-    request_reply_json_with(request, status, value, STR_NONE);
+    struct reply reply = {.status = status};
+    struct buf body = {0};
+    set_json_body(&reply, value, &body);
+    request_reply(request, &reply);
+    buf_free(&body);
 }
 
 void request_reply_status(struct request *request, int status, const char *format, ...) {
@@ -100,35 +149,14 @@ void request_reply_status(struct request *request, int status, const char *forma
 }
 
 void request_fail(struct request *request, const struct error *error) {
-    request_fail_with(request, &(struct failure){.code = error->code,
-                                                 .status = error_status(error->code),
-                                                 .message = str_of(error->message),
-                                                 .detail = str_of(error->detail)});
+    struct failure failure = failure_of(error);
+    request_fail_with(request, &failure);
 }
 
 void request_fail_with(struct request *request, const struct failure *failure) {
-    json_t *body = json_object();
-    jsonx_set_int(body, "code", failure->status);
-    jsonx_set_text(body, "type", error_type(failure->code));
-    json_object_set_new(body, "message", jsonx_string(failure->message));
-    if (failure->detail.len > 0)
-        json_object_set_new(body, "detail", jsonx_string(failure->detail));
-    if (request->names_error) {
-        struct buf text = {0};
-        failure_describe(failure, &text);
-        json_object_set_new(body, "error", jsonx_string(buf_str(&text)));
-        buf_free(&text);
-    }
-    request->failed = true;
-    bool passing = failure->code == ERROR_UNAVAILABLE;
-    reply_json(request, body,
-               (struct reply){.status = failure->status,
-                              .headers = passing ? STR("Retry-After\0001\0") : STR_NONE,
-                              .failure = failure});
-}
-
-void failure_describe(const struct failure *failure, struct buf *out) {
-    buf_add(out, failure->message);
-    if (failure->detail.len > 0)
-        buf_format(out, " (%.*s)", STR_ARG(failure->detail));
+    bool temporary = failure->code == ERROR_UNAVAILABLE;
+    request_reply(request,
+                  &(struct reply){.status = failure->status,
+                                  .headers = temporary ? STR("Retry-After\0001\0") : STR_NONE,
+                                  .failure = failure});
 }

@@ -11,6 +11,8 @@
 #include "base/random.h"
 #include "request/blob.h"
 #include "request/budget.h"
+#include "request/context.h"
+#include "request/failure.h"
 
 /* Bits, so that a route can name several. */
 enum request_method {
@@ -37,15 +39,6 @@ struct request_param {
     struct str value;
 };
 
-/* An error of the server's making, for protocols that do not send it as JSON. */
-struct failure {
-    enum error_code code;
-    int status;
-    bool of_handler; /* The worker chose `status`, and `code` says little. */
-    struct str message;
-    struct str detail;
-};
-
 /* Every view is borrowed for the call that takes the reply. */
 struct reply {
     int status;
@@ -56,11 +49,24 @@ struct reply {
     struct blob *body_owner; /* If set, it holds `body`, and a reference saves a copy. */
     bool streamed; /* It is a chunk. Of later chunks than the first, only the body counts. */
     bool more;     /* It is not the last. */
-    const struct failure *failure; /* If set, `body` is this in JSON. */
+    const struct failure *failure; /* If set, the transport gets it as JSON in `body`. */
 };
 
 struct request;
 typedef void request_reply_fn(struct request *request, const struct reply *reply);
+
+/* A link in the chain through which a request's replies reach its transport. A filter may change a
+ * reply, hold it back, or send several in its place, all through reply_filter_pass. Once the client
+ * has left, filters get no more replies. */
+struct reply_filter {
+    void (*on_reply)(struct reply_filter *filter, const struct reply *reply);
+    void (*on_free)(struct reply_filter *filter); /* Called as the request is freed. May be NULL. */
+
+    /* Set by the request. */
+    struct request *request;
+    struct reply_filter *next;
+    bool streaming; /* The reply in hand is not the first that this filter has been given. */
+};
 
 struct request {
     /* What the client sent. */
@@ -73,17 +79,17 @@ struct request {
     struct request_param *params;
     size_t param_count;
     struct str form_fault; /* Why the body is not the form that it claims to be, or absent. */
+    struct request_context context;
 
     /* The way back to the client. NULL once it has left. */
     request_reply_fn *on_reply;
     void *client;
     bool congested; /* As of the last chunk, the client is far behind. `on_drained` follows. */
 
-    /* Set by a protocol that translates replies. It gets each one, and calls `on_reply` itself. */
-    request_reply_fn *adapter;
-    void *adapter_data;
+    /* Set by the route or the gRPC method. */
+    struct reply_filter *filters;
+    failure_format_fn *failure_format;
     bool duplex; /* Its gRPC call takes more messages, and goes on after an answer that is OK. */
-    bool names_error; /* An error's JSON also has "error", which KServe's clients read. */
 
     /* Set by whoever holds the request, to learn that the client has left or has caught up. */
     void (*on_abandon)(struct request *request);
@@ -110,7 +116,6 @@ struct request {
     unsigned refs;
     bool streaming; /* Part of its answer has gone to the transport. */
     bool answered;
-    bool failed; /* Its answer is an error of the server's making. */
 };
 
 /* The one reference is the one that answering gives up. */
@@ -124,15 +129,15 @@ void request_charge(struct request *request, uint64_t bytes);
 void request_drop_body(struct request *request);
 /* The views must live as long as the request. */
 void request_add_param(struct request *request, struct request_param param);
+/* `filter` must live as long as the request. It gets replies before the filters added earlier. */
+void request_add_filter(struct request *request, struct reply_filter *filter);
 /* Called by the transport when the client leaves. May answer the request at once. */
 void request_abandon(struct request *request);
 
 /* A reply with `more` does not count as the answer. If the answer that follows is a failure, the
  * transport breaks the stream off, so that the client can tell. */
 void request_reply(struct request *request, const struct reply *reply);
-/* Both take over the reference to `value`. */
-void request_reply_json_with(struct request *request, int status, json_t *value,
-                             struct str headers);
+/* Takes over the reference to `value`. */
 void request_reply_json(struct request *request, int status, json_t *value);
 /* Answers {"status": text}. */
 void request_reply_status(struct request *request, int status, const char *format, ...)
@@ -140,5 +145,7 @@ void request_reply_status(struct request *request, int status, const char *forma
 void request_fail(struct request *request, const struct error *error);
 void request_fail_with(struct request *request, const struct failure *failure);
 
-/* Appends the message and any detail, for a protocol that has one field for both. */
-void failure_describe(const struct failure *failure, struct buf *out);
+/* Sends a reply on from `filter`, to the next filter or else to the transport. */
+void reply_filter_pass(struct reply_filter *filter, const struct reply *reply);
+/* The same, with `value` as the body. Takes over the reference to `value`. */
+void reply_filter_pass_json(struct reply_filter *filter, json_t *value, struct reply reply);

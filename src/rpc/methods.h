@@ -9,6 +9,7 @@
 /* One request and its way back. It lives in the request's arena. */
 struct rpc {
     struct call call;
+    struct reply_filter filter; /* Encodes the route's replies as gRPC messages. */
     const struct rpc_method *method;
     void *message;  /* The decoded request. */
     unsigned style; /* An rpc_style: the method's, unless this request needs another. */

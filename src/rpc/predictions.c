@@ -102,7 +102,7 @@ static void send_response(struct rpc *rpc, struct str body, TYPE(Status) * statu
 /* Only a stream's first chunk has a status. */
 static bool end_if_refused(struct rpc *rpc, const struct reply *reply) {
     struct failure failure;
-    bool refused = !rpc->call.request->streaming && rpc_failure_of(reply, &failure);
+    bool refused = !rpc->filter.streaming && rpc_failure_of(reply, &failure);
     if (refused)
         rpc_end(rpc, reply, &failure);
     return refused;
@@ -117,7 +117,7 @@ void predictions_encode_whole(struct rpc *rpc, const struct reply *reply) {
     struct request *request = rpc->call.request;
     if (end_if_refused(rpc, reply))
         return;
-    if (!request->streaming && !reply->more) {
+    if (!rpc->filter.streaming && !reply->more) {
         send_response(rpc, reply->body, NULL, false);
         return;
     }

@@ -1,5 +1,6 @@
 #include "rpc/rpc.h"
 
+#include "base/list.h"
 #include "base/units.h"
 #include "request/headers.h"
 #include "rpc/methods.h"
@@ -57,42 +58,46 @@ void rpc_pack(struct buf *out, const void *message) {
     out->len += protobuf_c_message_pack(message, (uint8_t *)space);
 }
 
-static void send_through(request_reply_fn *send, struct request *request, const void *message,
-                         bool more) {
-    struct buf bytes = {0};
-    rpc_pack(&bytes, message);
-    send(request, &(struct reply){.status = GRPC_OK, .body = buf_str(&bytes), .more = more});
-    buf_free(&bytes);
+/* The reply borrows `bytes`, which the caller frees. */
+static struct reply message_reply(const void *message, bool more, struct buf *bytes) {
+    rpc_pack(bytes, message);
+    return (struct reply){.status = GRPC_OK, .body = buf_str(bytes), .more = more};
 }
 
 void rpc_send(struct rpc *rpc, const void *message, bool more) {
-    send_through(rpc->call.request->on_reply, rpc->call.request, message, more);
+    struct buf bytes = {0};
+    struct reply reply = message_reply(message, more, &bytes);
+    reply_filter_pass(&rpc->filter, &reply);
+    buf_free(&bytes);
 }
 
 void rpc_reply(struct request *request, const void *message, bool more) {
-    send_through(request_reply, request, message, more);
+    struct buf bytes = {0};
+    struct reply reply = message_reply(message, more, &bytes);
+    request_reply(request, &reply);
+    buf_free(&bytes);
 }
 
-static void send_status(request_reply_fn *send, struct request *request, enum grpc_code code,
-                        struct str text, struct str detail) {
-    struct buf trailers = {0};
+/* A reply that ends the call. It borrows `trailers`, which the caller frees. */
+static struct reply status_reply(enum grpc_code code, struct str text, struct str detail,
+                                 struct buf *trailers) {
     if (detail.len > 0)
-        headers_add(&trailers, STR("flambeau-detail"), str_before(detail, '\0'));
-    send(request,
-         &(struct reply){.status = (int)code, .reason = text, .headers = buf_str(&trailers)});
-    buf_free(&trailers);
+        headers_add(trailers, STR("flambeau-detail"), str_before(detail, '\0'));
+    return (struct reply){.status = (int)code, .reason = text, .headers = buf_str(trailers)};
 }
 
 static void send_failure(struct rpc *rpc, const struct failure *failure) {
     struct rpc_status status = rpc_status_of(rpc, failure);
     struct buf text = {0};
-    if (status.tag != NULL) /* Cut here if it must be, so that the tag stays. */
+    if (status.tag != NULL) /* Cut a long message here, or the transport would cut off the tag. */
         buf_format(&text, "%.*s\n%s", (int)min_u64(failure->message.len, 900), failure->message.ptr,
                    status.tag);
     else
         failure_describe(failure, &text);
-    send_status(rpc->call.request->on_reply, rpc->call.request, status.code, buf_str(&text),
-                failure->detail);
+    struct buf trailers = {0};
+    struct reply reply = status_reply(status.code, buf_str(&text), failure->detail, &trailers);
+    reply_filter_pass(&rpc->filter, &reply);
+    buf_free(&trailers);
     buf_free(&text);
     free(status.tag);
 }
@@ -103,14 +108,14 @@ void rpc_end(struct rpc *rpc, const struct reply *reply, const struct failure *f
         request_abandon(rpc->call.request);
 }
 
-static void adapt_reply(struct request *request, const struct reply *reply) {
-    struct rpc *rpc = request->adapter_data;
+static void encode_reply(struct reply_filter *filter, const struct reply *reply) {
+    struct rpc *rpc = CONTAINER_OF(filter, struct rpc, filter);
     if (reply->failure != NULL)
         rpc_end(rpc, reply, reply->failure);
     else if (rpc->method->encode != NULL)
         rpc->method->encode(rpc, reply);
     else
-        request->on_reply(request, reply);
+        reply_filter_pass(filter, reply);
 }
 
 void rpc_name_model(struct rpc *rpc, const char *name, const char *version) {
@@ -196,12 +201,16 @@ void rpc_handle(struct api *api, unsigned surfaces, struct request *request) {
     struct error error;
     enum grpc_code code = admit(rpc, &error);
     if (rpc->message == NULL) {
-        send_status(request_reply, request, code, str_of(error.message), str_of(error.detail));
+        struct buf trailers = {0};
+        struct reply reply =
+            status_reply(code, str_of(error.message), str_of(error.detail), &trailers);
+        request_reply(request, &reply);
+        buf_free(&trailers);
         return;
     }
     rpc->style = rpc->method->style;
-    request->adapter = adapt_reply;
-    request->adapter_data = rpc;
+    rpc->filter.on_reply = encode_reply;
+    request_add_filter(request, &rpc->filter);
     if (!rpc->method->start(rpc, &error))
         request_fail(request, &error);
 }

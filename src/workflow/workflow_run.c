@@ -200,6 +200,7 @@ static void on_timer(uv_timer_t *timer) {
 static struct request *new_try(struct visit *visit) {
     const struct request *outer = visit->run->request;
     struct request *try = request_new(outer->budget, on_try_reply, visit);
+    try->context = outer->context; /* The outer request outlives its tries. */
     try->on_free = on_try_freed;
     try->lender = visit;
     visit->run->refs++;

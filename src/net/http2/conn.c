@@ -39,9 +39,9 @@ static void on_change(void *owner) {
 
 static void on_access(void *owner, struct access *access) {
     const struct http2_conn *conn = owner;
-    access->peer = conn->channel->peer;
-    access_log_record(conn->channel->net, access);
-    /* Only after an answer, or a client would reconnect for ever. */
+    access_log_end(conn->channel, access);
+    /* Send GOAWAY only after this connection has answered a request. Sent sooner, it would make a
+     * client reconnect for ever without being served. */
     if ((conn->channel->net->draining || conn->refuses) && conn->http2 != NULL)
         http2_drain(conn->http2);
 }
@@ -68,6 +68,7 @@ struct http2_conn *http2_conn_new(struct channel *channel, const struct listener
             conn->refuses ? REFUSED_IDLE_MS : (uint64_t)config->connection_idle_timeout * 1000,
         .age_ms = age_ms > 0 ? age_ms : UINT64_MAX,
         .age_grace_ms = listener->options.age_grace_ms,
+        .client = channel->client,
         .default_headers = buf_str(&net->cors_headers),
         .refusal = refusal,
         .now_ms = now_ms,

@@ -37,13 +37,9 @@ struct call {
     struct buf trailers;
 };
 
-static void log_access(const struct stream *stream, enum grpc_code code) {
-    const struct call *call = stream->state;
-    stream_log(stream, (struct access){.method = STR("gRPC"),
-                                       .target = str_skip(stream->target, 1),
-                                       .uuid = call->uuid,
-                                       .status = grpc_code_to_status(code),
-                                       .shown_status = (int)code});
+static void note_code(struct stream *stream, enum grpc_code code) {
+    stream->access.status = grpc_code_to_status(code);
+    stream->access.shown_status = (int)code;
 }
 
 static void respond(struct stream *stream, struct str trailers) {
@@ -115,7 +111,7 @@ static void abandon_all(struct stream *stream) {
 static void end_call(struct stream *stream, enum grpc_code code) {
     struct call *call = stream->state;
     abandon_all(stream);
-    log_access(stream, code);
+    note_code(stream, code);
     if (call->responded)
         stream_end(stream);
     else
@@ -227,6 +223,7 @@ static void hand_on(struct stream *stream, struct request *request) {
     if (!call->has_had_message)
         memcpy(request->uuid, call->uuid, sizeof request->uuid);
     call->has_had_message = true;
+    stream_read_context(stream, request, buf_str(&stream->headers));
     request_ref(request);
     stream->http2->options.on_request(stream->http2->options.owner, request);
     call->duplex = request->duplex;
@@ -378,6 +375,8 @@ static void begin(struct stream *stream) {
                           .takes_input = true};
     list_init(&call->answers);
     random_uuid(call->uuid);
+    stream_open_access(stream, STR("gRPC"), str_skip(stream->target, 1), call->uuid);
+    note_code(stream, GRPC_CANCELLED); /* Unless the call gets to its end. */
     struct str timeout = headers_get(headers, "grpc-timeout");
     uint64_t timeout_ms = 0;
     if (grpc_parse_timeout(timeout, &timeout_ms))
@@ -403,10 +402,8 @@ static void send_trailers(struct stream *stream) {
 
 static void drop(struct stream *stream) {
     struct call *call = stream->state;
-    if (!call->ended) {
+    if (!call->ended)
         abandon_all(stream);
-        log_access(stream, GRPC_CANCELLED);
-    }
     buf_free(&call->trailers);
 }
 

@@ -109,7 +109,8 @@ static int on_frame_sent(nghttp2_session *session, const nghttp2_frame *frame, v
     if (stream == NULL)
         return 0;
     stream->finished = true;
-    stream->started_ms = stream->progress_ms = http2_now_ms(data);
+    stream_end_access(stream);
+    stream->finished_ms = stream->progress_ms = http2_now_ms(data);
     /* Some HTTP clients lose the answer if their upload is cut short; gRPC's expect it. */
     if (!stream->input_ended && stream->kind == &grpc_call_kind)
         stream_reset(stream, NGHTTP2_NO_ERROR);
@@ -256,7 +257,7 @@ static void tick_stream(struct stream *stream, uint64_t now_ms) {
         /* Nothing else can arrive in the middle of a head. */
         http2->broken = http2->broken || (!stream->head_done && stalled);
     } else if (stream->finished) {
-        if (quiet_ms >= QUIET_MS || now_ms - stream->started_ms >= LINGER_MS)
+        if (quiet_ms >= QUIET_MS || now_ms - stream->finished_ms >= LINGER_MS)
             stream_reset(stream, NGHTTP2_NO_ERROR);
     } else if (now_ms >= stream->deadline_ms) {
         stream->deadline_ms = UINT64_MAX;

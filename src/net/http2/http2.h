@@ -23,6 +23,7 @@ struct http2_options {
     uint64_t idle_ms;
     uint64_t age_ms; /* UINT64_MAX for no limit, here and in the next. */
     uint64_t age_grace_ms;
+    struct str client; /* For each request's context. */
     struct str default_headers;
     const struct error *refusal; /* If set, the answer to every request. Copied. */
 
@@ -33,7 +34,7 @@ struct http2_options {
     bool (*trusts)(void *owner, const struct request *request);
     /* There may be output, or an earlier wake-up. It must call nothing here. */
     void (*on_change)(void *owner);
-    /* For each response; `peer` is left to the owner. */
+    /* Called with each response's open record, after its last frame or when its stream is lost. */
     void (*on_access)(void *owner, struct access *access);
     void *owner;
 };

@@ -76,8 +76,9 @@ struct stream {
     bool out_ended;
     bool finished; /* Its last frame has been sent. */
 
+    struct access access;
     uint64_t charged_bytes;
-    uint64_t started_ms;
+    uint64_t finished_ms;
     uint64_t deadline_ms; /* UINT64_MAX for none. */
     uint64_t progress_ms;
     uint64_t progress_bytes; /* Sent or received since then. */
@@ -113,4 +114,9 @@ void stream_end(struct stream *stream);
 size_t stream_unsent_bytes(const struct stream *stream);
 /* Drops its kind at once, so the caller must not touch `state` afterwards. */
 void stream_reset(struct stream *stream, uint32_t error_code);
-void stream_log(const struct stream *stream, struct access access);
+/* Fills the context of a request that came by this stream. */
+void stream_read_context(const struct stream *stream, struct request *request, struct str headers);
+void stream_open_access(struct stream *stream, struct str method, struct str target,
+                        const char *uuid);
+/* Does nothing unless the stream's access record is open. */
+void stream_end_access(struct stream *stream);

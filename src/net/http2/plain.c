@@ -12,14 +12,6 @@ struct exchange {
     bool broken_off;
 };
 
-static void log_access(const struct stream *stream, const struct request *request, int status) {
-    stream_log(stream, (struct access){.method = stream->method,
-                                       .target = stream->target,
-                                       .uuid = request->uuid,
-                                       .status = status,
-                                       .shown_status = status});
-}
-
 static void add_header(void *data, struct header header) {
     /* A client must refuse a response that has one of these. */
     static const char *const forbidden[] = {"keep-alive", "proxy-connection", "upgrade", "te"};
@@ -58,12 +50,12 @@ static void on_reply(struct request *request, const struct reply *reply) {
     if (!request->streaming) {
         exchange->sends_body = reply_head_has_body(request, reply);
         send_head(stream, request, reply, exchange->sends_body);
-        log_access(stream, request, reply->status);
     }
+    access_note_reply(&stream->access, reply, !reply->more || !exchange->sends_body);
     if (!exchange->sends_body)
         return;
     /* A stream that fails ends in a reset, after its chunks so far. */
-    exchange->broken_off = request->streaming && request->failed;
+    exchange->broken_off = request->streaming && reply->failure != NULL;
     if (!exchange->broken_off)
         stream_write(stream, reply->body);
     request->congested = stream_unsent_bytes(stream) > HTTP2_AHEAD_BYTES;
@@ -88,11 +80,12 @@ static enum request_method method_of(struct str name) {
 
 static struct request *take_request(struct stream *stream) {
     struct exchange *exchange = stream->state;
-    exchange->current = exchange->reading;
+    struct request *request = exchange->current = exchange->reading;
     exchange->reading = NULL;
     stream->uploading = false;
-    stream->started_ms = http2_now_ms(stream->http2);
-    return exchange->current;
+    stream_read_context(stream, request, buf_str(&request->headers));
+    stream_open_access(stream, stream->method, stream->target, request->uuid);
+    return request;
 }
 
 static void refuse(struct stream *stream, const struct error *error) {
@@ -162,11 +155,8 @@ static void drop(struct stream *stream) {
     const struct exchange *exchange = stream->state;
     if (exchange->reading != NULL)
         request_unref(exchange->reading);
-    if (exchange->current == NULL)
-        return;
-    if (!exchange->current->streaming)
-        log_access(stream, exchange->current, ACCESS_CLIENT_LEFT);
-    request_abandon(exchange->current);
+    if (exchange->current != NULL)
+        request_abandon(exchange->current);
 }
 
 const struct stream_kind http2_plain_kind = {.begin = begin,

@@ -10,7 +10,7 @@ struct stream *stream_new(struct http2 *http2, int32_t id) {
     stream->http2 = http2;
     stream->id = id;
     stream->method = stream->target = STR("-");
-    stream->started_ms = stream->progress_ms = http2_now_ms(http2);
+    stream->progress_ms = http2_now_ms(http2);
     stream->deadline_ms = UINT64_MAX;
     list_append(&http2->streams, &stream->link);
     list_init(&stream->resume_link);
@@ -24,6 +24,7 @@ static void drop_kind(struct stream *stream) {
     stream->uploading = false;
     stream->deadline_ms = UINT64_MAX;
     list_remove(&stream->resume_link);
+    stream_end_access(stream);
     if (kind != NULL)
         kind->drop(stream);
 }
@@ -226,9 +227,22 @@ void stream_reset(struct stream *stream, uint32_t error_code) {
     http2_changed(stream->http2);
 }
 
-void stream_log(const struct stream *stream, struct access access) {
-    const struct http2 *http2 = stream->http2;
-    access.protocol = STR("HTTP/2.0");
-    access.duration_ms = http2_now_ms(http2) - stream->started_ms;
-    http2->options.on_access(http2->options.owner, &access);
+void stream_read_context(const struct stream *stream, struct request *request, struct str headers) {
+    struct request_context *context = &request->context;
+    *context = request_context_read(&request->arena, stream->http2->options.client, headers,
+                                    http2_now_ms(stream->http2) * NS_PER_MS);
+    if (stream->deadline_ms < context->deadline_ns / NS_PER_MS)
+        context->deadline_ns = stream->deadline_ms * NS_PER_MS;
+}
+
+void stream_open_access(struct stream *stream, struct str method, struct str target,
+                        const char *uuid) {
+    access_open(&stream->access, method, target, STR("HTTP/2.0"), uuid,
+                http2_now_ms(stream->http2));
+}
+
+void stream_end_access(struct stream *stream) {
+    if (stream->access.open)
+        stream->http2->options.on_access(stream->http2->options.owner, &stream->access);
+    stream->access.open = false;
 }

@@ -1,0 +1,28 @@
+/* context: who sent a request, how urgent it is, and which trace it belongs to.
+ *
+ * The transports fill it by the same rules from HTTP headers and from gRPC metadata, so the rest of
+ * the server need not know which protocol a request came by. */
+#pragma once
+
+#include "base/arena.h"
+
+enum request_priority {
+    PRIORITY_LOW = -1,
+    PRIORITY_NORMAL,
+    PRIORITY_HIGH,
+};
+
+/* The views live as long as the request. */
+struct request_context {
+    struct str client; /* The sender's address without its port, or "unix". */
+    enum request_priority priority;
+    uint64_t deadline_ns; /* On the clock of uv_hrtime. NEVER_NS if the client stated none. */
+    /* The two W3C Trace Context headers as the client sent them, or absent. */
+    struct str trace_parent;
+    struct str trace_state;
+};
+
+/* Reads X-Priority, X-Request-Timeout-Ms, traceparent and tracestate from a header block, and
+ * copies the texts into `arena`. A header that is missing or malformed leaves its default. */
+struct request_context request_context_read(struct arena *arena, struct str client,
+                                            struct str headers, uint64_t now_ns);

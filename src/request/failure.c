@@ -1,0 +1,33 @@
+#include "request/failure.h"
+
+struct failure failure_of(const struct error *error) {
+    return (struct failure){.code = error->code,
+                            .status = error_status(error->code),
+                            .message = str_of(error->message),
+                            .detail = str_of(error->detail)};
+}
+
+void failure_describe(const struct failure *failure, struct buf *out) {
+    buf_add(out, failure->message);
+    if (failure->detail.len > 0)
+        buf_format(out, " (%.*s)", STR_ARG(failure->detail));
+}
+
+json_t *failure_as_torchserve(const struct failure *failure) {
+    json_t *body = json_object();
+    jsonx_set_int(body, "code", failure->status);
+    jsonx_set_text(body, "type", error_type(failure->code));
+    json_object_set_new(body, "message", jsonx_string(failure->message));
+    if (failure->detail.len > 0)
+        json_object_set_new(body, "detail", jsonx_string(failure->detail));
+    return body;
+}
+
+json_t *failure_as_kserve(const struct failure *failure) {
+    json_t *body = failure_as_torchserve(failure);
+    struct buf text = {0};
+    failure_describe(failure, &text);
+    json_object_set_new(body, "error", jsonx_string(buf_str(&text)));
+    buf_free(&text);
+    return body;
+}
