@@ -51,7 +51,14 @@ add_custom_command(
           ${PROJECT_SOURCE_DIR}/cmake/pages.cmake
   DEPENDS ${pages} cmake/pages.cmake
   VERBATIM)
-add_library(core STATIC ${sources} ${generated}/pages.c)
+set(handler_traits ${PROJECT_SOURCE_DIR}/python/flambeau/tasks/handler_traits.json)
+add_custom_command(
+  OUTPUT ${generated}/handler_traits.c
+  COMMAND ${CMAKE_COMMAND} -DINPUT=${handler_traits} -DSYMBOL=handler_traits
+          -DOUTPUT=${generated}/handler_traits.c -P ${PROJECT_SOURCE_DIR}/cmake/embed.cmake
+  DEPENDS ${handler_traits} cmake/embed.cmake
+  VERBATIM)
+add_library(core STATIC ${sources} ${generated}/pages.c ${generated}/handler_traits.c)
 # Only src itself: POSIX has its own sched.h.
 target_include_directories(core PUBLIC src)
 target_compile_definitions(core PUBLIC _GNU_SOURCE FLAMBEAU_VERSION=${quoted_version})

@@ -41,7 +41,7 @@ static bool route_exists(const struct route *route, const struct call *call) {
     return (route->surfaces & call->surfaces) != 0 &&
            ((route->flags & ROUTE_NEEDS_KEYS) == 0 || call->api->keys != NULL) &&
            ((route->flags & ROUTE_TRANSLATION) == 0 ||
-            registry_translator(&call->api->manager->registry) != NULL) &&
+            registry_find_offering(call->api->registry, OPERATION_TRANSLATE) != NULL) &&
            ((route->flags & ROUTE_KSERVE) == 0 ||
             str_starts(str_of(call->api->config->service_envelope), "kserve"));
 }

@@ -3,6 +3,7 @@
 
 #include "api/keys.h"
 #include "manager/manager.h"
+#include "serving/serving.h"
 
 /* What a listener serves. Bits, since listeners can be shared. */
 enum api_surface {
@@ -17,6 +18,8 @@ enum api_surface {
 /* Filled by the server, which owns all that it points to. */
 struct api {
     const struct config *config;
+    const struct model_host *host;
+    struct registry *registry;
     struct manager *manager;
     struct metrics *metrics;
     struct keys *keys; /* NULL when token authorization is off. */

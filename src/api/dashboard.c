@@ -1,37 +1,5 @@
-/* The dashboard's files and actions, and the report that it and `flambeau status` read. */
+/* The dashboard's files and actions. */
 #include "api/routes.h"
-#include "base/units.h"
-#include "model/stats.h"
-
-static void report_state(json_t *report, const struct api *api) {
-    struct error reason;
-    if (status_check_ready(api, &reason)) {
-        jsonx_set_text(report, "state", "ready");
-        return;
-    }
-    bool stopping = api->leaving || api->manager->registry.host.stopping;
-    jsonx_set_text(report, "state", stopping ? "stopping" : "unready");
-    jsonx_set_text(report, "detail", reason.message);
-}
-
-bool dashboard_report(struct call *call, struct error *error) {
-    (void)error;
-    const struct api *api = call->api;
-    const struct registry *registry = &api->manager->registry;
-    json_t *report = json_object();
-    jsonx_set_text(report, "version", FLAMBEAU_VERSION);
-    jsonx_set_text(report, "host", metrics_hostname(api->metrics));
-    jsonx_set_int(report, "uptimeMs", (int64_t)((uv_hrtime() - api->started_ns) / NS_PER_MS));
-    report_state(report, api);
-    jsonx_set_bool(report, "autoscale", api->config->autoscale);
-    json_object_set_new(report, "latencyBoundsMs", model_stats_latency_bounds_ms());
-    json_t *models = json_array();
-    for (size_t i = 0; i < registry->count; i++)
-        json_array_append_new(models, model_report(registry->models[i]));
-    json_object_set_new(report, "models", models);
-    request_reply_json(call->request, 200, report);
-    return true;
-}
 
 /* The page's links are relative, so that it works under a proxy's prefix. They need the slash. */
 bool dashboard_file(struct call *call, struct error *error) {

@@ -32,8 +32,8 @@ static bool is_tensor(const json_t *tensor) {
 static bool add_tensors(json_t *metadata, const struct model *model, const char *side,
                         struct error *error) {
     const json_t *declared =
-        json_object_get(json_object_get(model->spec.package.yaml, "tensors"), side);
-    declared = declared != NULL ? declared : json_object_get(model->signature, side);
+        json_object_get(json_object_get(model_spec(model)->package.yaml, "tensors"), side);
+    declared = declared != NULL ? declared : json_object_get(model_signature(model), side);
     json_t *tensors = json_array();
     json_object_set_new(metadata, side, tensors);
     bool ok = declared == NULL || json_is_array(declared);
@@ -49,11 +49,11 @@ static bool add_tensors(json_t *metadata, const struct model *model, const char 
     return ok || error_set(error, ERROR_INTERNAL,
                            "In the YAML of model %s, tensors.%s must be a list like "
                            "[{name: x, datatype: FP32, shape: [-1, 3]}].",
-                           model->spec.name, side);
+                           model_spec(model)->name, side);
 }
 
 bool metadata_model(struct call *call, struct error *error) {
-    const struct registry *registry = &call->api->manager->registry;
+    const struct registry *registry = call->api->registry;
     const struct model *model = registry_find(registry, call->model, call->version, error);
     if (model == NULL)
         return false;
@@ -61,10 +61,12 @@ bool metadata_model(struct call *call, struct error *error) {
     size_t count = 0;
     size_t first = registry_versions(registry, call->model, &count);
     for (size_t i = first; i < first + count; i++)
-        json_array_append_new(versions, jsonx_string(str_of(registry->models[i]->spec.version)));
-    const char *platform = json_string_value(json_object_get(model->signature, "platform"));
-    json_t *metadata = json_pack("{ss so ss}", "name", model->spec.name, "versions", versions,
-                                 "platform", platform != NULL ? platform : model->spec.runtime);
+        json_array_append_new(versions,
+                              jsonx_string(str_of(registry_at(registry, i)->spec->version)));
+    const char *platform = json_string_value(json_object_get(model_signature(model), "platform"));
+    json_t *metadata =
+        json_pack("{ss so ss}", "name", model_spec(model)->name, "versions", versions, "platform",
+                  platform != NULL ? platform : model_spec(model)->runtime);
     bool ok = add_tensors(metadata, model, "inputs", error) &&
               add_tensors(metadata, model, "outputs", error);
     if (ok)
@@ -75,12 +77,12 @@ bool metadata_model(struct call *call, struct error *error) {
 
 bool metadata_model_names(struct call *call, struct error *error) {
     (void)error;
-    const struct registry *registry = &call->api->manager->registry;
+    const struct registry *registry = call->api->registry;
     json_t *names = json_array();
-    for (size_t i = 0; i < registry->count; i++) {
-        const struct model *model = registry->models[i];
-        if (model->is_default && !model->spec.unlisted)
-            json_array_append_new(names, json_string(model->spec.name));
+    for (size_t i = 0; i < registry_count(registry); i++) {
+        const struct registry_entry *entry = registry_at(registry, i);
+        if (entry->is_default && !entry->spec->unlisted)
+            json_array_append_new(names, json_string(entry->spec->name));
     }
     request_reply_json(call->request, 200, json_pack("{so}", "models", names));
     return true;

@@ -45,7 +45,7 @@ static void add_operation(json_t *paths, const char *path, const struct route *r
 }
 
 /* Takes over both references. */
-static bool reply(struct call *call, json_t *title, const char *version, json_t *paths) {
+static bool reply(const struct call *call, json_t *title, const char *version, json_t *paths) {
     request_reply_json(call->request, 200,
                        json_pack("{ss s{so ss} so}", "openapi", "3.0.1", "info", "title", title,
                                  "version", version, "paths", paths));
@@ -54,7 +54,7 @@ static bool reply(struct call *call, json_t *title, const char *version, json_t 
 
 bool openapi_server(struct call *call, struct error *error) {
     (void)error;
-    bool translates = registry_translator(&call->api->manager->registry) != NULL;
+    bool translates = registry_find_offering(call->api->registry, OPERATION_TRANSLATE) != NULL;
     const char *base = call->api->config->translation_base;
     json_t *paths = json_object();
     for (const struct route *route = routes; route < routes + routes_count; route++) {
@@ -70,8 +70,7 @@ bool openapi_server(struct call *call, struct error *error) {
     return reply(call, json_string("TorchServe APIs"), FLAMBEAU_TORCHSERVE_VERSION, paths);
 }
 
-bool openapi_prediction(struct call *call, struct error *error) {
-    (void)error;
+bool openapi_prediction(const struct call *call) {
     char *name = str_dup(call->model);
     char *own_path = mem_format("/prediction/%s", name); /* Singular, as TorchServe lists it. */
     json_t *paths = json_object();
@@ -88,7 +87,7 @@ bool openapi_prediction(struct call *call, struct error *error) {
 
 bool openapi_management(struct call *call, struct error *error) {
     const struct model *model =
-        registry_find(&call->api->manager->registry, call->model, call->version, error);
+        registry_find(call->api->registry, call->model, call->version, error);
     if (model == NULL)
         return false;
     json_t *paths = json_object();
@@ -97,6 +96,6 @@ bool openapi_management(struct call *call, struct error *error) {
             str_starts(str_of(route->path), "/models/"))
             add_operation(paths, route->path, route, route->operation_id);
     }
-    return reply(call, json_sprintf("RESTful Management API for: %s", model->spec.name),
+    return reply(call, json_sprintf("RESTful Management API for: %s", model_spec(model)->name),
                  FLAMBEAU_TORCHSERVE_VERSION, paths);
 }

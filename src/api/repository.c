@@ -36,7 +36,7 @@ static bool list_store(struct listing wanted, struct error *error) {
     api->listings++;
     struct listing *listing = arena_alloc(&wanted.call.request->arena, sizeof *listing);
     *listing = wanted;
-    task_run(api->manager->registry.host.loop, list_files, on_listed, listing);
+    task_run(api->host->loop, list_files, on_listed, listing);
     return true;
 }
 
@@ -69,25 +69,26 @@ static const char *state_of(const struct model *model, const char **reason) {
         return "READY";
     if (status.workers[SCHED_WORKER_LOADING] > 0)
         return "LOADING";
-    *reason = model->spec.options.min_workers > 0 ? "its workers have died" : "it has no workers";
+    *reason =
+        model_spec(model)->options.min_workers > 0 ? "its workers have died" : "it has no workers";
     return "UNAVAILABLE";
 }
 
 static bool reply_with_index(struct listing *listing, struct error *error) {
     (void)error;
-    const struct registry *registry = &listing->call.api->manager->registry;
+    const struct registry *registry = listing->call.api->registry;
     json_t *index = json_array();
     json_t *loaded = json_object();
-    for (size_t i = 0; i < registry->count; i++) {
-        const struct model *model = registry->models[i];
+    for (size_t i = 0; i < registry_count(registry); i++) {
+        const struct model *model = registry_at(registry, i)->model;
         const char *reason = NULL;
         const char *state = state_of(model, &reason);
-        json_object_set_new_nocheck(loaded, model->spec.url, json_true());
-        if (!model->spec.unlisted && (!listing->only_ready || strcmp(state, "READY") == 0))
-            json_array_append_new(index,
-                                  json_pack("{ss so ss ss}", "name", model->spec.name, "version",
-                                            jsonx_string(str_of(model->spec.version)), "state",
-                                            state, "reason", reason));
+        json_object_set_new_nocheck(loaded, model_spec(model)->url, json_true());
+        if (!model_spec(model)->unlisted && (!listing->only_ready || strcmp(state, "READY") == 0))
+            json_array_append_new(index, json_pack("{ss so ss ss}", "name", model_spec(model)->name,
+                                                   "version",
+                                                   jsonx_string(str_of(model_spec(model)->version)),
+                                                   "state", state, "reason", reason));
     }
     for (size_t i = 0; i < listing->files.count && !listing->only_ready; i++) {
         const char *file = listing->files.items[i];
@@ -120,9 +121,9 @@ bool repository_index(struct call *call, struct error *error) {
 static bool load_from_store(struct listing *listing, struct error *error) {
     struct call *call = &listing->call;
     struct manager *manager = call->api->manager;
-    const struct model *model = registry_find(&manager->registry, call->model, STR_NONE, error);
+    const struct model *model = registry_find(manager->registry, call->model, STR_NONE, error);
     if (model != NULL) {
-        const struct model_options *options = &model->spec.options;
+        const struct model_options *options = &model_spec(model)->options;
         manager_scale(manager, call->model, STR_NONE,
                       (struct scaling){options->min_workers > 0 ? options->min_workers : 1,
                                        options->max_workers > 0 ? options->max_workers : 1, true},
@@ -169,11 +170,11 @@ static void unload_next(void *data, const struct outcome *outcome) {
         return;
     }
     size_t count = 0;
-    size_t first = registry_versions(&manager->registry, call->model, &count);
+    size_t first = registry_versions(manager->registry, call->model, &count);
     for (size_t i = first; i < first + count; i++) {
-        const struct model *model = manager->registry.models[i];
-        if (!model->is_default) {
-            manager_unregister(manager, call->model, str_of(model->spec.version),
+        const struct registry_entry *entry = registry_at(manager->registry, i);
+        if (!entry->is_default) {
+            manager_unregister(manager, call->model, str_of(entry->spec->version),
                                (struct caller){unload_next, data});
             return;
         }

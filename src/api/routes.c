@@ -157,7 +157,7 @@ const struct route routes[] = {
     {MANAGEMENT, METHOD_ANY, "/token", management_token, KEY_API, ROUTE_NEEDS_KEYS,
      "get", "replaceKey", "Replace a key. The new one is written to key_file.json.", token_query},
 
-    {MANAGEMENT, METHOD_GET, "/status", dashboard_report, KEY_MANAGEMENT, PROBE,
+    {MANAGEMENT, METHOD_GET, "/status", report_status, KEY_MANAGEMENT, PROBE,
      "get", "status", "Report every model's workers, queue and totals."},
     {MANAGEMENT, METHOD_POST, "/ui/predictions", dashboard_predict, KEY_MANAGEMENT, BODY},
     {MANAGEMENT, METHOD_PUT, "/ui/workers", dashboard_scale, KEY_MANAGEMENT},

@@ -58,8 +58,8 @@ extern const size_t routes_count;
 /* inference.c */
 route_fn inference_predict, inference_explain, inference_kserve_predict, inference_kserve_explain,
     inference_infer, inference_invoke, inference_invocations;
-/* Queues the request for the call's model. Every prediction, in every protocol, ends here. */
-bool inference_submit(struct call *call, enum sched_lane lane, struct error *error);
+/* serving_submit, for the model and the version that the call names. */
+bool inference_submit(const struct call *call, enum operation operation, struct error *error);
 /* status.c */
 route_fn status_ping, status_live, status_ready, status_model_ready, status_v1_alive,
     status_v1_model, status_metrics;
@@ -71,9 +71,11 @@ route_fn repository_index, repository_load, repository_unload;
 bool repository_list(struct call *call, bool only_ready, struct error *error);
 bool repository_load_with(struct call *call, size_t parameter_count, struct error *error);
 /* management.c */
-route_fn management_list, management_describe, management_scale, management_unregister,
-    management_set_default, management_token;
+route_fn management_list, management_scale, management_unregister, management_set_default,
+    management_token;
 void management_list_page(struct call *call, struct query_page page);
+/* describe.c */
+route_fn management_describe;
 /* register.c */
 route_fn management_register;
 /* workflows.c */
@@ -83,13 +85,16 @@ extern const struct route_parameter workflows_list_query[], workflows_register_q
 /* translate.c */
 route_fn translate_text, translate_languages, translate_about, translate_page,
     translate_point_to_page, translate_file, translate_icon;
+/* report.c */
+route_fn report_status;
 /* dashboard.c */
-route_fn dashboard_report, dashboard_file, dashboard_predict, dashboard_scale,
-    dashboard_set_default;
+route_fn dashboard_file, dashboard_predict, dashboard_scale, dashboard_set_default;
 /* pages.c */
 bool pages_reply(struct request *request, const char *folder, struct str name, struct error *error);
 /* openapi.c */
-route_fn openapi_server, openapi_prediction, openapi_management;
+route_fn openapi_server, openapi_management;
+/* Answers OPTIONS on a route that runs a model. Returns true. */
+bool openapi_prediction(const struct call *call);
 
 /* Answers a request with a management operation's outcome. */
 struct caller management_caller(struct request *request);

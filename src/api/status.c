@@ -3,10 +3,9 @@
 #include "api/routes.h"
 
 bool status_ping(struct call *call, struct error *error) {
-    /* SageMaker sends requests as soon as this succeeds. */
-    bool as_readiness = call->api->config->platform == PLATFORM_SAGEMAKER;
-    bool healthy = as_readiness ? status_check_ready(call->api, error)
-                                : registry_healthy(&call->api->manager->registry);
+    bool as_readiness = call->api->config->ping_means_ready;
+    bool healthy =
+        as_readiness ? status_check_ready(call->api, error) : registry_healthy(call->api->registry);
     int failure = as_readiness ? 503 : 500;
     request_reply_status(call->request, healthy ? 200 : failure, healthy ? "Healthy" : "Unhealthy");
     return true;
@@ -30,7 +29,7 @@ bool status_check_ready(const struct api *api, struct error *error) {
         return false;
     if (api->leaving)
         return error_set(error, ERROR_UNAVAILABLE, "The server is about to stop.");
-    return registry_ready(&api->manager->registry) ||
+    return registry_ready(api->registry) ||
            error_set(error, ERROR_UNAVAILABLE, "A start-up model has no ready worker.");
 }
 
@@ -44,12 +43,12 @@ bool status_ready(struct call *call, struct error *error) {
 
 bool status_model_ready(struct call *call, struct error *error) {
     const struct model *model =
-        registry_find(&call->api->manager->registry, call->model, call->version, error);
+        registry_find(call->api->registry, call->model, call->version, error);
     if (model == NULL)
         return false;
     bool ready = model_is_ready(model);
     request_reply_json(call->request, ready ? 200 : 503,
-                       json_pack("{ss sb}", "name", model->spec.name, "ready", ready));
+                       json_pack("{ss sb}", "name", model_spec(model)->name, "ready", ready));
     return true;
 }
 
@@ -57,17 +56,16 @@ bool status_model_ready(struct call *call, struct error *error) {
 bool status_v1_model(struct call *call, struct error *error) {
     if ((call->surfaces & SURFACE_MANAGEMENT) == 0)
         return status_model_ready(call, error);
-    const struct model *model =
-        registry_find(&call->api->manager->registry, call->model, STR_NONE, error);
+    const struct model *model = registry_find(call->api->registry, call->model, STR_NONE, error);
     if (model == NULL)
         return false;
     struct sched_status status = model_status(model);
     uint32_t workers = 0;
     for (size_t i = 0; i < SCHED_WORKER_STATE_COUNT; i++)
         workers += status.workers[i];
-    request_reply_json(
-        call->request, 200,
-        json_pack("{ss sb}", "name", model->spec.name, "ready", workers > 0 || status.asleep));
+    request_reply_json(call->request, 200,
+                       json_pack("{ss sb}", "name", model_spec(model)->name, "ready",
+                                 workers > 0 || status.asleep));
     return true;
 }
 

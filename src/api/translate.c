@@ -2,16 +2,12 @@
 #include "api/routes.h"
 #include "request/headers.h"
 
-static bool ask_translator(struct call *call, struct str wish, struct error *error) {
-    const struct model *model = registry_translator(&call->api->manager->registry);
-    call->model = str_of(model->spec.name);
-    headers_add(&call->request->headers, STR("url_path"), wish);
-    return inference_submit(call, SCHED_LANE_PREDICT, error);
-}
-
-static void drop_params(struct request *request) {
-    request->param_count = 0;
-    request->form_fault = STR_NONE;
+/* Three routes share the operation, and the handler tells them apart by `url_path`. */
+static bool ask_translator(struct call *call, struct str route, struct error *error) {
+    const struct model *model = registry_find_offering(call->api->registry, OPERATION_TRANSLATE);
+    call->model = str_of(model_spec(model)->name);
+    headers_add(&call->request->headers, STR("url_path"), route);
+    return inference_submit(call, OPERATION_TRANSLATE, error);
 }
 
 /* A handler sees only the last of several parameters with one name. */
@@ -52,18 +48,18 @@ bool translate_text(struct call *call, struct error *error) {
         number_sources(request);
         return ask_translator(call, STR("translate"), error);
     }
-    drop_params(request);
+    request_drop_params(request);
     request_add_param(request, whole);
     return ask_translator(call, STR("translate"), error);
 }
 
 bool translate_languages(struct call *call, struct error *error) {
-    drop_params(call->request);
+    request_drop_params(call->request);
     return ask_translator(call, STR("languages"), error);
 }
 
 bool translate_about(struct call *call, struct error *error) {
-    drop_params(call->request);
+    request_drop_params(call->request);
     return ask_translator(call, STR("about"), error);
 }
 

@@ -3,6 +3,8 @@
 #include "api/routes.h"
 
 #define DEFAULT_TIMEOUT_S 120
+/* TorchServe's default. Its tools need a number, but no request waits for a delay that is unset. */
+#define SHOWN_DELAY_MS 50
 
 // clang-format off
 const struct route_parameter workflows_list_query[] = {
@@ -22,13 +24,8 @@ const struct route_parameter workflows_register_query[] = {
 bool workflows_predict(struct call *call, struct error *error) {
     struct request *request = call->request;
     struct workflow *workflow = manager_find_workflow(call->api->manager, call->model, error);
-    if (workflow == NULL)
+    if (workflow == NULL || !serving_admit(request, error))
         return false;
-    if (request->form_fault.ptr != NULL)
-        return error_set(error, ERROR_BAD_REQUEST, "Malformed form: %.*s.",
-                         STR_ARG(request->form_fault));
-    if (request->budget->used_bytes - request->charged_bytes > request->budget->limit_bytes)
-        return budget_refuse(request->budget, error);
     workflow_submit(workflow, request);
     return true;
 }
@@ -75,10 +72,24 @@ bool workflows_register(struct call *call, struct error *error) {
     return true;
 }
 
+static json_t *describe_workflow(const struct workflow *workflow) {
+    const struct workflow_options *defaults = &workflow->spec.defaults;
+    json_t *description = json_object();
+    jsonx_set_text(description, "workflowName", workflow->name);
+    jsonx_set_text(description, "workflowUrl", workflow->url);
+    jsonx_set_int(description, "minWorkers", defaults->min_workers);
+    jsonx_set_int(description, "maxWorkers", defaults->max_workers);
+    jsonx_set_int(description, "batchSize", defaults->batch_size);
+    jsonx_set_int(description, "maxBatchDelay",
+                  defaults->batch_delay_ms >= 0 ? defaults->batch_delay_ms : SHOWN_DELAY_MS);
+    jsonx_set_text(description, "workflowDag", workflow->spec.shown.ptr);
+    return description;
+}
+
 bool workflows_describe(struct call *call, struct error *error) {
     const struct workflow *workflow = manager_find_workflow(call->api->manager, call->model, error);
     if (workflow != NULL)
-        request_reply_json(call->request, 200, json_pack("[o]", workflow_describe(workflow)));
+        request_reply_json(call->request, 200, json_pack("[o]", describe_workflow(workflow)));
     return workflow != NULL;
 }
 

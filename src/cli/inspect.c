@@ -6,10 +6,9 @@
 #include "base/url.h"
 #include "cli/preflight.h"
 #include "config/settings.h"
-#include "manager/snapshot.h"
+#include "manager/manager.h"
 #include "metrics/catalog.h"
 #include "net/tls_context.h"
-#include "store/dependencies.h"
 
 #include <signal.h>
 #include <stdio.h>
@@ -62,7 +61,6 @@ static void emit_settings(const struct model_host *host, const json_t *flags) {
         json_pack("{so}", "model_metrics", metrics_describe_handler_families(host->metrics));
     jsonx_set_bool(load, "limit_max_image_pixels", config->limit_max_image_pixels);
     jsonx_set_int(load, "max_response_size", config->max_response_size);
-    jsonx_set_text(load, "envelope", config->service_envelope);
     json_t *value = json_pack("{so so so}", "read", read, "environment",
                               text_array(&host->environment), "load", load);
     jsonx_set_text(value, "model_store", config->model_store);
@@ -107,6 +105,10 @@ static void emit_model(const struct config *config, const struct model_spec *spe
     jsonx_set_text(model, "name", spec->name);
     jsonx_set_text(model, "version", spec->version);
     jsonx_set_text(model, "handler", spec->handler);
+    jsonx_set_text(model, "envelope", spec->envelope);
+    json_object_set(model, "manifest",
+                    spec->package.manifest.json != NULL ? spec->package.manifest.json
+                                                        : json_null());
     jsonx_set_text(model, "directory", spec->package.directory);
     jsonx_set_text(model, "native", spec->native ? config->onnx_worker : NULL);
     if (options->device == MODEL_DEVICE_GPU)
@@ -114,9 +116,10 @@ static void emit_model(const struct config *config, const struct model_spec *spe
     emit("model", model);
 }
 
-/* Without a store, a download goes to the temporary folder instead. */
-static bool open_package(struct package *package, const struct config *config,
-                         const struct registration *registration, struct error *error) {
+/* A check must not write to the store. Without one, a download goes to the temporary folder. */
+static bool prepare(const struct model_host *host, const struct registration *registration,
+                    struct model_spec *spec, struct error *error) {
+    const struct config *config = host->config;
     struct config used = *config;
     struct str url = str_of(registration->url);
     if (config->model_store != NULL && (url_is_http(url) || url_is_file(url))) {
@@ -124,9 +127,8 @@ static bool open_package(struct package *package, const struct config *config,
         used.model_store = fs_exists(copy) ? config->model_store : NULL;
         free(copy);
     }
-    struct package_source source = {registration->url, registration->signed_for_s3,
-                                    registration->startup};
-    return package_open(package, &used, &source, &interrupted, error);
+    return registration_prepare(registration, &used, host->environment.items, &interrupted, spec,
+                                error);
 }
 
 static void inspect_model(const struct model_host *host, const struct registration *registration) {
@@ -134,10 +136,7 @@ static void inspect_model(const struct model_host *host, const struct registrati
     struct model_spec spec = {0};
     struct error error;
     emit("source", jsonx_string(str_of(registration->url)));
-    if (open_package(&spec.package, config, registration, &error) &&
-        registration_resolve(registration, config, &spec, &error) &&
-        dependencies_install(&spec.package, config, host->environment.items, spec.name,
-                             &interrupted, &error)) {
+    if (prepare(host, registration, &spec, &error)) {
         emit_model(config, &spec);
         for (int byte = 0; byte != '\n' && byte != EOF && !atomic_load(&interrupted);)
             byte = getchar();
@@ -152,13 +151,8 @@ static void inspect_models(const struct model_host *host) {
     const struct config *config = host->config;
     struct buf registrations = {0};
     struct error error;
-    if (config->model_snapshot != NULL &&
-        !snapshot_parse(str_of(config->model_snapshot), &registrations, &error))
+    if (!manager_list_startup(config, &registrations, &error))
         emit_failure(&error);
-    for (size_t i = 0; i < config->startup_models.count; i++) {
-        struct registration registration = registration_from_item(config->startup_models.items[i]);
-        buf_add_bytes(&registrations, &registration, sizeof registration);
-    }
     for (size_t offset = 0; offset < registrations.len; offset += sizeof(struct registration)) {
         struct registration registration;
         memcpy(&registration, registrations.ptr + offset, sizeof registration);

@@ -129,7 +129,7 @@ int launcher_start(const struct cli *cli) {
         printf("Invalid configuration: %s%s%s\n", ERROR_ARG(&error));
     else if (!has_models(&config, &error) || !preflight_folders(&config, &error))
         (void)puts(error.message);
-    else if (config.mode == CONFIG_SERVE || config.platform != PLATFORM_NONE)
+    else if (!config.uses_pid_file)
         status = server_run(&config, NULL, NULL);
     else
         status = start_torchserve(&config, cli->foreground || first_process);

@@ -203,10 +203,19 @@ const char *config_named_file(const struct config_sources *sources) {
     return variable_or("TS_CONFIG_FILE", sources->file);
 }
 
+/* SageMaker's launcher passes the rest of what the platform needs as ordinary settings. */
+static void adapt_to_sagemaker(struct config *config) {
+    config->ping_means_ready = true; /* SageMaker sends requests as soon as /ping succeeds. */
+    config->describes_without_list = true;
+    config->sagemaker_folders = true;
+    config->ports_are_private = true;
+}
+
 bool config_load(struct config *config, const struct config_sources *sources, struct error *error) {
     *config = (struct config){
         .mode = sources->mode,
-        .platform = sources->platform,
+        .uses_pid_file = sources->mode == CONFIG_TORCHSERVE && sources->platform == PLATFORM_NONE,
+        .needs_every_model = sources->mode == CONFIG_SERVE,
         .one_port = sources->one_port,
         .snapshots = sources->snapshots,
         .log_directory = variable_or("LOG_LOCATION", "logs"),
@@ -219,8 +228,10 @@ bool config_load(struct config *config, const struct config_sources *sources, st
                                   json_object_get(values, "log_level") != NULL, error) &&
               compile_patterns(config, error) && parse_models(config, error) &&
               tidy_translation_base(config, error) && resolve_grpc_ports(config, values, error);
-    if (ok && config->platform == PLATFORM_KSERVE)
+    if (ok && sources->platform == PLATFORM_KSERVE)
         kserve_adapt(config, values);
+    if (sources->platform == PLATFORM_SAGEMAKER)
+        adapt_to_sagemaker(config);
     ok = ok && check_listeners(config, error) && check_store_access(config, error);
     if (ok) {
         warn_about_choices(config, values);

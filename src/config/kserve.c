@@ -76,6 +76,10 @@ static void claim_ports(struct config *config, const json_t *values) {
 
 void kserve_adapt(struct config *config, const json_t *values) {
     claim_ports(config, values);
+    config->has_kserve_ports = true;
+    config->needs_every_model = true;
+    /* KServe's examples send JSON with a bare `curl -d`, which calls it a form. */
+    config->form_type_means_json = true;
     /* Kubernetes still sends requests for a moment after SIGTERM. A config.properties written for
      * TorchServe sets no delay for that, so the defaults must. */
     if (json_object_get(values, "shutdown_delay") == NULL)

@@ -56,6 +56,6 @@ void change_save(struct change *change, const char *kind) {
 void change_remove(struct change *change, struct model *model, uint64_t grace_ns,
                    bool with_download) {
     registry_remove(
-        &change->manager->registry, model,
+        change->manager->registry, model,
         (struct registry_removal){grace_ns, with_download, change_release, change_hold(change)});
 }

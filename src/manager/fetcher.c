@@ -1,7 +1,6 @@
 #include "manager/fetcher.h"
 
 #include "base/task.h"
-#include "store/dependencies.h"
 
 #define RUNNING_MAX 8
 
@@ -13,20 +12,12 @@ void fetcher_init(struct fetcher *fetcher, const struct model_host *host) {
 
 static void open_package(void *data) {
     struct fetch *fetch = data;
-    if (fetch->open != NULL) {
-        fetch->ok = fetch->open(fetch);
-        return;
-    }
-    struct package_source source = {fetch->registration.url, fetch->registration.signed_for_s3,
-                                    fetch->registration.startup};
-    fetch->ok = package_open(&fetch->spec.package, fetch->fetcher->config, &source,
-                             &fetch->fetcher->cancelled, &fetch->error);
-    const char *name = fetch->registration.name != NULL ? fetch->registration.name
-                                                        : fetch->spec.package.manifest.name;
-    fetch->ok = fetch->ok && dependencies_install(&fetch->spec.package, fetch->fetcher->config,
-                                                  fetch->fetcher->environment,
-                                                  name != NULL ? name : fetch->registration.url,
-                                                  &fetch->fetcher->cancelled, &fetch->error);
+    struct fetcher *fetcher = fetch->fetcher;
+    fetch->ok =
+        fetch->open != NULL
+            ? fetch->open(fetch)
+            : registration_prepare(&fetch->registration, fetcher->config, fetcher->environment,
+                                   &fetcher->cancelled, &fetch->spec, &fetch->error);
 }
 
 static void on_opened(void *data);

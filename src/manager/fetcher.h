@@ -3,6 +3,7 @@
 
 #include "base/list.h"
 #include "manager/registration.h"
+#include "model/host.h"
 
 struct fetcher {
     uv_loop_t *loop;
@@ -19,10 +20,11 @@ struct fetch {
     struct registration registration;
     void (*done)(struct fetch *fetch);
     void *data;
-    /* Runs off the loop, for a package that is not a model's. Sets `error` if it fails. */
+    /* If set, it runs off the loop in place of registration_prepare, and sets `error` if it fails.
+     */
     bool (*open)(struct fetch *fetch);
 
-    struct model_spec spec; /* Its package is opened. */
+    struct model_spec spec; /* Whole, if `ok`. */
     bool ok;
     struct error error;
 

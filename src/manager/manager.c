@@ -7,26 +7,23 @@
 
 #include <inttypes.h>
 
-void manager_init(struct manager *manager, uv_loop_t *loop, const struct config *config,
-                  struct metrics *metrics) {
-    *manager = (struct manager){0};
-    registry_init(&manager->registry, loop, config, metrics);
-    fetcher_init(&manager->fetcher, &manager->registry.host);
+void manager_init(struct manager *manager, struct model_host *host, struct registry *registry) {
+    *manager = (struct manager){.host = host, .registry = registry};
+    fetcher_init(&manager->fetcher, host);
     list_init(&manager->workflows);
-    manager->snapshot_writer = snapshot_writer_new(&manager->registry);
+    manager->snapshot_writer = snapshot_writer_new(host, registry);
 }
 
 void manager_free(struct manager *manager) {
     CHECK(manager->busy == 0 && list_empty(&manager->workflows));
     snapshot_writer_free(manager->snapshot_writer);
-    registry_free(&manager->registry);
 }
 
 void manager_stop(struct manager *manager, uint64_t grace_ns, void (*done)(void *data),
                   void *data) {
-    struct registry *registry = &manager->registry;
+    struct registry *registry = manager->registry;
     struct change *change = change_begin(manager, (struct caller){0}, sizeof *change);
-    registry->host.stopping = true;
+    manager->host->stopping = true;
     atomic_store(&manager->fetcher.cancelled, true);
     manager->on_stopped = done;
     manager->stopped_data = data;
@@ -39,16 +36,16 @@ void manager_stop(struct manager *manager, uint64_t grace_ns, void (*done)(void 
         if (!workflow->provisional) /* Or else its registration fails, and removes it. */
             change_remove_workflow(change, workflow, grace_ns);
     }
-    while (registry->count > 0) {
-        struct model *model = registry->models[registry->count - 1];
-        bool forgotten = model->provisional || model->spec.owner != NULL;
-        change_remove(change, model, grace_ns, forgotten && model->spec.package.downloaded);
+    while (registry_count(registry) > 0) {
+        const struct registry_entry *entry = registry_at(registry, registry_count(registry) - 1);
+        bool forgotten = entry->provisional || entry->spec->owner != NULL;
+        change_remove(change, entry->model, grace_ns, forgotten && entry->spec->package.downloaded);
     }
     change_release(change);
 }
 
 bool manager_check_open(const struct manager *manager, struct error *error) {
-    return !manager->registry.host.stopping ||
+    return !manager->host->stopping ||
            error_set(error, ERROR_UNAVAILABLE, "The server is shutting down.");
 }
 
@@ -62,7 +59,7 @@ bool manager_check_workers(int64_t count, struct error *error) {
 static struct model *find_model(struct change *change, struct str name, struct str version) {
     struct model *model =
         manager_check_open(change->manager, &change->error)
-            ? registry_find(&change->manager->registry, name, version, &change->error)
+            ? registry_find(change->manager->registry, name, version, &change->error)
             : NULL;
     change->failed = model == NULL;
     return model;
@@ -73,14 +70,15 @@ void manager_unregister(struct manager *manager, struct str name, struct str ver
     struct change *change = change_begin(manager, caller, sizeof *change);
     struct model *model = find_model(change, name, version);
     size_t versions = 0;
-    registry_versions(&manager->registry, name, &versions);
-    if (model != NULL && model->is_default && versions > 1) {
-        change->failed = !error_set(&change->error, ERROR_DEFAULT_VERSION,
-                                    "Cannot remove default version for model %s", model->spec.name);
+    registry_versions(manager->registry, name, &versions);
+    if (model != NULL && registry_is_default(manager->registry, model) && versions > 1) {
+        change->failed =
+            !error_set(&change->error, ERROR_DEFAULT_VERSION,
+                       "Cannot remove default version for model %s", model_spec(model)->name);
     } else if (model != NULL) {
-        log_info("Unregistering model %s %s", model->spec.name, model->spec.version);
-        change_succeed(change, 200, "Model \"%s\" unregistered", model->spec.name);
-        int64_t grace_s = manager->registry.host.config->unregister_model_timeout;
+        log_info("Unregistering model %s %s", model_spec(model)->name, model_spec(model)->version);
+        change_succeed(change, 200, "Model \"%s\" unregistered", model_spec(model)->name);
+        int64_t grace_s = manager->host->config->unregister_model_timeout;
         change_remove(change, model, to_ns(grace_s, NS_PER_S), true);
         change_save(change, "snapshot");
     }
@@ -92,11 +90,12 @@ void manager_set_default(struct manager *manager, struct str name, struct str ve
     struct change *change = change_begin(manager, caller, sizeof *change);
     struct model *model = find_model(change, name, version);
     if (model != NULL) {
-        log_info("The default version of %s is now %s", model->spec.name, model->spec.version);
-        registry_set_default(&manager->registry, model);
+        log_info("The default version of %s is now %s", model_spec(model)->name,
+                 model_spec(model)->version);
+        registry_set_default(manager->registry, model);
         change_succeed(change, 200,
                        "Default version successfully updated for model \"%s\" to \"%s\"",
-                       model->spec.name, model->spec.version);
+                       model_spec(model)->name, model_spec(model)->version);
         change_save(change, "snapshot");
     } else if (change->error.code == ERROR_NO_VERSION) {
         error_set(&change->error, ERROR_NO_VERSION,
@@ -116,7 +115,7 @@ struct scale_change {
 static void on_scaled(void *data, enum model_wait_result result, const struct error *error) {
     struct scale_change *scale = data;
     struct change *change = &scale->change;
-    const struct model_spec *spec = &scale->model->spec;
+    const struct model_spec *spec = model_spec(scale->model);
     if (error != NULL) {
         change_fail(change, error);
         if (result == MODEL_LOAD_FAILED)
@@ -146,7 +145,7 @@ void manager_scale(struct manager *manager, struct str name, struct str version,
         model_scale(model, (uint32_t)scaling.min_workers, (uint32_t)scaling.max_workers);
         change_succeed(change, 202, "Processing worker updates...");
         scale->model = model;
-        scale->min_workers = model->spec.options.min_workers;
+        scale->min_workers = model_spec(model)->options.min_workers;
         scale->version_named = version.ptr != NULL;
         if (scaling.synchronous)
             model_wait(model, on_scaled, change_hold(change));

@@ -9,7 +9,8 @@
 #include "workflow/workflow.h"
 
 struct manager {
-    struct registry registry;
+    struct model_host *host;
+    struct registry *registry;
     struct fetcher fetcher;
     struct snapshot_writer *snapshot_writer;
     struct list workflows; /* Sorted by name. */
@@ -37,10 +38,14 @@ struct scaling {
     bool synchronous;
 };
 
-void manager_init(struct manager *manager, uv_loop_t *loop, const struct config *config,
-                  struct metrics *metrics);
+/* Borrows `host` and `registry`. */
+void manager_init(struct manager *manager, struct model_host *host, struct registry *registry);
 void manager_free(struct manager *manager);
 
+/* Appends a `struct registration` for each of the snapshot's models and each start-up model. The
+ * caller frees them, also if the snapshot turns out to be damaged. */
+bool manager_list_startup(const struct config *config, struct buf *registrations,
+                          struct error *error);
 /* Registers the snapshot's models and the start-up models, and does not wait for their workers. A
  * model that cannot be registered is logged; the outcome is an error only if that is fatal. */
 void manager_start(struct manager *manager, struct caller caller);

@@ -15,17 +15,16 @@ struct register_change {
 struct model *manager_admit(struct manager *manager, struct fetch *fetch) {
     struct model_spec *spec = &fetch->spec;
     struct error *error = &fetch->error;
-    if (!manager_check_open(manager, error) || !fetch->ok ||
-        !registration_resolve(&fetch->registration, manager->registry.host.config, spec, error))
+    if (!manager_check_open(manager, error) || !fetch->ok)
         return NULL;
-    if (registry_find(&manager->registry, str_of(spec->name), str_of(spec->version), error)) {
+    if (registry_find(manager->registry, str_of(spec->name), str_of(spec->version), error)) {
         error_set(error, ERROR_CONFLICT, "Model version %s is already registered for model %s",
                   spec->version, spec->name);
         return NULL;
     }
     log_info("Registered model %s %s, with %" PRId64 " worker%s", spec->name, spec->version,
              spec->options.min_workers, spec->options.min_workers == 1 ? "" : "s");
-    return registry_add(&manager->registry, spec);
+    return registry_add(manager->registry, spec);
 }
 
 static void on_workers(void *data, enum model_wait_result result, const struct error *error) {
@@ -33,15 +32,15 @@ static void on_workers(void *data, enum model_wait_result result, const struct e
     struct change *change = &registering->change;
     struct model *model = registering->model;
     if (error == NULL) {
-        model->provisional = false;
+        registry_set_provisional(change->manager->registry, model, false);
         change_save(change, "snapshot");
     } else {
         change_fail(change, error);
     }
     if (error != NULL && result == MODEL_LOAD_FAILED) {
         error_wrap(&change->error, error->code, "Failed to start workers for model %s version: %s",
-                   model->spec.name, model->spec.version);
-        if (!model->closing)
+                   model_spec(model)->name, model_spec(model)->version);
+        if (!model_is_closing(model))
             change_remove(change, model, 0, true);
     }
     change_release(change);
@@ -62,16 +61,17 @@ static void on_fetched(struct fetch *fetch) {
         return;
     }
     fetch_free(fetch);
-    int64_t workers = model->spec.options.min_workers;
-    model->provisional = workers > 0 && registering->synchronous;
+    int64_t workers = model_spec(model)->options.min_workers;
+    bool waits = workers > 0 && registering->synchronous;
+    registry_set_provisional(change->manager->registry, model, waits);
     if (workers > 0 && !registering->synchronous)
         change_succeed(change, 202, "Processing worker updates...");
     else
         change_succeed(change, 200,
                        "Model \"%s\" Version: %s registered with %" PRId64 " initial workers%s",
-                       model->spec.name, model->spec.version, workers,
+                       model_spec(model)->name, model_spec(model)->version, workers,
                        workers > 0 ? "" : ". Use scale workers API to add workers for the model.");
-    if (model->provisional)
+    if (waits)
         model_wait(model, on_workers, change_hold(change));
     else
         change_save(change, "snapshot");

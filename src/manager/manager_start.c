@@ -24,15 +24,14 @@ static void on_undone(struct fetch *fetch) {
 static bool is_indispensable(const struct config *config, const struct registration *registration) {
     struct str url = str_of(registration->url);
     bool is_stray_folder = registration->found && config_store_stem(url).len == url.len;
-    return (config->mode == CONFIG_SERVE || config->platform == PLATFORM_KSERVE) &&
-           !is_stray_folder;
+    return config->needs_every_model && !is_stray_folder;
 }
 
 static void report(struct change *change, const struct fetch *fetch) {
     const struct registration *registration = &fetch->registration;
     const struct error *error = &fetch->error;
-    const struct config *config = change->manager->registry.host.config;
-    if (change->manager->registry.host.stopping)
+    const struct config *config = change->manager->host->config;
+    if (change->manager->host->stopping)
         return;
     if (registration->restored && config->restored == NULL && error->code == ERROR_NO_MODEL) {
         change_fail(change, error);
@@ -61,21 +60,22 @@ static void admit(struct change *change, struct fetch *fetch) {
         fetcher_undo(fetch, on_undone);
         return;
     }
-    model->needed_for_readiness = true;
+    registry_need_for_readiness(manager->registry, model);
     if (fetch->registration.is_default)
-        registry_set_default(&manager->registry, model);
+        registry_set_default(manager->registry, model);
     fetch_free(fetch);
 }
 
-static void warn_of_unused_settings(const struct registry *registry) {
+static void warn_of_unused_settings(const struct manager *manager) {
+    const struct registry *registry = manager->registry;
     const char *name = NULL;
     json_t *versions = NULL;
-    json_object_foreach (registry->host.config->model_settings, name, versions) {
+    json_object_foreach (manager->host->config->model_settings, name, versions) {
         size_t count = 0;
         registry_versions(registry, str_of(name), &count);
         struct text_nearest nearest = {.typed = str_of(name)};
-        for (size_t i = 0; count == 0 && i < registry->count; i++)
-            text_nearest_offer(&nearest, registry->models[i]->spec.name);
+        for (size_t i = 0; count == 0 && i < registry_count(registry); i++)
+            text_nearest_offer(&nearest, registry_at(registry, i)->spec->name);
         if (count == 0)
             log_warn("The models setting names %s, which is not loaded%s%s", name,
                      nearest.name != NULL ? "; the nearest that is loaded is " : "",
@@ -86,12 +86,12 @@ static void warn_of_unused_settings(const struct registry *registry) {
 static void finish(struct startup *startup) {
     struct change *change = &startup->change;
     struct manager *manager = change->manager;
-    const struct registry *registry = &manager->registry;
-    if (!change->failed && registry->host.config->mode == CONFIG_SERVE && startup->count > 0 &&
-        registry->count == 0)
+    const struct registry *registry = manager->registry;
+    if (!change->failed && manager->host->config->mode == CONFIG_SERVE && startup->count > 0 &&
+        registry_count(registry) == 0)
         change->failed = !error_set(&change->error, ERROR_NO_MODEL, "No model could be loaded");
-    if (!change->failed && !registry->host.stopping) {
-        warn_of_unused_settings(registry);
+    if (!change->failed && !manager->host->stopping) {
+        warn_of_unused_settings(manager);
         manager->started = true;
         change_save(change, "startup");
     }
@@ -107,18 +107,24 @@ static void on_fetched(struct fetch *fetch) {
         finish(startup);
 }
 
+bool manager_list_startup(const struct config *config, struct buf *registrations,
+                          struct error *error) {
+    bool ok = config->model_snapshot == NULL ||
+              snapshot_parse(str_of(config->model_snapshot), registrations, error);
+    for (size_t i = 0; i < config->startup_models.count; i++) {
+        struct registration registration = registration_from_item(config->startup_models.items[i]);
+        buf_add_bytes(registrations, &registration, sizeof registration);
+    }
+    return ok;
+}
+
 void manager_start(struct manager *manager, struct caller caller) {
-    const struct config *config = manager->registry.host.config;
+    const struct config *config = manager->host->config;
     if (config->workflow_store != NULL)
         scratch_sweep(config->workflow_store);
     struct buf registrations = {0};
     struct error error;
-    bool ok = config->model_snapshot == NULL ||
-              snapshot_parse(str_of(config->model_snapshot), &registrations, &error);
-    for (size_t i = 0; i < config->startup_models.count; i++) {
-        struct registration registration = registration_from_item(config->startup_models.items[i]);
-        buf_add_bytes(&registrations, &registration, sizeof registration);
-    }
+    bool ok = manager_list_startup(config, &registrations, &error);
     size_t count = registrations.len / sizeof(struct registration);
     struct startup *startup =
         change_begin(manager, caller, sizeof *startup + count * sizeof(struct entry));

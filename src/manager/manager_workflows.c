@@ -51,9 +51,9 @@ struct workflow *manager_find_workflow(const struct manager *manager, struct str
 void change_remove_workflow(struct change *change, struct workflow *workflow, uint64_t grace_ns) {
     const struct registry *registry = workflow->registry;
     list_remove(&workflow->link);
-    for (size_t i = registry->count; i-- > 0;) {
-        if (registry->models[i]->spec.owner == &workflow->owner)
-            change_remove(change, registry->models[i], grace_ns, true);
+    for (size_t i = registry_count(registry); i-- > 0;) {
+        if (registry_at(registry, i)->spec->owner == &workflow->owner)
+            change_remove(change, registry_at(registry, i)->model, grace_ns, true);
     }
     workflow->on_gone = change_release;
     workflow->gone_data = change_hold(change);
@@ -69,7 +69,7 @@ void manager_unregister_workflow(struct manager *manager, struct str name, struc
     if (workflow != NULL) {
         log_info("Unregistering workflow %s", workflow->name);
         change_succeed(change, 200, "Workflow \"%s\" unregistered", workflow->name);
-        int64_t grace_s = manager->registry.host.config->unregister_model_timeout;
+        int64_t grace_s = manager->host->config->unregister_model_timeout;
         change_remove_workflow(change, workflow, to_ns(grace_s, NS_PER_S));
     }
     change_release(change);
@@ -161,20 +161,21 @@ static void check_member(struct member *member) {
     if (other != NULL)
         fetch->ok = error_set(&fetch->error, ERROR_CONFLICT,
                               "Model version %s is already registered for model %s",
-                              other->spec.version, member->name);
+                              model_spec(other)->version, member->name);
     if (!fetch->ok)
         refuse_member(member, &fetch->error);
 }
 
 static bool start_member(struct member *member) {
     struct workflow_change *registering = member->registering;
+    member->fetch.spec.owner = &registering->workflow->owner;
     struct model *model = manager_admit(registering->change.manager, &member->fetch);
     if (model == NULL) {
         refuse_member(member, &member->fetch.error);
         return false;
     }
-    model->spec.owner = &workflow_ref(registering->workflow)->owner;
-    member->version = mem_strdup(model->spec.version);
+    workflow_ref(registering->workflow);
+    member->version = mem_strdup(model_spec(model)->version);
     model_wait(model, on_workers, member);
     return true;
 }
@@ -202,7 +203,8 @@ static bool open_function(struct fetch *fetch) {
         mem_format("%s%s%.*s", workflow->package.directory, slash != NULL ? "/" : "",
                    slash != NULL ? (int)(slash - handler) : 0, handler);
     fetch->spec.unlisted = true;
-    return true;
+    return registration_resolve(&fetch->registration, workflow->host->config, &fetch->spec,
+                                &fetch->error);
 }
 
 static void fetch_member(struct workflow_change *registering, uint32_t index) {
@@ -269,7 +271,7 @@ void manager_register_workflow(struct manager *manager, struct registration *reg
         change_release(change);
         return;
     }
-    registering->workflow = workflow_new(&manager->registry);
+    registering->workflow = workflow_new(manager->host, manager->registry);
     registering->fetch = (struct fetch){.registration = *registration,
                                         .done = on_opened,
                                         .data = registering,

@@ -2,15 +2,16 @@
 
 #include "base/fs.h"
 #include "base/log.h"
+#include "base/mem.h"
 #include "base/text.h"
 #include "base/url.h"
-#include "store/hub.h"
+#include "store/dependencies.h"
 
 #include <ctype.h>
 
 #define NAME_BYTES_MAX 255
-/* Requests whose sentences a translation worker chooses among. */
-#define TRANSLATION_BATCH_SIZE 256
+/* No model has this version. SageMaker's launcher uses it, since it does not read the manifest. */
+#define ANY_VERSION ""
 
 struct registration registration_empty(void) {
     return (struct registration){.options = model_options_unset(), .saved = model_options_unset()};
@@ -60,6 +61,7 @@ static json_t *find_property(const struct config *config, const struct model_spe
                              struct strlist *warnings) {
     json_t *versions = json_object_get(config->model_settings, spec->name);
     json_t *entry = json_object_get(versions, spec->version);
+    entry = entry != NULL ? entry : json_object_get(versions, ANY_VERSION);
     if (versions != NULL && entry == NULL) {
         struct text_nearest nearest = {.typed = str_of(spec->version)};
         const char *version = NULL;
@@ -100,21 +102,21 @@ static bool explain_workflow(const char *url, struct error *error) {
 }
 
 /* Whether flambeau-onnx can stand in for the built-in image classifier. */
-static bool is_plain_onnx_classifier(const struct config *config, const struct model_spec *spec) {
+static bool is_plain_onnx_classifier(const struct model_spec *spec) {
     const struct package *package = &spec->package;
     const struct model_options *options = &spec->options;
     return strcmp(spec->handler, "image_classifier") == 0 && !package->has_own_classifier &&
            str_ends(str_of(package->manifest.serialized_file), ".onnx") &&
            package->manifest.model_file == NULL && package->python == NULL &&
-           package->python_path == NULL && config->service_envelope == NULL &&
-           options->native_worker && !options->continuous_batching &&
-           !options->async_communication && options->parallel_level == 0;
+           package->python_path == NULL && spec->envelope == NULL && options->native_worker &&
+           !options->continuous_batching && !options->async_communication &&
+           options->parallel_level == 0;
 }
 
 static bool choose_worker(const struct config *config, struct model_spec *spec,
                           struct error *error) {
     if (strcmp(spec->handler, ONNX_HANDLER) != 0) {
-        spec->native = config->onnx_worker != NULL && is_plain_onnx_classifier(config, spec);
+        spec->native = config->onnx_worker != NULL && is_plain_onnx_classifier(spec);
         return true;
     }
     spec->native = true;
@@ -122,6 +124,17 @@ static bool choose_worker(const struct config *config, struct model_spec *spec,
     return config->onnx_worker != NULL ||
            error_set(error, ERROR_INVALID_MODEL,
                      "This build of Flambeau has no flambeau-onnx, which a bare ONNX model needs.");
+}
+
+/* Gathered traits describe the gathered handler, so they do not apply to another in its place. */
+static bool read_traits(const struct config *config, struct model_spec *spec, struct error *error) {
+    const struct package *package = &spec->package;
+    bool gathered =
+        package->traits != NULL && str_is(str_of(package->manifest.handler), spec->handler);
+    bool ok = gathered ? traits_read(&spec->traits, package->traits, error)
+                       : traits_of_handler(&spec->traits, spec->handler, error);
+    spec->envelope = spec->traits.envelope ? config->service_envelope : NULL;
+    return ok;
 }
 
 bool registration_resolve(const struct registration *registration, const struct config *config,
@@ -140,6 +153,8 @@ bool registration_resolve(const struct registration *registration, const struct 
     spec->loaded_at_startup = registration->loaded_at_startup;
     if (!check_identity(spec, error))
         return explain_workflow(spec->url, error);
+    if (!read_traits(config, spec, error))
+        return false;
 
     struct strlist warnings = {0};
     if (registration->version != NULL && strcmp(registration->version, spec->version) != 0)
@@ -154,12 +169,11 @@ bool registration_resolve(const struct registration *registration, const struct 
                                  error) &&
               model_options_read(&choices.property, MODEL_SOURCE_PROPERTY,
                                  find_property(config, spec, &warnings), &warnings, error);
-    spec->translates = strcmp(spec->handler, TRANSLATION_HANDLER) == 0;
     int64_t batch_size =
-        spec->translates ? TRANSLATION_BATCH_SIZE : spec->package.default_batch_size;
+        spec->traits.batch_size > 0 ? spec->traits.batch_size : spec->package.default_batch_size;
     if (ok && choices.property.batch_size == OPTION_UNSET && batch_size > 0)
         choices.property.batch_size = batch_size;
-    if (spec->translates) {
+    if (spec->traits.continuous) {
         choices.yaml.continuous_batching = true;
         choices.yaml.async_communication = false;
     }
@@ -174,4 +188,14 @@ bool registration_resolve(const struct registration *registration, const struct 
         log_warn("Model %s %s: %s", spec->name, spec->version, warnings.items[i]);
     strlist_free(&warnings);
     return ok;
+}
+
+bool registration_prepare(const struct registration *registration, const struct config *config,
+                          char *const *environment, const atomic_bool *cancelled,
+                          struct model_spec *spec, struct error *error) {
+    struct package_source source = {registration->url, registration->signed_for_s3,
+                                    registration->startup};
+    return package_open(&spec->package, config, &source, cancelled, error) &&
+           registration_resolve(registration, config, spec, error) &&
+           dependencies_install(&spec->package, config, environment, spec->name, cancelled, error);
 }

@@ -1,7 +1,7 @@
 /* registration: which model someone asked to register, and how that becomes a model spec. */
 #pragma once
 
-#include "model/model.h"
+#include "model/spec.h"
 
 /* Every text is owned, and NULL where the archive decides. */
 struct registration {
@@ -27,7 +27,12 @@ struct registration registration_empty(void);
 struct registration registration_from_item(const char *item);
 void registration_free(struct registration *registration);
 
-/* Fills all of `spec` from its opened package, and logs what is ignored. Call model_spec_free
- * afterwards, whether or not it succeeds. */
+/* Does all that a model needs before its workers can start: opens its package, decides its
+ * settings, and installs its dependencies with `environment`. It blocks. Whether or not it
+ * succeeds, call package_remove and model_spec_free afterwards. */
+bool registration_prepare(const struct registration *registration, const struct config *config,
+                          char *const *environment, const atomic_bool *cancelled,
+                          struct model_spec *spec, struct error *error);
+/* Only the second of those, for a `spec` whose package is open. It logs each ignored setting. */
 bool registration_resolve(const struct registration *registration, const struct config *config,
                           struct model_spec *spec, struct error *error);

@@ -9,10 +9,10 @@
 /* What TorchServe's format cannot say goes under this key of an entry, which TorchServe skips. */
 #define EXTRA "flambeau"
 
-static json_t *format_entry(const struct model *model) {
-    const struct model_spec *spec = &model->spec;
+static json_t *format_entry(const struct registry_entry *registered) {
+    const struct model_spec *spec = registered->spec;
     json_t *entry = json_object();
-    jsonx_set_bool(entry, "defaultVersion", model->is_default);
+    jsonx_set_bool(entry, "defaultVersion", registered->is_default);
     json_object_set_new(entry, "marName", jsonx_string(url_file_name(str_of(spec->url))));
     jsonx_set_int(entry, "minWorkers", spec->options.min_workers);
     jsonx_set_int(entry, "maxWorkers", spec->options.max_workers);
@@ -36,14 +36,14 @@ static json_t *format_models(const struct registry *registry, const char *file_n
                              int64_t created_ms) {
     json_t *models = json_object();
     json_int_t count = 0;
-    for (size_t i = 0; i < registry->count; i++) {
-        const struct model *model = registry->models[i];
-        if (model->provisional || model->spec.owner != NULL)
+    for (size_t i = 0; i < registry_count(registry); i++) {
+        const struct registry_entry *registered = registry_at(registry, i);
+        if (registered->provisional || registered->spec->owner != NULL)
             continue;
-        if (json_object_get(models, model->spec.name) == NULL)
-            json_object_set_new(models, model->spec.name, json_object());
-        json_object_set_new(json_object_get(models, model->spec.name), model->spec.version,
-                            format_entry(model));
+        if (json_object_get(models, registered->spec->name) == NULL)
+            json_object_set_new(models, registered->spec->name, json_object());
+        json_object_set_new(json_object_get(models, registered->spec->name),
+                            registered->spec->version, format_entry(registered));
         count++;
     }
     return json_pack("{ss sI sI so}", "name", file_name, "modelCount", count, "created",
@@ -57,9 +57,8 @@ static void hide_dollars(struct buf *out, struct str json) {
         buf_add(out, STR("\\u0024"));
 }
 
-void snapshot_format(const struct registry *registry, const char *file_name, int64_t created_ms,
-                     struct buf *out) {
-    const struct config *config = registry->host.config;
+void snapshot_format(const struct config *config, const struct registry *registry,
+                     const char *file_name, int64_t created_ms, struct buf *out) {
     json_t *models = format_models(registry, file_name, created_ms);
     struct buf json = {0};
     struct buf safe_json = {0};

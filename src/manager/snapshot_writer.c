@@ -21,6 +21,7 @@ struct draft {
 };
 
 struct snapshot_writer {
+    const struct model_host *host;
     const struct registry *registry;
     char *folder;
     int64_t last_stamp;
@@ -32,12 +33,14 @@ struct snapshot_writer {
     struct error error;
 };
 
-struct snapshot_writer *snapshot_writer_new(const struct registry *registry) {
+struct snapshot_writer *snapshot_writer_new(const struct model_host *host,
+                                            const struct registry *registry) {
     struct snapshot_writer *writer = mem_zeroed(sizeof *writer);
+    writer->host = host;
     writer->registry = registry;
-    writer->folder = mem_format("%s/config", registry->host.config->log_directory);
+    writer->folder = mem_format("%s/config", host->config->log_directory);
     struct strlist names = {0};
-    if (registry->host.config->snapshots)
+    if (host->config->snapshots)
         fs_list(writer->folder, &names);
     for (size_t i = 0; i < names.count; i++) {
         if (config_is_snapshot_name(names.items[i]))
@@ -67,7 +70,7 @@ static void start_writing(struct snapshot_writer *writer) {
         return;
     writer->writing = writer->next;
     writer->next = (struct draft){0};
-    task_run(writer->registry->host.loop, write_draft, on_written, writer);
+    task_run(writer->host->loop, write_draft, on_written, writer);
 }
 
 static void on_written(void *data) {
@@ -102,7 +105,7 @@ static int64_t next_stamp(struct snapshot_writer *writer, int64_t now_ms) {
 
 void snapshot_writer_save(struct snapshot_writer *writer, const char *kind,
                           void (*done)(void *data), void *data) {
-    if (!writer->registry->host.config->snapshots) {
+    if (!writer->host->config->snapshots) {
         done(data);
         return;
     }
@@ -112,8 +115,8 @@ void snapshot_writer_save(struct snapshot_writer *writer, const char *kind,
     next->path =
         mem_format("%s/%" PRId64 "-%s.cfg", writer->folder, next_stamp(writer, now_ms), kind);
     next->contents.len = 0;
-    snapshot_format(writer->registry, str_after_last(str_of(next->path), '/').ptr, now_ms,
-                    &next->contents);
+    snapshot_format(writer->host->config, writer->registry,
+                    str_after_last(str_of(next->path), '/').ptr, now_ms, &next->contents);
     buf_add_bytes(&next->callbacks, &(struct callback){done, data}, sizeof(struct callback));
     start_writing(writer);
 }

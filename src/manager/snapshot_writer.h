@@ -5,7 +5,8 @@
 
 struct snapshot_writer; /* Opaque. */
 
-struct snapshot_writer *snapshot_writer_new(const struct registry *registry);
+struct snapshot_writer *snapshot_writer_new(const struct model_host *host,
+                                            const struct registry *registry);
 /* Nothing may be pending. */
 void snapshot_writer_free(struct snapshot_writer *writer);
 

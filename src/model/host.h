@@ -5,7 +5,6 @@
 #include "config/config.h"
 #include "metrics/metrics.h"
 #include "metrics/system.h"
-#include "worker/reaper.h"
 
 #include <uv.h>
 

@@ -11,38 +11,44 @@ struct waiter {
     void *data;
 };
 
-static struct request *take_request(struct model *model, uint64_t id) {
-    struct request *request = idmap_take(&model->requests, id);
-    CHECK(request != NULL);
-    model_stream_release(request);
-    return request;
+static struct model_request *take_request(struct model *model, uint64_t id) {
+    struct model_request *held = idmap_take(&model->requests, id);
+    CHECK(held != NULL);
+    model_stream_release(held);
+    return held;
+}
+
+/* A describe request is a management call, so the inference metrics leave it out. */
+static bool is_inference(const struct model_request *held) {
+    return held->request->operation != OPERATION_DESCRIBE;
 }
 
 static void dispatch(struct model *model, const struct sched_action *action, uint64_t now_ns) {
-    struct request *request = idmap_get(&model->requests, action->request);
-    size_t param_count = request->param_count;
-    if (action->resumed)
-        request->param_count = 0; /* The worker has them, but a second attempt would need them. */
-    else
-        request->dispatched_ns = now_ns;
+    struct model_request *held = idmap_get(&model->requests, action->request);
+    if (!action->resumed)
+        held->dispatched_ns = now_ns;
     struct model_slot *slot = model_slot_find(model, action->worker);
     if (action->index == 0)
         model_threads_update(slot, now_ns);
-    worker_send(slot->worker, request, action->index, action->count);
-    request->param_count = param_count;
-    if (action->index == 0 && !request->describes)
+    worker_send(slot->worker, &(struct wire_item){held->id, held->request, action->resumed,
+                                                  action->index, action->count});
+    if (action->index == 0 && is_inference(held))
         model_stats_dispatched(model->stats, action->count);
 }
 
 static void answer(struct model *model, const struct sched_action *action,
                    const struct inbox_message *message, uint64_t now_ns) {
     CHECK(message != NULL && action->index < message->result_count);
-    struct request *request = take_request(model, action->request);
+    const struct model_request *held = take_request(model, action->request);
     if (message->results[action->index].failed)
         model_stats_failed(model->stats, SCHED_CAUSE_HANDLER);
-    else if (!request->describes)
-        model_stats_answered(model->stats, request, now_ns, message->handler_ns);
-    model_reply_result(request, message, action->index);
+    else if (is_inference(held))
+        model_stats_answered(
+            model->stats, held->version_named,
+            (struct model_times){.total_ns = now_ns - held->queued_ns,
+                                 .waited_ns = held->dispatched_ns - held->queued_ns,
+                                 .handler_ns = message->handler_ns});
+    model_reply_result(held->request, message, action->index);
 }
 
 static void carry_out(struct model *model, const struct sched_action *action,
@@ -72,7 +78,7 @@ static void carry_out(struct model *model, const struct sched_action *action,
         break;
     case SCHED_FAIL:
         model_stats_failed(model->stats, action->cause);
-        model_reply_failure(model, take_request(model, action->request), action, message);
+        model_reply_failure(take_request(model, action->request), action, message);
         break;
     case SCHED_RETRY:
         model_stats_retried(model->stats, action->cause);
@@ -269,15 +275,7 @@ void model_hurry(struct model *model, uint64_t grace_ns) {
     uv_idle_start(&model->turn, on_turn);
 }
 
-void model_spec_free(struct model_spec *spec) {
-    free(spec->name);
-    free(spec->version);
-    free(spec->url);
-    free(spec->handler);
-    free(spec->runtime);
-}
-
-void model_free(struct model *model) {
+struct package model_free(struct model *model) {
     CHECK(model->requests.count == 0 && list_empty(&model->slots));
     list_remove(&model->work_link);
     json_decref(model->signature);
@@ -285,29 +283,45 @@ void model_free(struct model *model) {
     model_stats_free(model->stats);
     idmap_free(&model->requests);
     buf_free(&model->deferred);
+    struct package package = model->spec.package;
     model_spec_free(&model->spec);
     free(model);
+    return package;
 }
 
 static void on_abandon(struct request *request) {
-    model_handle_event(request->holder,
-                       (struct sched_event){.kind = SCHED_CANCEL, .request = request->id}, NULL);
+    const struct model_request *held = request->holder;
+    model_handle_event(held->model, (struct sched_event){.kind = SCHED_CANCEL, .request = held->id},
+                       NULL);
 }
 
-void model_submit(struct model *model, struct request *request, enum sched_lane lane) {
-    /* A request of another lane would keep all behind it waiting for the running documents. */
-    lane = model->spec.translates ? SCHED_LANE_PREDICT : lane;
-    request->id = ++model->host->last_request_id;
-    request->queued_ns = uv_hrtime();
-    request->holder = model;
+/* TorchServe's handlers look only at a batch's first request to learn the operation, so a batch
+ * normally holds one operation. A handler that looks at each request can mix them. That matters for
+ * long continuous batches, where a request that cannot join would hold up the whole queue. */
+static enum sched_lane lane_of(const struct model *model, enum operation operation) {
+    if (model->spec.traits.mixed_batches)
+        return SCHED_LANE_PREDICT;
+    if (operation == OPERATION_DESCRIBE)
+        return SCHED_LANE_ALONE;
+    return operation == OPERATION_EXPLAIN ? SCHED_LANE_EXPLAIN : SCHED_LANE_PREDICT;
+}
+
+void model_submit(struct model *model, struct request *request, bool version_named) {
+    struct model_request *held = arena_alloc(&request->arena, sizeof *held);
+    *held = (struct model_request){.request = request,
+                                   .model = model,
+                                   .id = ++model->host->last_request_id,
+                                   .queued_ns = uv_hrtime(),
+                                   .version_named = version_named};
+    request->holder = held;
     request->on_abandon = on_abandon;
-    idmap_put(&model->requests, request->id, request);
-    if (!request->describes)
-        model_stats_submitted(model->stats, request);
+    idmap_put(&model->requests, held->id, held);
+    if (is_inference(held))
+        model_stats_submitted(model->stats, version_named);
     model_handle_event(model,
                        (struct sched_event){.kind = SCHED_SUBMIT,
-                                            .request = request->id,
-                                            .lane = lane,
+                                            .request = held->id,
+                                            .lane = lane_of(model, request->operation),
                                             .sequence = model_sequence_join(model, request)},
                        NULL);
 }
@@ -347,6 +361,26 @@ void model_wait(struct model *model, model_wait_fn *done, void *data) {
     waiter->data = data;
     list_append(&model->waiters, &waiter->link);
     uv_idle_start(&model->turn, on_turn);
+}
+
+const struct model_spec *model_spec(const struct model *model) {
+    return &model->spec;
+}
+
+const json_t *model_signature(const struct model *model) {
+    return model->signature;
+}
+
+bool model_offers(const struct model *model, enum operation operation) {
+    return traits_offer(&model->spec.traits, operation);
+}
+
+bool model_is_closing(const struct model *model) {
+    return model->closing;
+}
+
+const struct model_stats *model_stats(const struct model *model) {
+    return model->stats;
 }
 
 struct sched_status model_status(const struct model *model) {

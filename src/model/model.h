@@ -1,70 +1,14 @@
 /* model: one version of one model. It feeds the scheduler events and carries out its actions. */
 #pragma once
 
-#include "base/idmap.h"
 #include "base/list.h"
-#include "config/model_options.h"
 #include "model/host.h"
+#include "model/spec.h"
+#include "model/stats.h"
 #include "request/request.h"
 #include "sched/sched.h"
-#include "store/package.h"
 
-/* What a model is a part of. Such a model stays out of snapshots. */
-struct model_owner {
-    void (*on_gone)(struct model_owner *owner); /* Its workers and its files are gone. */
-};
-
-/* What a registration decided. Every text is owned. */
-struct model_spec {
-    char *name;
-    char *version;
-    char *url; /* NULL for a workflow's function. */
-    char *handler;
-    char *runtime;
-    bool handler_overridden;
-    bool signed_for_s3;
-    bool loaded_at_startup;
-    bool translates;           /* Its handler is the built-in one for translation. */
-    bool native;               /* Its workers are flambeau-onnx. */
-    bool unlisted;             /* A workflow's function, which lists of models leave out. */
-    struct model_owner *owner; /* NULL unless it is a workflow's node. */
-    struct model_options options;
-    struct package package;
-};
-
-struct model {
-    struct model_spec spec;
-    json_t *signature; /* Its tensors, as a worker last described them, or NULL. */
-
-    /* The registry's. */
-    bool is_default;
-    bool provisional; /* Its registration still waits for its workers. */
-    bool needed_for_readiness;
-
-    /* Private to this folder's model*.c files. */
-    struct model_host *host;
-    struct sched *sched;
-    struct model_stats *stats;
-    struct idmap requests;
-    struct list slots;
-    struct list waiters;
-    struct list claims;
-    uint64_t claims_end_ns; /* NEVER_NS unless claims are keeping it from closing. */
-    struct buf deferred;    /* Events raised while another was being handled. */
-    bool handling_event;
-    uv_idle_t turn;
-    uv_timer_t timer;
-    uint64_t timer_ns;
-    struct template *template; /* NULL while it has no workers. */
-    struct list work_link;     /* In the host's `at_work`. */
-    uint64_t counted_ns;       /* When `threads` was worked out. */
-    uint32_t threads;          /* Each worker's share of the cores, or 0 until it is next needed. */
-    uint32_t device_counter;
-    int open_handles;
-    bool closing;
-    void (*on_closed)(struct model *model, void *data);
-    void *closed_data;
-};
+struct model; /* Opaque. Used from the loop thread only. */
 
 /* The right to submit to a model later, even if it has begun to close by then. */
 struct model_claim {
@@ -85,17 +29,17 @@ typedef void model_wait_fn(void *data, enum model_wait_result result, const stru
 /* Takes over `spec`, and starts the minimum number of workers. */
 struct model *model_new(struct model_host *host, struct model_spec *spec);
 /* Finishes the accepted and the claimed requests within `grace_ns`, and stops the workers. Then it
- * calls `on_closed`, which must take over `spec.package` and call model_free. */
+ * calls `on_closed`, which must call model_free. */
 void model_close(struct model *model, uint64_t grace_ns,
                  void (*on_closed)(struct model *model, void *data), void *data);
 /* For a model that is closing: brings its deadline forward. */
 void model_hurry(struct model *model, uint64_t grace_ns);
-void model_free(struct model *model);
-/* Frees the texts, and not the package. */
-void model_spec_free(struct model_spec *spec);
+/* Returns the model's package, whose files the caller must remove. */
+struct package model_free(struct model *model);
 
-/* Takes over the duty to answer `request`. */
-void model_submit(struct model *model, struct request *request, enum sched_lane lane);
+/* Takes over the duty to answer `request`. Only serving_submit calls this. `version_named` says
+ * whether the client asked for this version, which TorchServe's metrics and errors mention. */
+void model_submit(struct model *model, struct request *request, bool version_named);
 /* `claim` must stay where it is until it is released. Releasing twice is harmless. */
 void model_claim(struct model *model, struct model_claim *claim);
 void model_claim_release(struct model_claim *claim);
@@ -103,13 +47,31 @@ void model_scale(struct model *model, uint32_t min_workers, uint32_t max_workers
 /* Calls `done` once, from the loop, when the workers match the latest scaling or one fails. */
 void model_wait(struct model *model, model_wait_fn *done, void *data);
 
-/* Whether a request would be run: a worker is ready, or they only sleep. */
+/* Valid as long as the model. model_scale changes the numbers of workers in it. */
+const struct model_spec *model_spec(const struct model *model);
+/* The model's tensors, as a worker last described them, or NULL. Borrowed. */
+const json_t *model_signature(const struct model *model);
+bool model_offers(const struct model *model, enum operation operation);
+/* Whether a request would be run: a worker is ready, or the workers only sleep. */
 bool model_is_ready(const struct model *model);
+bool model_is_closing(const struct model *model);
 struct sched_status model_status(const struct model *model);
-/* What the management API says of it. Returns a new reference. */
-json_t *model_describe(const struct model *model);
-/* What `/status` says of it. Returns a new reference. */
-json_t *model_report(const struct model *model);
+const struct model_stats *model_stats(const struct model *model);
 void model_refresh_metrics(const struct model *model);
-/* Adds each worker's process id to a list that commas separate. */
-void model_list_pids(const struct model *model, struct buf *pids);
+
+/* One worker as it is now. The texts are borrowed for the call that is given this. */
+struct model_worker {
+    int64_t number;
+    enum sched_worker_state state;
+    int64_t created_ms; /* Since the epoch. */
+    int pid;            /* -1 while it has no process. */
+    int gpu;            /* -1 for none. */
+    uint32_t restarts;
+    const char *last_error; /* How its last process ended, or NULL. */
+    /* From the latest measurement of the machine: 0 and NULL if there has been none. */
+    int64_t memory_bytes;
+    const char *gpu_usage;
+};
+
+void model_each_worker(const struct model *model,
+                       void (*visit)(void *data, const struct model_worker *worker), void *data);

@@ -1,9 +1,48 @@
 /* Shared by the files that make up a model, and by nothing else. */
 #pragma once
 
+#include "base/idmap.h"
 #include "model/model.h"
-#include "model/stats.h"
 #include "worker/worker.h"
+
+struct model {
+    struct model_spec spec;
+    json_t *signature;
+    struct model_host *host;
+    struct sched *sched;
+    struct model_stats *stats;
+    struct idmap requests; /* Each is a `struct model_request`. */
+    struct list slots;
+    struct list waiters;
+    struct list claims;
+    uint64_t claims_end_ns; /* NEVER_NS unless claims are keeping the model from closing. */
+    struct buf deferred;    /* Events raised while another was being handled. */
+    bool handling_event;
+    uv_idle_t turn;
+    uv_timer_t timer;
+    uint64_t timer_ns;
+    struct template *template; /* NULL while the model has no workers. */
+    struct list work_link;     /* In the host's `at_work`. */
+    uint64_t counted_ns;       /* When `threads` was worked out. */
+    uint32_t threads;          /* Each worker's share of the cores, or 0 until it is next needed. */
+    uint32_t device_counter;
+    int open_handles;
+    bool closing;
+    void (*on_closed)(struct model *model, void *data);
+    void *closed_data;
+};
+
+/* The model's own record of a request that it has yet to answer. It lives in the request's arena,
+ * so answering the request may free it. */
+struct model_request {
+    struct request *request;
+    struct model *model;
+    uint64_t id; /* The scheduler's and the worker's name for the request. Never reused. */
+    uint64_t queued_ns;
+    uint64_t dispatched_ns;
+    struct model_slot *holds_up; /* The worker that waits for this request's client to catch up. */
+    bool version_named;
+};
 
 /* A place for a worker. It keeps its number and its GPU when the process is restarted. */
 struct model_slot {
@@ -47,10 +86,10 @@ void model_slot_kill(struct model_slot *slot, enum sched_cause cause);
 void model_slot_release(struct model_slot *slot);
 
 /* model_streams.c: streams and sequences. */
-void model_stream_chunk(struct model_slot *slot, struct request *request,
+void model_stream_chunk(struct model_slot *slot, struct model_request *held,
                         const struct inbox_message *message, uint32_t index);
 /* Lets the worker go on, if this request's client was holding it up. */
-void model_stream_release(struct request *request);
+void model_stream_release(struct model_request *held);
 /* The scheduler's key for the request's sequence, or 0. Makes up an id if the request lacks one. */
 uint64_t model_sequence_join(const struct model *model, struct request *request);
 /* Ends the sequences that the handler's results ask to. */
@@ -71,5 +110,5 @@ void model_threads_update(struct model_slot *slot, uint64_t now_ns);
 /* model_replies.c: outcomes, worded for clients. */
 void model_reply_result(struct request *request, const struct inbox_message *message,
                         uint32_t index);
-void model_reply_failure(const struct model *model, struct request *request,
-                         const struct sched_action *action, const struct inbox_message *message);
+void model_reply_failure(const struct model_request *held, const struct sched_action *action,
+                         const struct inbox_message *message);

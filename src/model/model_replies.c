@@ -24,16 +24,16 @@ void model_reply_result(struct request *request, const struct inbox_message *mes
                                            .more = result->more});
 }
 
-static void set_unavailable(const struct model *model, const struct request *request,
-                            struct error *error) {
-    if (request->describes) {
+static void set_unavailable(const struct model_request *held, struct error *error) {
+    const struct model *model = held->model;
+    if (held->request->operation == OPERATION_DESCRIBE) {
         error_set(error, ERROR_UNAVAILABLE,
                   "Model \"%s\" has no worker to serve describe request. Please use scale workers "
                   "API to add workers.",
                   model->spec.name);
         return;
     }
-    bool named = request->version_named;
+    bool named = held->version_named;
     error_set(error, ERROR_UNAVAILABLE,
               "Model \"%s\"%s%s%s has no worker to serve inference request. Please use scale "
               "workers API to add workers. If this is a sequence inference, please check if it is "
@@ -53,8 +53,9 @@ static const char *why_no_worker(const struct model *model) {
     return "the model is scaled to 0 workers";
 }
 
-static void describe_failure(const struct model *model, const struct request *request,
-                             const struct sched_action *action, struct error *error) {
+static void describe_failure(const struct model_request *held, const struct sched_action *action,
+                             struct error *error) {
+    const struct model *model = held->model;
     const struct model_options *options = &model->spec.options;
     if (action->cause == SCHED_CAUSE_WORKER_DIED) {
         const struct model_slot *slot = model_slot_find(model, action->worker);
@@ -74,14 +75,14 @@ static void describe_failure(const struct model *model, const struct request *re
         error_detail(error, "there was no answer within clientTimeoutInMills (%" PRId64 " ms)",
                      options->client_timeout_ms);
     } else {
-        set_unavailable(model, request, error);
+        set_unavailable(held, error);
         if (action->cause == SCHED_CAUSE_NO_TICKET)
             error_detail(error, "useJobTicket is on, and no worker is free");
         else if (action->cause == SCHED_CAUSE_SEQUENCE_LIMIT)
             error_detail(error, "too many sequences are open; maxNumSequence is %" PRId64,
                          options->sequences_max);
         else if (action->cause == SCHED_CAUSE_QUEUE_FULL && options->sequence_batching &&
-                 !request->describes)
+                 held->request->operation != OPERATION_DESCRIBE)
             error_detail(error, "the sequence's queue is full; maxSequenceJobQueueSize is %" PRId64,
                          options->sequence_queue_size);
         else if (action->cause == SCHED_CAUSE_QUEUE_FULL)
@@ -96,8 +97,9 @@ static void describe_failure(const struct model *model, const struct request *re
     }
 }
 
-void model_reply_failure(const struct model *model, struct request *request,
-                         const struct sched_action *action, const struct inbox_message *message) {
+void model_reply_failure(const struct model_request *held, const struct sched_action *action,
+                         const struct inbox_message *message) {
+    struct request *request = held->request;
     if (action->cause == SCHED_CAUSE_HANDLER) {
         CHECK(message != NULL);
         const struct wire_failure *failure = &message->failure;
@@ -109,10 +111,11 @@ void model_reply_failure(const struct model *model, struct request *request,
                          .status = exhausted ? error_status(ERROR_OUT_OF_MEMORY) : failure->status,
                          .of_handler = true,
                          .message = failure->message,
-                         .detail = request->describes ? failure->detail : failure->cause});
+                         .detail = request->operation == OPERATION_DESCRIBE ? failure->detail
+                                                                            : failure->cause});
         return;
     }
     struct error error;
-    describe_failure(model, request, action, &error);
+    describe_failure(held, action, &error);
     request_fail(request, &error);
 }

@@ -179,7 +179,10 @@ static json_t *load_command(const struct model_slot *slot) {
     jsonx_set_text(load, "model_name", spec->name);
     jsonx_set_text(load, "model_dir", spec->package.directory);
     jsonx_set_text(load, "handler", spec->handler);
-    jsonx_set_text(load, "envelope", spec->translates ? NULL : host->config->service_envelope);
+    jsonx_set_text(load, "envelope", spec->envelope);
+    json_object_set(load, "manifest",
+                    spec->package.manifest.json != NULL ? spec->package.manifest.json
+                                                        : json_null());
     jsonx_set_int(load, "batch_size", spec->options.batch_size > 1 ? spec->options.batch_size : 1);
     /* A worker with several ranks sees only its own devices. */
     json_object_set_new(load, "gpu",
@@ -287,10 +290,23 @@ void model_slot_release(struct model_slot *slot) {
     free(slot);
 }
 
-void model_list_pids(const struct model *model, struct buf *pids) {
+void model_each_worker(const struct model *model,
+                       void (*visit)(void *data, const struct model_worker *worker), void *data) {
+    const struct system_monitor *monitor = model->host->monitor;
     LIST_EACH (link, &model->slots) {
-        const struct worker *worker = CONTAINER_OF(link, struct model_slot, link)->worker;
-        if (worker != NULL && worker_pid(worker) > 0)
-            buf_format(pids, "%s%d", pids->len > 0 ? "," : "", worker_pid(worker));
+        const struct model_slot *slot = CONTAINER_OF(link, struct model_slot, link);
+        int pid = slot->worker != NULL ? worker_pid(slot->worker) : -1;
+        visit(data,
+              &(struct model_worker){
+                  .number = slot->number,
+                  .state = sched_worker_state(model->sched, slot->id),
+                  .created_ms = slot->created_ms,
+                  .pid = pid,
+                  .gpu = slot->gpu,
+                  .restarts = slot->restarts,
+                  .last_error = slot->last_error,
+                  .memory_bytes = system_monitor_memory_bytes(monitor, pid),
+                  .gpu_usage = slot->gpu >= 0 ? system_monitor_gpu_usage(monitor, slot->gpu) : NULL,
+              });
     }
 }

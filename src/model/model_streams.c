@@ -2,29 +2,33 @@
 #include "model/model_internal.h"
 #include "request/headers.h"
 
-void model_stream_release(struct request *request) {
-    struct model_slot *slot = request->holds_up;
+void model_stream_release(struct model_request *held) {
+    struct model_slot *slot = held->holds_up;
     if (slot == NULL)
         return;
-    request->holds_up = NULL;
+    held->holds_up = NULL;
     if (--slot->congested_streams == 0 && slot->worker != NULL)
         worker_pause(slot->worker, false);
-    model_handle_event(slot->model,
-                       (struct sched_event){.kind = SCHED_RESUME, .request = request->id}, NULL);
+    model_handle_event(slot->model, (struct sched_event){.kind = SCHED_RESUME, .request = held->id},
+                       NULL);
 }
 
-void model_stream_chunk(struct model_slot *slot, struct request *request,
+static void on_drained(struct request *request) {
+    model_stream_release(request->holder);
+}
+
+void model_stream_chunk(struct model_slot *slot, struct model_request *held,
                         const struct inbox_message *message, uint32_t index) {
-    model_reply_result(request, message, index);
-    if (!request->congested || request->holds_up != NULL || slot->worker == NULL)
+    model_reply_result(held->request, message, index);
+    if (!held->request->congested || held->holds_up != NULL || slot->worker == NULL)
         return;
     /* The only way to slow a handler down is to stop reading from it. */
-    request->holds_up = slot;
-    request->on_drained = model_stream_release;
+    held->holds_up = slot;
+    held->request->on_drained = on_drained;
     slot->congested_streams++;
     worker_pause(slot->worker, true);
-    model_handle_event(slot->model,
-                       (struct sched_event){.kind = SCHED_PAUSE, .request = request->id}, NULL);
+    model_handle_event(slot->model, (struct sched_event){.kind = SCHED_PAUSE, .request = held->id},
+                       NULL);
 }
 
 /* Two ids with one key would only share a worker and a queue, never an answer. */
@@ -38,7 +42,7 @@ static uint64_t key_of(struct str id) {
 }
 
 uint64_t model_sequence_join(const struct model *model, struct request *request) {
-    if (!model->spec.options.sequence_batching || request->describes)
+    if (!model->spec.options.sequence_batching || request->operation == OPERATION_DESCRIBE)
         return 0;
     const struct config *config = model->host->config;
     const char *name = config_sequence_header(config, SEQUENCE_HEADER_ID);

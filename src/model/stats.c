@@ -1,5 +1,6 @@
 #include "model/stats.h"
 
+#include "base/mem.h"
 #include "base/units.h"
 
 #include <math.h>
@@ -177,11 +178,10 @@ static struct metric_series *resolve(struct model_stats *stats, struct lazy_seri
 }
 
 static void count(struct model_stats *stats, struct lazy_series pair[2], const char *name,
-                  const struct request *request, double value) {
-    const char *version = request->version_named ? stats->version : "default";
-    metric_update(
-        resolve(stats, &pair[request->version_named], METRIC_SERVER, name, stats->name, version),
-        value);
+                  bool version_named, double value) {
+    const char *version = version_named ? stats->version : "default";
+    metric_update(resolve(stats, &pair[version_named], METRIC_SERVER, name, stats->name, version),
+                  value);
 }
 
 static void set_gauge(struct model_stats *stats, struct lazy_series *lazy, const char *name,
@@ -190,8 +190,8 @@ static void set_gauge(struct model_stats *stats, struct lazy_series *lazy, const
     metric_update(resolve(stats, lazy, METRIC_SERVER, name, "Host", NULL), (double)whole_ms);
 }
 
-void model_stats_submitted(struct model_stats *stats, const struct request *request) {
-    count(stats, stats->requests, "ts_inference_requests_total", request, 1);
+void model_stats_submitted(struct model_stats *stats, bool version_named) {
+    count(stats, stats->requests, "ts_inference_requests_total", version_named, 1);
 }
 
 void model_stats_dispatched(struct model_stats *stats, uint32_t batch_size) {
@@ -205,19 +205,16 @@ void model_stats_batch_done(struct model_stats *stats, uint64_t handler_ns,
                       round((double)handler_ns / NS_PER_MS * 100) / 100, request_ids);
 }
 
-void model_stats_answered(struct model_stats *stats, const struct request *request, uint64_t now_ns,
-                          uint64_t handler_ns) {
-    uint64_t total_ns = now_ns - request->queued_ns;
-    uint64_t waited_ns = request->dispatched_ns - request->queued_ns;
-    metric_update(stats->own[FAMILY_DURATION][0], (double)total_ns / NS_PER_S);
-    metric_update(stats->own[FAMILY_QUEUE_TIME][0], (double)waited_ns / NS_PER_S);
-    count(stats, stats->latency, "ts_inference_latency_microseconds", request,
-          (double)total_ns / NS_PER_US);
-    count(stats, stats->queue_latency, "ts_queue_latency_microseconds", request,
-          (double)waited_ns / NS_PER_US);
-    set_gauge(stats, &stats->queue_time, "QueueTime", waited_ns);
+void model_stats_answered(struct model_stats *stats, bool version_named, struct model_times times) {
+    metric_update(stats->own[FAMILY_DURATION][0], (double)times.total_ns / NS_PER_S);
+    metric_update(stats->own[FAMILY_QUEUE_TIME][0], (double)times.waited_ns / NS_PER_S);
+    count(stats, stats->latency, "ts_inference_latency_microseconds", version_named,
+          (double)times.total_ns / NS_PER_US);
+    count(stats, stats->queue_latency, "ts_queue_latency_microseconds", version_named,
+          (double)times.waited_ns / NS_PER_US);
+    set_gauge(stats, &stats->queue_time, "QueueTime", times.waited_ns);
     set_gauge(stats, &stats->overhead, "WorkerThreadTime",
-              max_u64(total_ns - waited_ns, handler_ns) - handler_ns);
+              max_u64(times.total_ns - times.waited_ns, times.handler_ns) - times.handler_ns);
 }
 
 void model_stats_failed(struct model_stats *stats, enum sched_cause cause) {

@@ -2,7 +2,6 @@
 #pragma once
 
 #include "metrics/metrics.h"
-#include "request/request.h"
 #include "sched/sched.h"
 
 struct model_stats; /* Opaque. */
@@ -18,6 +17,13 @@ enum worker_loss {
     WORKER_LOSS_COUNT,
 };
 
+/* Where an answered request's time went. */
+struct model_times {
+    uint64_t total_ns;  /* From being queued to the answer. */
+    uint64_t waited_ns; /* From being queued to being sent to a worker. */
+    uint64_t handler_ns;
+};
+
 /* Defines Flambeau's own per-model families. Call it once, before any model exists. */
 void model_stats_define(struct metrics *metrics);
 
@@ -25,11 +31,10 @@ void model_stats_define(struct metrics *metrics);
 struct model_stats *model_stats_new(struct metrics *metrics, const char *name, const char *version);
 void model_stats_free(struct model_stats *stats);
 
-void model_stats_submitted(struct model_stats *stats, const struct request *request);
+void model_stats_submitted(struct model_stats *stats, bool version_named);
 void model_stats_dispatched(struct model_stats *stats, uint32_t batch_size);
 void model_stats_batch_done(struct model_stats *stats, uint64_t handler_ns, struct str request_ids);
-void model_stats_answered(struct model_stats *stats, const struct request *request, uint64_t now_ns,
-                          uint64_t handler_ns);
+void model_stats_answered(struct model_stats *stats, bool version_named, struct model_times times);
 void model_stats_failed(struct model_stats *stats, enum sched_cause cause);
 void model_stats_retried(struct model_stats *stats, enum sched_cause cause);
 void model_stats_restarted(struct model_stats *stats, enum worker_loss loss);

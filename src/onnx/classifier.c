@@ -170,7 +170,7 @@ static struct str jpeg_of(const struct item *item) {
     bool is_text = str_starts_nocase(param.content_type, "text") ||
                    str_starts_nocase(param.content_type, "application/json") ||
                    str_starts_nocase(param.content_type, TENSOR_CONTENT_TYPE);
-    bool is_plain = !is_text && !item_is_kind(item, "describe") && !item_is_kind(item, "explain");
+    bool is_plain = !is_text && item->operation == OPERATION_PREDICT;
     return is_plain && jpeg_image_is_jpeg(param.value) ? param.value : STR_NONE;
 }
 
@@ -294,7 +294,7 @@ static bool answer_one(const struct classifier *classifier, struct item *item, c
         add_probability(&body, json_real_value(json_object_iter_value(at)));
     }
     buf_add(&body, STR("\n}"));
-    item_answer(item, BODY_FORMAT_JSON, STR_NONE, buf_str(&body), classifier->load->body_bytes_max);
+    item_answer(item, WIRE_FORMAT_JSON, STR_NONE, buf_str(&body), classifier->load->body_bytes_max);
     buf_free(&body);
     json_decref(top);
     return true;

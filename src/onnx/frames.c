@@ -3,29 +3,9 @@
 #include "base/fs.h"
 #include "base/mem.h"
 #include "base/text.h"
-#include "request/headers.h"
 
 #include <errno.h>
 #include <unistd.h>
-
-enum {
-    REQUEST_ID_BYTES = 36,
-    OUTCOME_ANSWERED = 0,
-    OUTCOME_FAILED = 1,
-};
-
-struct result_head {
-    uint64_t id;
-    uint16_t status;
-    uint8_t outcome;
-    uint8_t format;
-    uint32_t reason_bytes;
-    uint32_t header_bytes;
-    uint32_t body_bytes;
-};
-
-_Static_assert(sizeof(struct result_head) == 24 && sizeof(struct wire_head) == WIRE_HEAD_BYTES,
-               "both are copied to and from the socket as they are");
 
 static bool read_all(int fd, char *bytes, size_t len) {
     while (len > 0) {
@@ -67,24 +47,24 @@ static void take_into(struct str *rest, void *out, size_t len) {
 }
 
 static struct item_param take_param(struct str *rest, struct str *name) {
-    uint32_t sizes[3];
-    take_into(rest, sizes, sizeof sizes);
-    *name = take(rest, sizes[0]);
-    struct str content_type = take(rest, sizes[1]);
-    return (struct item_param){content_type, take(rest, sizes[2])};
+    struct wire_param_head head;
+    take_into(rest, &head, sizeof head);
+    *name = take(rest, head.name_size);
+    struct str content_type = take(rest, head.content_type_size);
+    return (struct item_param){content_type, take(rest, head.value_size)};
 }
 
 struct item frames_next_item(struct str *payload) {
     struct item item = {.encoded = *payload};
-    uint32_t header_bytes = 0;
-    uint32_t param_count = 0;
-    take_into(payload, &item.id, sizeof item.id);
-    item.request_id = take(payload, REQUEST_ID_BYTES);
-    take_into(payload, &header_bytes, sizeof header_bytes);
-    take_into(payload, &param_count, sizeof param_count);
-    item.headers = take(payload, header_bytes);
+    struct wire_request_head head;
+    take_into(payload, &head, sizeof head);
+    item.id = head.id;
+    item.request_id =
+        (struct str){item.encoded.ptr + offsetof(struct wire_request_head, uuid), UUID_CHARS};
+    item.operation = (enum operation)head.operation;
+    item.headers = take(payload, head.headers_size);
     item.params = *payload;
-    for (struct str name; param_count > 0; param_count--)
+    for (struct str name; head.param_count > 0; head.param_count--)
         take_param(payload, &name);
     item.params.len -= payload->len;
     item.encoded.len -= payload->len;
@@ -92,11 +72,11 @@ struct item frames_next_item(struct str *payload) {
 }
 
 struct str frames_next_result(struct str *payload) {
-    struct result_head head;
+    struct wire_result_head head;
     if (payload->len < sizeof head)
         return STR_NONE;
     memcpy(&head, payload->ptr, sizeof head);
-    size_t len = sizeof head + head.reason_bytes + head.header_bytes + head.body_bytes;
+    size_t len = sizeof head + head.reason_size + head.headers_size + head.body_size;
     return len <= payload->len ? take(payload, len) : STR_NONE;
 }
 
@@ -111,24 +91,20 @@ struct item_param item_param(const struct item *item, const char *name) {
     return found;
 }
 
-bool item_is_kind(const struct item *item, const char *header) {
-    return str_is(headers_get(item->headers, header), "True");
-}
-
-static void set_result(struct item *item, struct result_head head, struct str reason,
+static void set_result(struct item *item, struct wire_result_head head, struct str reason,
                        struct str headers, struct str body) {
     CHECK(item->result.len == 0);
     head.id = item->id;
-    head.reason_bytes = (uint32_t)reason.len;
-    head.header_bytes = (uint32_t)headers.len;
-    head.body_bytes = (uint32_t)body.len;
+    head.reason_size = (uint32_t)reason.len;
+    head.headers_size = (uint32_t)headers.len;
+    head.body_size = (uint32_t)body.len;
     buf_add_bytes(&item->result, &head, sizeof head);
     buf_add(&item->result, reason);
     buf_add(&item->result, headers);
     buf_add(&item->result, body);
 }
 
-void item_answer(struct item *item, enum body_format format, struct str headers, struct str body,
+void item_answer(struct item *item, enum wire_format format, struct str headers, struct str body,
                  size_t body_bytes_max) {
     if (body.len > body_bytes_max) {
         char *message =
@@ -138,15 +114,15 @@ void item_answer(struct item *item, enum body_format format, struct str headers,
         free(message);
         return;
     }
-    struct result_head head = {
-        .status = 200, .outcome = OUTCOME_ANSWERED, .format = (uint8_t)format};
+    struct wire_result_head head = {
+        .status = 200, .outcome = WIRE_OUTCOME_ANSWER, .format = (uint8_t)format};
     set_result(item, head, STR_NONE, headers, body);
 }
 
 void item_fail(struct item *item, int status, struct str message, struct str detail) {
     struct buf text = {0};
     text_add_utf8(&text, message); /* It may have been cut inside a character. */
-    struct result_head head = {.status = (uint16_t)status, .outcome = OUTCOME_FAILED};
+    struct wire_result_head head = {.status = (uint16_t)status, .outcome = WIRE_OUTCOME_FAILED};
     set_result(item, head, detail, STR_NONE, buf_str(&text));
     buf_free(&text);
 }

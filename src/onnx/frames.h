@@ -8,11 +8,6 @@ enum {
     FRAMES_SERVER_FD = 3,
 };
 
-enum body_format {
-    BODY_FORMAT_NONE,
-    BODY_FORMAT_JSON,
-};
-
 struct frame {
     struct wire_head head;
     struct buf payload;
@@ -22,6 +17,7 @@ struct frame {
 struct item {
     uint64_t id;
     struct str request_id;
+    enum operation operation;
     struct str headers;
     struct str params;
     struct str encoded; /* The whole request item. */
@@ -44,9 +40,7 @@ struct str frames_next_result(struct str *payload);
 
 /* The last parameter called `name`. Its value is absent if there is none. */
 struct item_param item_param(const struct item *item, const char *name);
-/* Whether the server's own header, `describe` or `explain`, is set. */
-bool item_is_kind(const struct item *item, const char *header);
 /* Answers with a 200, or with a 500 if the body is above `body_bytes_max`. */
-void item_answer(struct item *item, enum body_format format, struct str headers, struct str body,
+void item_answer(struct item *item, enum wire_format format, struct str headers, struct str body,
                  size_t body_bytes_max);
 void item_fail(struct item *item, int status, struct str message, struct str detail);

@@ -20,7 +20,7 @@ static int threads_from_environment(void) {
 }
 
 void load_init(struct load *load, struct str frame, const char *label) {
-    json_t *json = json_loadb(frame.ptr, frame.len, 0, NULL);
+    json_t *json = json_loadb(frame.ptr, frame.len, JSON_ALLOW_NUL, NULL);
     const json_t *gpu = json_object_get(json, "gpu");
     const json_t *threads = json_object_get(json, "threads");
     *load = (struct load){
@@ -37,15 +37,14 @@ void load_init(struct load *load, struct str frame, const char *label) {
         .limits_pixels = json_is_true(json_object_get(json, "limit_max_image_pixels")),
         .body_bytes_max = (size_t)json_integer_value(json_object_get(json, "max_response_size")),
         .json = json,
+        .manifest = json_object_get(json, "manifest"),
     };
     if (load->threads_are_fixed)
         load->threads = threads_from_environment();
-    load->manifest = load_read_json(load, "MAR-INF/MANIFEST.json");
 }
 
 void load_free(struct load *load) {
     json_decref(load->json);
-    json_decref(load->manifest);
 }
 
 char *load_manifest_path(const struct load *load, const char *field) {

@@ -1,4 +1,4 @@
-/* load: what the LOAD frame and the model's manifest say. */
+/* load: what the LOAD frame says. */
 #pragma once
 
 #include "base/jsonx.h"
@@ -18,7 +18,7 @@ struct load {
     size_t body_bytes_max;
 
     json_t *json;
-    json_t *manifest; /* NULL if it cannot be read. */
+    const json_t *manifest; /* Part of `json`. */
 };
 
 /* Borrows `frame` and `label`. */

@@ -30,13 +30,13 @@ void tensors_describe(const struct tensors *tensors, struct buf *out) {
 /* Answers the item at once, unless it is a valid request for the model. */
 static void read_item(const struct tensors *tensors, struct item *item, struct job *job) {
     job->request.signature = tensors->signature;
-    if (item_is_kind(item, "describe")) {
+    if (item->operation == OPERATION_DESCRIBE) {
         struct buf body = {0};
         tensors_describe(tensors, &body);
-        item_answer(item, BODY_FORMAT_JSON, STR_NONE, buf_str(&body),
+        item_answer(item, WIRE_FORMAT_JSON, STR_NONE, buf_str(&body),
                     tensors->load->body_bytes_max);
         buf_free(&body);
-    } else if (item_is_kind(item, "explain")) {
+    } else if (item->operation == OPERATION_EXPLAIN) {
         item_fail(item, 400, STR("A model that is served as tensors has no explanations"),
                   STR_NONE);
     } else {
@@ -87,13 +87,13 @@ static void respond(const struct load *load, struct item *item, struct job *job)
                         &json_len, &job->error)) {
         item_fail(item, 400, str_of(job->error.message), STR_NONE);
     } else if (json_len == 0) {
-        item_answer(item, BODY_FORMAT_JSON, STR_NONE, buf_str(&body), load->body_bytes_max);
+        item_answer(item, WIRE_FORMAT_JSON, STR_NONE, buf_str(&body), load->body_bytes_max);
     } else {
         char length[24];
         snprintf(length, sizeof length, "%zu", json_len);
         headers_add(&headers, STR("content-type"), STR("application/octet-stream"));
         headers_add(&headers, STR("Inference-Header-Content-Length"), str_of(length));
-        item_answer(item, BODY_FORMAT_NONE, buf_str(&headers), buf_str(&body),
+        item_answer(item, WIRE_FORMAT_NONE, buf_str(&headers), buf_str(&body),
                     load->body_bytes_max);
     }
     buf_free(&headers);

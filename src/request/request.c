@@ -58,6 +58,17 @@ void request_add_param(struct request *request, struct request_param param) {
     request->params[request->param_count++] = param;
 }
 
+void request_drop_params(struct request *request) {
+    request->param_count = 0;
+    request->form_fault = STR_NONE;
+}
+
+void request_take_body_whole(struct request *request, struct str content_type) {
+    request_drop_params(request);
+    request_add_param(request,
+                      (struct request_param){STR("body"), content_type, buf_str(&request->body)});
+}
+
 void request_add_filter(struct request *request, struct reply_filter *filter) {
     filter->request = request;
     filter->next = request->filters;

@@ -13,6 +13,7 @@
 #include "request/budget.h"
 #include "request/context.h"
 #include "request/failure.h"
+#include "request/operation.h"
 
 /* Bits, so that a route can name several. */
 enum request_method {
@@ -87,6 +88,7 @@ struct request {
     bool congested; /* As of the last chunk, the client is far behind. `on_drained` follows. */
 
     /* Set by the route or the gRPC method. */
+    enum operation operation;
     struct reply_filter *filters;
     failure_format_fn *failure_format;
     bool duplex; /* Its gRPC call takes more messages, and goes on after an answer that is OK. */
@@ -95,14 +97,6 @@ struct request {
     void (*on_abandon)(struct request *request);
     void (*on_drained)(struct request *request);
     void *holder;
-
-    /* Set by the model that queues it. */
-    uint64_t id;
-    uint64_t queued_ns;
-    uint64_t dispatched_ns;
-    struct model_slot *holds_up; /* The worker that waits for its client to catch up. */
-    bool version_named;
-    bool describes;
 
     /* Set by a maker whose own memory the params point into. A write to a worker may outlast the
      * answer, so that memory must stay until this is called. */
@@ -129,6 +123,10 @@ void request_charge(struct request *request, uint64_t bytes);
 void request_drop_body(struct request *request);
 /* The views must live as long as the request. */
 void request_add_param(struct request *request, struct request_param param);
+/* Removes the params, and any complaint about the form that they came from. */
+void request_drop_params(struct request *request);
+/* Makes the whole body the only param, even if its content type says that it is a form. */
+void request_take_body_whole(struct request *request, struct str content_type);
 /* `filter` must live as long as the request. It gets replies before the filters added earlier. */
 void request_add_filter(struct request *request, struct reply_filter *filter);
 /* Called by the transport when the client leaves. May answer the request at once. */

@@ -28,8 +28,7 @@ static struct rpc_status prediction_status(const struct failure *failure) {
 struct rpc_status rpc_status_of(const struct rpc *rpc, const struct failure *failure) {
     enum grpc_code code = grpc_code_of_status(failure->status);
     /* A client that is told UNAVAILABLE tries another server. */
-    bool cut_off =
-        failure->code == ERROR_UNAVAILABLE && rpc->call.api->manager->registry.host.stopping;
+    bool cut_off = failure->code == ERROR_UNAVAILABLE && rpc->call.api->host->stopping;
     if (rpc->style == RPC_MANAGEMENT || (cut_off && rpc->style != RPC_STANDARD))
         return (struct rpc_status){code, tag_of(failure->code)};
     if (rpc->style != RPC_STANDARD)

@@ -58,7 +58,7 @@ static void on_timer(uv_timer_t *timer) {
     serving_status status = status_of(rpc);
     if (status != watch->sent)
         send_status(rpc, watch->sent = status, true);
-    if (rpc->call.api->manager->registry.host.stopping)
+    if (rpc->call.api->host->stopping)
         end_watch(rpc->call.request);
 }
 
@@ -67,7 +67,7 @@ bool health_watch(struct rpc *rpc, struct error *error) {
     struct watch *watch = mem_zeroed(sizeof *watch);
     watch->rpc = rpc;
     watch->sent = STATUS(UNKNOWN);
-    CHECK(uv_timer_init(rpc->call.api->manager->registry.host.loop, &watch->timer) == 0);
+    CHECK(uv_timer_init(rpc->call.api->host->loop, &watch->timer) == 0);
     watch->timer.data = rpc->call.request->holder = watch;
     rpc->call.request->on_abandon = end_watch;
     uv_timer_start(&watch->timer, on_timer, WATCH_EVERY_MS, WATCH_EVERY_MS);

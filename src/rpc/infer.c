@@ -24,7 +24,7 @@ bool infer_start(struct rpc *rpc, struct error *error) {
         rpc->style == RPC_STANDARD ? STR(TENSOR_CONTENT_TYPE) : STR(TENSOR_CONTENT_TYPE "+base64");
     request_add_param(request, (struct request_param){STR("body"), type, buf_str(&request->body)});
     rpc_name_model(rpc, message->model_name, message->model_version);
-    return inference_submit(&rpc->call, SCHED_LANE_PREDICT, error);
+    return inference_submit(&rpc->call, OPERATION_PREDICT, error);
 }
 
 /* Gives a new reference, and leaves the raw tensors in `*raw`. */

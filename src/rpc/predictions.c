@@ -72,7 +72,7 @@ static bool submit(struct rpc *rpc, bool needs_sequence, struct error *error) {
         request_add_param(request, (struct request_param){.name = str_of(message->input[i]->key),
                                                           .value = value_of(message->input[i])});
     rpc_name_model(rpc, message->model_name, message->model_version);
-    return inference_submit(&rpc->call, SCHED_LANE_PREDICT, error);
+    return inference_submit(&rpc->call, OPERATION_PREDICT, error);
 }
 
 bool predictions_start(struct rpc *rpc, struct error *error) {

@@ -13,8 +13,7 @@ static struct net_listener grpc_listener(const struct grpc_port *port, unsigned 
 }
 
 bool listeners_bind(struct net *net, const struct config *config, struct error *error) {
-    unsigned kserve =
-        config->platform == PLATFORM_KSERVE ? SURFACE_INFERENCE | SURFACE_GRPC_INFERENCE : 0;
+    unsigned kserve = config->has_kserve_ports ? SURFACE_INFERENCE | SURFACE_GRPC_INFERENCE : 0;
     struct net_listener listeners[] = {
         {&config->inference_address, SURFACE_INFERENCE | SURFACE_GRPC_INFERENCE},
         {&config->management_address, SURFACE_MANAGEMENT | SURFACE_GRPC_MANAGEMENT},

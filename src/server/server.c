@@ -8,6 +8,7 @@
 #include "net/net.h"
 #include "server/listeners.h"
 #include "server/summary.h"
+#include "worker/reaper.h"
 
 #include <signal.h>
 #include <stdio.h>
@@ -24,6 +25,8 @@ struct server {
     struct metrics *metrics;
     struct metric_series *dropped_lines;
     uint64_t dropped_lines_counted;
+    struct model_host host;
+    struct registry *registry;
     struct manager manager;
     struct api api;
     struct net *net;
@@ -55,7 +58,7 @@ static void stop(struct server *server, uint64_t grace_ms) {
     uv_timer_stop(&server->delay);
     uv_timer_stop(&server->readiness);
     server->stop_by_ms = uv_now(&server->loop) + grace_ms;
-    server->manager.registry.host.monitor = NULL;
+    server->host.monitor = NULL;
     system_monitor_stop(server->monitor);
     net_drain(server->net);
     manager_stop(&server->manager, grace_ms * NS_PER_MS, on_drained, server);
@@ -93,23 +96,29 @@ static void on_signal(uv_signal_t *handle, int number) {
         drain(&server->delay);
     } else if (number == SIGINT) {
         server->stop_by_ms = 0;
-        registry_hurry(&server->manager.registry, 0);
+        registry_hurry(server->registry, 0);
         if (server->drained)
             net_close(server->net, 0);
     }
 }
 
+static void add_pid(void *data, const struct model_worker *worker) {
+    struct buf *pids = data;
+    if (worker->pid > 0)
+        buf_format(pids, "%s%d", pids->len > 0 ? "," : "", worker->pid);
+}
+
 static void list_worker_pids(void *data, struct buf *pids) {
     const struct registry *registry = data;
-    for (size_t i = 0; i < registry->count; i++)
-        model_list_pids(registry->models[i], pids);
+    for (size_t i = 0; i < registry_count(registry); i++)
+        model_each_worker(registry_at(registry, i)->model, add_pid, pids);
 }
 
 static void refresh_metrics(void *data) {
     struct server *server = data;
-    const struct registry *registry = &server->manager.registry;
-    for (size_t i = 0; i < registry->count; i++)
-        model_refresh_metrics(registry->models[i]);
+    const struct registry *registry = server->registry;
+    for (size_t i = 0; i < registry_count(registry); i++)
+        model_refresh_metrics(registry_at(registry, i)->model);
     net_refresh_metrics(server->net);
     uint64_t dropped = log_dropped_lines();
     metric_update(server->dropped_lines, (double)(dropped - server->dropped_lines_counted));
@@ -119,7 +128,7 @@ static void refresh_metrics(void *data) {
 /* KServe's default probe only connects, so an open port has to mean that the models can answer. */
 static void open_kserve_ports(uv_timer_t *readiness) {
     struct server *server = readiness->data;
-    if (server->api.leaving || !registry_ready(&server->manager.registry))
+    if (server->api.leaving || !registry_ready(server->registry))
         return;
     uv_timer_stop(readiness);
     if (net_listen_late(server->net, &server->error))
@@ -132,7 +141,7 @@ static void open_kserve_ports(uv_timer_t *readiness) {
 /* Clients are let in only now, so that none is told that a start-up model does not exist. */
 static void on_registered(void *data, const struct outcome *outcome) {
     struct server *server = data;
-    struct registry *registry = &server->manager.registry;
+    struct registry *registry = server->registry;
     if (server->stopping)
         return;
     if (outcome->error != NULL)
@@ -142,12 +151,12 @@ static void on_registered(void *data, const struct outcome *outcome) {
         return;
     }
     server->listening = true;
-    if (server->config->platform == PLATFORM_KSERVE)
+    if (server->config->has_kserve_ports)
         uv_timer_start(&server->readiness, open_kserve_ports, 0, READINESS_POLL_MS);
     if (!server->config->disable_system_metrics)
-        registry->host.monitor = server->monitor =
+        server->host.monitor = server->monitor =
             system_monitor_start(&server->loop, server->config, server->metrics,
-                                 registry->host.environment.items, list_worker_pids, registry);
+                                 server->host.environment.items, list_worker_pids, registry);
     summary_log_listeners(server->config, server->net, registry);
     if (server->on_started != NULL)
         server->on_started(server->started_data);
@@ -171,9 +180,14 @@ static void start(struct server *server) {
     server->metrics = metrics_new((enum metrics_mode)config->metrics_mode);
     bool ok = catalog_load(server->metrics, config->metrics_config, &server->error) ||
               error_wrap(&server->error, ERROR_BAD_REQUEST, "Invalid configuration");
-    manager_init(&server->manager, &server->loop, config, server->metrics);
-    server->manager.registry.host.reaper = reaper_new(&server->loop);
+    model_stats_define(server->metrics);
+    model_host_init(&server->host, &server->loop, config, server->metrics);
+    server->registry = registry_new(&server->host);
+    manager_init(&server->manager, &server->host, server->registry);
+    server->host.reaper = reaper_new(&server->loop);
     server->api = (struct api){.config = config,
+                               .host = &server->host,
+                               .registry = server->registry,
                                .manager = &server->manager,
                                .metrics = server->metrics,
                                .refresh_metrics = refresh_metrics,
@@ -216,12 +230,14 @@ static void release(struct server *server) {
         uv_close((uv_handle_t *)&server->signals[i], NULL);
     uv_close((uv_handle_t *)&server->delay, NULL);
     uv_close((uv_handle_t *)&server->readiness, NULL);
-    reaper_close(server->manager.registry.host.reaper);
+    reaper_close(server->host.reaper);
     uv_run(&server->loop, UV_RUN_DEFAULT);
     CHECK(uv_loop_close(&server->loop) == 0);
     keys_free(server->api.keys);
     net_free(server->net);
     manager_free(&server->manager);
+    registry_free(server->registry);
+    model_host_free(&server->host);
     metrics_free(server->metrics);
 }
 

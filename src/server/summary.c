@@ -45,8 +45,7 @@ void summary_log_settings(const struct config *config) {
     const struct address *managing[] = {
         &config->management_address,
         config->grpc_management.open ? &config->grpc_management.address : NULL};
-    /* SageMaker lets only itself reach the port. */
-    bool exposed = config->disable_token_authorization && config->platform != PLATFORM_SAGEMAKER;
+    bool exposed = config->disable_token_authorization && !config->ports_are_private;
     for (size_t i = 0; exposed && !config->one_port && i < COUNT_OF(managing); i++) {
         if (managing[i] != NULL && !address_is_local(managing[i]))
             log_warn("Anyone who can reach %s can manage the models: token authorization is off",
@@ -70,17 +69,18 @@ void summary_log_listeners(const struct config *config, const struct net *net,
         log_info("gRPC inference API bind to: %s", config->grpc_inference.address.text);
     if (net_is_listening(net, &config->grpc_management.address))
         log_info("gRPC management API bind to: %s", config->grpc_management.address.text);
-    if (config->platform == PLATFORM_KSERVE)
+    if (config->has_kserve_ports)
         log_info("KServe's ports stay closed until every start-up model has a ready worker");
     if (!config->one_port && config->management_address.path[0] == '\0')
         log_info("The dashboard is at %s/ui/", config->management_address.text);
-    if (registry_translator(registry) != NULL && config->inference_address.path[0] == '\0')
+    if (registry_find_offering(registry, OPERATION_TRANSLATE) != NULL &&
+        config->inference_address.path[0] == '\0')
         log_info("The translation page is at %s%s/", config->inference_address.text,
                  config->translation_base != NULL ? config->translation_base : "");
-    for (size_t i = 0; config->mode == CONFIG_SERVE && !config->one_port && i < registry->count;
-         i++) {
-        if (registry->models[i]->is_default && config->inference_address.path[0] == '\0')
+    for (size_t i = 0;
+         config->mode == CONFIG_SERVE && !config->one_port && i < registry_count(registry); i++) {
+        if (registry_at(registry, i)->is_default && config->inference_address.path[0] == '\0')
             log_info("Serving %s/predictions/%s", config->inference_address.text,
-                     registry->models[i]->spec.name);
+                     registry_at(registry, i)->spec->name);
     }
 }

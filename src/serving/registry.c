@@ -1,42 +1,59 @@
 #include "serving/registry.h"
 
 #include "base/task.h"
-#include "model/stats.h"
 
+struct registry {
+    struct model_host *host;
+    struct registry_entry *entries;
+    size_t count;
+    size_t capacity;
+    struct list leaving;
+};
+
+/* A model that has been removed, and is still draining or being deleted. */
 struct leaving {
     struct list link;
+    uv_loop_t *loop;
     struct model *model; /* NULL once it has closed. */
     struct model_owner *owner;
     struct package package;
     struct registry_removal removal;
 };
 
-void registry_init(struct registry *registry, uv_loop_t *loop, const struct config *config,
-                   struct metrics *metrics) {
-    *registry = (struct registry){0};
-    model_host_init(&registry->host, loop, config, metrics);
-    model_stats_define(metrics);
+struct registry *registry_new(struct model_host *host) {
+    struct registry *registry = mem_zeroed(sizeof *registry);
+    registry->host = host;
     list_init(&registry->leaving);
+    return registry;
 }
 
 void registry_free(struct registry *registry) {
     CHECK(registry->count == 0 && list_empty(&registry->leaving));
-    model_host_free(&registry->host);
-    free(registry->models);
+    free(registry->entries);
+    free(registry);
+}
+
+size_t registry_count(const struct registry *registry) {
+    return registry->count;
+}
+
+const struct registry_entry *registry_at(const struct registry *registry, size_t index) {
+    CHECK(index < registry->count);
+    return &registry->entries[index];
 }
 
 size_t registry_versions(const struct registry *registry, struct str name, size_t *count) {
     size_t first = 0;
     for (size_t end = registry->count; first < end;) {
         size_t middle = first + (end - first) / 2;
-        if (str_compare(str_of(registry->models[middle]->spec.name), name) < 0)
+        if (str_compare(str_of(registry->entries[middle].spec->name), name) < 0)
             first = middle + 1;
         else
             end = middle;
     }
     *count = 0;
     while (first + *count < registry->count &&
-           str_is(name, registry->models[first + *count]->spec.name))
+           str_is(name, registry->entries[first + *count].spec->name))
         (*count)++;
     return first;
 }
@@ -46,9 +63,9 @@ struct model *registry_find(const struct registry *registry, struct str name, st
     size_t count = 0;
     size_t first = registry_versions(registry, name, &count);
     for (size_t i = first; i < first + count; i++) {
-        struct model *model = registry->models[i];
-        if (version.ptr == NULL ? model->is_default : str_is(version, model->spec.version))
-            return model;
+        const struct registry_entry *entry = &registry->entries[i];
+        if (version.ptr == NULL ? entry->is_default : str_is(version, entry->spec->version))
+            return entry->model;
     }
     if (count == 0)
         error_set(error, ERROR_NO_MODEL, "Model not found: %.*s", STR_ARG(name));
@@ -58,40 +75,73 @@ struct model *registry_find(const struct registry *registry, struct str name, st
     return NULL;
 }
 
-const struct model *registry_translator(const struct registry *registry) {
+const struct model *registry_find_offering(const struct registry *registry,
+                                           enum operation operation) {
     for (size_t i = 0; i < registry->count; i++) {
-        if (registry->models[i]->is_default && registry->models[i]->spec.translates)
-            return registry->models[i];
+        const struct registry_entry *entry = &registry->entries[i];
+        if (entry->is_default && traits_offer(&entry->spec->traits, operation))
+            return entry->model;
     }
     return NULL;
+}
+
+/* NULL for a model that has been removed. */
+static struct registry_entry *entry_of(const struct registry *registry, const struct model *model) {
+    size_t count = 0;
+    size_t first = registry_versions(registry, str_of(model_spec(model)->name), &count);
+    for (size_t i = first; i < first + count; i++) {
+        if (registry->entries[i].model == model)
+            return &registry->entries[i];
+    }
+    return NULL;
+}
+
+bool registry_is_default(const struct registry *registry, const struct model *model) {
+    const struct registry_entry *entry = entry_of(registry, model);
+    return entry != NULL && entry->is_default;
 }
 
 struct model *registry_add(struct registry *registry, struct model_spec *spec) {
     size_t count = 0;
     size_t index = registry_versions(registry, str_of(spec->name), &count);
     index += count;
+    struct model *model = model_new(registry->host, spec);
     if (registry->count == registry->capacity) {
         registry->capacity = registry->capacity * 2 + 8;
-        registry->models =
-            mem_resize(registry->models, registry->capacity * sizeof(struct model *));
+        registry->entries =
+            mem_resize(registry->entries, registry->capacity * sizeof *registry->entries);
     }
-    memmove(&registry->models[index + 1], &registry->models[index],
-            (registry->count++ - index) * sizeof(struct model *));
-    struct model *model = registry->models[index] = model_new(&registry->host, spec);
-    model->is_default = count == 0;
+    memmove(&registry->entries[index + 1], &registry->entries[index],
+            (registry->count++ - index) * sizeof *registry->entries);
+    registry->entries[index] =
+        (struct registry_entry){model, model_spec(model), .is_default = count == 0};
     return model;
 }
 
 void registry_set_default(struct registry *registry, struct model *model) {
     size_t count = 0;
-    size_t first = registry_versions(registry, str_of(model->spec.name), &count);
+    size_t first = registry_versions(registry, str_of(model_spec(model)->name), &count);
     bool needed = false;
     for (size_t i = first; i < first + count; i++) {
-        needed = needed || registry->models[i]->needed_for_readiness;
-        registry->models[i]->is_default = registry->models[i] == model;
+        needed = needed || registry->entries[i].needed_for_readiness;
+        registry->entries[i].is_default = registry->entries[i].model == model;
     }
     /* Readiness follows a start-up model's name from one version to the next. */
-    model->needed_for_readiness = needed;
+    if (needed)
+        registry_need_for_readiness(registry, model);
+}
+
+void registry_set_provisional(struct registry *registry, const struct model *model,
+                              bool provisional) {
+    struct registry_entry *entry = entry_of(registry, model);
+    if (entry != NULL)
+        entry->provisional = provisional;
+}
+
+void registry_need_for_readiness(struct registry *registry, const struct model *model) {
+    struct registry_entry *entry = entry_of(registry, model);
+    if (entry != NULL)
+        entry->needed_for_readiness = true;
 }
 
 static void delete_files(void *data) {
@@ -110,28 +160,28 @@ static void on_deleted(void *data) {
 
 static void on_model_closed(struct model *model, void *data) {
     struct leaving *leaving = data;
-    uv_loop_t *loop = model->host->loop;
-    leaving->package = model->spec.package;
+    leaving->package = model_free(model);
     leaving->model = NULL;
-    model_free(model);
-    task_run(loop, delete_files, on_deleted, leaving);
+    task_run(leaving->loop, delete_files, on_deleted, leaving);
 }
 
 void registry_remove(struct registry *registry, struct model *model,
                      struct registry_removal removal) {
+    const struct model_spec *spec = model_spec(model);
     size_t count = 0;
-    size_t first = registry_versions(registry, str_of(model->spec.name), &count);
+    size_t first = registry_versions(registry, str_of(spec->name), &count);
     size_t index = first;
-    while (registry->models[index] != model)
+    while (registry->entries[index].model != model)
         index++;
-    if (model->is_default && count > 1)
-        registry_set_default(registry, registry->models[index == first ? first + 1 : first]);
-    memmove(&registry->models[index], &registry->models[index + 1],
-            (--registry->count - index) * sizeof(struct model *));
+    if (registry->entries[index].is_default && count > 1)
+        registry_set_default(registry, registry->entries[index == first ? first + 1 : first].model);
+    memmove(&registry->entries[index], &registry->entries[index + 1],
+            (--registry->count - index) * sizeof *registry->entries);
 
     struct leaving *leaving = mem_zeroed(sizeof *leaving);
     leaving->model = model;
-    leaving->owner = model->spec.owner;
+    leaving->loop = registry->host->loop;
+    leaving->owner = spec->owner;
     leaving->removal = removal;
     list_append(&registry->leaving, &leaving->link);
     model_close(model, removal.grace_ns, on_model_closed, leaving);
@@ -147,12 +197,12 @@ void registry_hurry(struct registry *registry, uint64_t grace_ns) {
 
 bool registry_healthy(const struct registry *registry) {
     for (size_t i = 0; i < registry->count; i++) {
-        const struct model *model = registry->models[i];
-        struct sched_status status = model_status(model);
+        const struct registry_entry *entry = &registry->entries[i];
+        struct sched_status status = model_status(entry->model);
         int64_t healthy = 0;
         for (size_t state = 0; state < SCHED_WORKER_STATE_COUNT; state++)
             healthy += state != SCHED_WORKER_FAILED ? status.workers[state] : 0;
-        if (model->is_default && !status.asleep && healthy < model->spec.options.min_workers)
+        if (entry->is_default && !status.asleep && healthy < entry->spec->options.min_workers)
             return false;
     }
     return true;
@@ -160,9 +210,9 @@ bool registry_healthy(const struct registry *registry) {
 
 bool registry_ready(const struct registry *registry) {
     for (size_t i = 0; i < registry->count; i++) {
-        const struct model *model = registry->models[i];
-        if (model->is_default && model->needed_for_readiness &&
-            model->spec.options.min_workers > 0 && !model_is_ready(model))
+        const struct registry_entry *entry = &registry->entries[i];
+        if (entry->is_default && entry->needed_for_readiness &&
+            entry->spec->options.min_workers > 0 && !model_is_ready(entry->model))
             return false;
     }
     return true;

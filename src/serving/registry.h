@@ -3,30 +3,44 @@
 
 #include "model/model.h"
 
-struct registry {
-    struct model_host host;
-    struct model **models; /* Sorted by name, and within a name by age. */
-    size_t count;
-    size_t capacity;
-    struct list leaving; /* Removed, and still draining or being deleted. */
+struct registry; /* Opaque. */
+
+/* One version of a model, and what the registry knows about it. */
+struct registry_entry {
+    struct model *model;
+    const struct model_spec *spec; /* The model's. */
+    bool is_default;
+    bool provisional; /* Its registration still waits for its workers. */
+    bool needed_for_readiness;
 };
 
-void registry_init(struct registry *registry, uv_loop_t *loop, const struct config *config,
-                   struct metrics *metrics);
-/* It must be empty, with nothing leaving. */
+/* `host` must outlive the registry. */
+struct registry *registry_new(struct model_host *host);
+/* The registry must be empty, with no model still draining. */
 void registry_free(struct registry *registry);
+
+/* The entries are sorted by name, and within a name by age. One is valid until a model is next
+ * added or removed. */
+size_t registry_count(const struct registry *registry);
+const struct registry_entry *registry_at(const struct registry *registry, size_t index);
 
 /* An absent version means the default one. Returns NULL, with TorchServe's error, if unknown. */
 struct model *registry_find(const struct registry *registry, struct str name, struct str version,
                             struct error *error);
-/* The versions of `name` are `*count` entries of `models` from the returned index. */
+/* The versions of `name` are `*count` entries from the returned index. */
 size_t registry_versions(const struct registry *registry, struct str name, size_t *count);
-/* The first by name of the default versions that translate, or NULL. */
-const struct model *registry_translator(const struct registry *registry);
+/* The first by name of the default versions that offer `operation`, or NULL. */
+const struct model *registry_find_offering(const struct registry *registry,
+                                           enum operation operation);
+bool registry_is_default(const struct registry *registry, const struct model *model);
 
 /* Takes over `spec`, whose name and version must be free. A name's first version is its default. */
 struct model *registry_add(struct registry *registry, struct model_spec *spec);
 void registry_set_default(struct registry *registry, struct model *model);
+/* Both do nothing for a model that has been removed. */
+void registry_set_provisional(struct registry *registry, const struct model *model,
+                              bool provisional);
+void registry_need_for_readiness(struct registry *registry, const struct model *model);
 
 struct registry_removal {
     uint64_t grace_ns;

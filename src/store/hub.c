@@ -18,7 +18,7 @@ struct gathering {
     const char *source;
     struct error *error;
     bool refused;
-    bool translates;
+    json_t *model;
 };
 
 bool hub_is_url(const char *url) {
@@ -33,7 +33,8 @@ static void take_line(void *data, struct str text) {
         log_info("%s: %.*s", gathering->source, STR_ARG(text));
         return;
     }
-    gathering->translates |= str_is(word, "kind") && str_is(text, "translation");
+    if (str_is(word, "model") && text.len > 0 && gathering->model == NULL)
+        gathering->model = json_loadb(text.ptr, text.len, 0, NULL);
     static const struct {
         const char *word;
         enum error_code code;
@@ -57,8 +58,8 @@ static char *translation_options(const struct config *config) {
         config->translation_max_source_tokens, config->gpu_count > 0 ? "true" : "false");
 }
 
-bool hub_gather(const struct config *config, const char *source, const char *folder,
-                const char **handler, const atomic_bool *cancelled, struct error *error) {
+json_t *hub_gather(const struct config *config, const char *source, const char *folder,
+                   const atomic_bool *cancelled, struct error *error) {
     char *limit = mem_format("%" PRId64, config->max_archive_size);
     char *options = translation_options(config);
     const char *argv[] = {config->python, "-c", gatherer, source, folder, limit, options, NULL};
@@ -74,10 +75,14 @@ bool hub_gather(const struct config *config, const char *source, const char *fol
     buf_free(&output);
     free(limit);
     free(options);
-    *handler = gathering.translates ? TRANSLATION_HANDLER : HUB_HANDLER;
-    if (!ok && !gathering.refused) {
+    if (ok && json_is_string(json_object_get(gathering.model, "handler")))
+        return gathering.model;
+    json_decref(gathering.model);
+    if (ok)
+        error_set(&ending, ERROR_INTERNAL, "no handler was named");
+    if (!gathering.refused) {
         *error = ending;
         error_wrap(error, ERROR_INTERNAL, "Failed to gather the files of %s", source);
     }
-    return ok;
+    return NULL;
 }

@@ -53,12 +53,12 @@ bool manifest_parse(struct manifest *manifest, struct str contents, struct error
         error_wrap(error, ERROR_INVALID_MODEL, "Failed to parse signature.json.");
         return error_detail(error, "MAR-INF/MANIFEST.json: %s", error->detail);
     }
-    bool ok = read_fields(manifest, root, error);
-    json_decref(root);
-    return ok;
+    manifest->json = root;
+    return read_fields(manifest, root, error);
 }
 
 void manifest_free(struct manifest *manifest) {
+    json_decref(manifest->json);
     free(manifest->name);
     free(manifest->version);
     free(manifest->handler);

@@ -1,4 +1,5 @@
-/* manifest: what the server needs from MAR-INF/MANIFEST.json. No I/O. */
+/* manifest: the one reader of MAR-INF/MANIFEST.json. Workers get the result from the server. No
+ * I/O. */
 #pragma once
 
 #include "base/jsonx.h"
@@ -8,6 +9,7 @@
 
 /* Each text is owned, and NULL when the manifest lacks it. */
 struct manifest {
+    json_t *json; /* The whole file, for handlers. NULL for a model that has none. */
     char *name;
     char *version;
     char *handler;

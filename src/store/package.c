@@ -58,8 +58,7 @@ static bool use_folder(const struct opening *opening, const char *path, bool is_
     if (opening->package->directory == NULL)
         return fs_error(opening->error, "read", path);
     /* A SageMaker model may be nothing but its code/. */
-    enter_sole_folder(&opening->package->directory,
-                      is_zip || opening->config->platform == PLATFORM_SAGEMAKER);
+    enter_sole_folder(&opening->package->directory, is_zip || opening->config->sagemaker_folders);
     return true;
 }
 
@@ -176,7 +175,7 @@ static bool open_name(const struct opening *opening, bool any_path) {
     if (fs_is_dir(opening->in_store))
         return use_folder(opening, opening->in_store, false);
     const char *store = opening->config->model_store;
-    bool by_folder = opening->config->platform == PLATFORM_SAGEMAKER;
+    bool by_folder = opening->config->sagemaker_folders;
     if (store == NULL && !any_path && !by_folder)
         return error_set(opening->error, ERROR_NO_MODEL, "Model store has not been configured.");
     error_set(opening->error, ERROR_NO_MODEL, "Model not found at: %s", url);
@@ -257,7 +256,7 @@ static char *find_sole_archive(const char *directory) {
 /* SageMaker has unpacked a model.tar.gz, which holds a TorchServe model or else one with hooks. */
 static bool adapt_to_sagemaker(const struct opening *opening) {
     struct package *package = opening->package;
-    if (opening->config->platform != PLATFORM_SAGEMAKER || has_entry(package, MANIFEST_PATH))
+    if (!opening->config->sagemaker_folders || has_entry(package, MANIFEST_PATH))
         return true;
     bool may_wrap = package->unpacked.path == NULL && !has_entry(package, "code");
     char *archive = may_wrap ? find_sole_archive(package->directory) : NULL;
@@ -354,6 +353,7 @@ void package_remove(struct package *package, bool with_download) {
         unlink(package->download);
     manifest_free(&package->manifest);
     json_decref(package->yaml);
+    json_decref(package->traits);
     free(package->directory);
     free(package->download);
     free(package->python);

@@ -22,9 +22,10 @@ struct package {
     char *download;  /* The copy in the store, if the model came from a URL. */
     bool downloaded; /* Whether this very opening made that copy. */
     struct manifest manifest;
-    json_t *yaml;               /* The manifest's configFile, or NULL. */
-    char *python;               /* The model's own interpreter, or NULL. */
-    char *python_path;          /* A folder of its own packages, or NULL. */
+    json_t *yaml;      /* The manifest's configFile, or NULL. */
+    json_t *traits;    /* Those of the manifest's handler, if the model was gathered, or NULL. */
+    char *python;      /* The model's own interpreter, or NULL. */
+    char *python_path; /* A folder of its own packages, or NULL. */
     bool has_own_classifier;    /* A file that shadows the built-in image_classifier. */
     bool takes_raw_body;        /* Its handler reads forms itself. */
     bool keeps_versions;        /* An installed package that meets a requirement is not upgraded. */

@@ -98,9 +98,13 @@ static bool stage_hub(struct package *package, const struct config *config, cons
                       const atomic_bool *cancelled, struct error *error) {
     struct str place = hub_is_url(source) ? str_before(str_of(source), '@') : str_of(source);
     package->default_batch_size = BATCH_SIZE;
-    const char *handler = NULL;
-    return hub_gather(config, source, package->directory, &handler, cancelled, error) &&
-           write_manifest(package->directory, url_file_name(place), handler, NULL, error);
+    json_t *model = hub_gather(config, source, package->directory, cancelled, error);
+    package->traits = json_incref(json_object_get(model, "traits"));
+    const char *handler = json_string_value(json_object_get(model, "handler"));
+    bool ok = model != NULL &&
+              write_manifest(package->directory, url_file_name(place), handler, NULL, error);
+    json_decref(model);
+    return ok;
 }
 
 bool unpackaged_open(struct package *package, const struct config *config, const char *source,

@@ -74,19 +74,18 @@ void inbox_free(struct inbox *inbox) {
     free(inbox);
 }
 
-void inbox_expect(struct inbox *inbox, const struct request *request, uint32_t index,
-                  uint32_t count) {
-    if (index == 0) {
-        struct sent_batch *fresh = mem_resize(NULL, sizeof *fresh + count * sizeof(uint64_t));
-        *fresh = (struct sent_batch){.number = inbox->next_number++, .count = count};
+void inbox_expect(struct inbox *inbox, const struct wire_item *item) {
+    if (item->index == 0) {
+        struct sent_batch *fresh = mem_resize(NULL, sizeof *fresh + item->count * sizeof(uint64_t));
+        *fresh = (struct sent_batch){.number = inbox->next_number++, .count = item->count};
         list_append(&inbox->sent, &fresh->link);
     }
     struct sent_batch *batch = CONTAINER_OF(inbox->sent.prev, struct sent_batch, link);
-    CHECK(index < batch->count);
-    batch->ids[index] = request->id;
-    if (index > 0)
+    CHECK(item->index < batch->count);
+    batch->ids[item->index] = item->id;
+    if (item->index > 0)
         buf_add_char(&batch->request_ids, ',');
-    buf_add_bytes(&batch->request_ids, request->uuid, UUID_CHARS);
+    buf_add_bytes(&batch->request_ids, item->request->uuid, UUID_CHARS);
 }
 
 char *inbox_space(struct inbox *inbox, size_t *size) {

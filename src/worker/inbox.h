@@ -30,9 +30,8 @@ struct inbox; /* Opaque. */
 struct inbox *inbox_new(enum wire_mode mode, uint64_t body_bytes_max);
 void inbox_free(struct inbox *inbox);
 
-/* Records that `request` is member `index` of a batch of `count` that is being sent. */
-void inbox_expect(struct inbox *inbox, const struct request *request, uint32_t index,
-                  uint32_t count);
+/* Records that `item` is being sent, so that its result can be checked. */
+void inbox_expect(struct inbox *inbox, const struct wire_item *item);
 
 /* Where the next bytes go. Then say how many came, and take every message before asking again. */
 char *inbox_space(struct inbox *inbox, size_t *size);

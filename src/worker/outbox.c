@@ -1,7 +1,6 @@
 #include "worker/outbox.h"
 
 #include "base/units.h"
-#include "worker/wire.h"
 
 /* Below this size, a copy costs less than another entry in the write. */
 #define COPY_BYTES_MAX (2 * KIB)
@@ -44,19 +43,19 @@ static void add_value(struct outbox *outbox, struct request *request, struct str
         (struct outbox_splice){outbox->bytes.len, value, request_ref(request)};
 }
 
-void outbox_add_request(struct outbox *outbox, struct request *request, uint32_t index,
-                        uint32_t count) {
-    if (index == 0) {
+void outbox_add_request(struct outbox *outbox, const struct wire_item *item) {
+    struct request *request = item->request;
+    if (item->index == 0) {
         outbox->frame_start = outbox->bytes.len;
         outbox->frame_size = 0;
-        wire_add_head(&outbox->bytes, (struct wire_head){.kind = WIRE_BATCH, .count = count});
+        wire_add_head(&outbox->bytes, (struct wire_head){.kind = WIRE_BATCH, .count = item->count});
     }
-    wire_add_item_start(&outbox->bytes, request);
-    for (size_t i = 0; i < request->param_count; i++) {
+    wire_add_item_start(&outbox->bytes, item);
+    for (size_t i = 0; i < wire_item_param_count(item); i++) {
         wire_add_param_start(&outbox->bytes, &request->params[i]);
         add_value(outbox, request, request->params[i].value);
     }
-    outbox->frame_size += wire_item_size(request);
+    outbox->frame_size += wire_item_size(item);
     memcpy(outbox->bytes.ptr + outbox->frame_start, &outbox->frame_size, sizeof outbox->frame_size);
 }
 

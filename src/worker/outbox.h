@@ -1,7 +1,7 @@
 /* outbox: gathers the frames for one worker, and writes them all at once. Zero-initialise it. */
 #pragma once
 
-#include "request/request.h"
+#include "worker/wire.h"
 
 #include <uv.h>
 
@@ -16,9 +16,8 @@ struct outbox {
 };
 
 void outbox_add_load(struct outbox *outbox, const json_t *load);
-/* Adds member `index` of a batch of `count`. Flush only between batches. */
-void outbox_add_request(struct outbox *outbox, struct request *request, uint32_t index,
-                        uint32_t count);
+/* Adds one member of a batch. Flush only between batches. */
+void outbox_add_request(struct outbox *outbox, const struct wire_item *item);
 void outbox_add_cancel(struct outbox *outbox, uint64_t id);
 /* A failed write is not reported: it means that the worker is gone, which its reader notices. */
 void outbox_flush(struct outbox *outbox, uv_stream_t *stream);

@@ -155,6 +155,12 @@ static void write_greeting(struct buf *out, const json_t *load) {
     json_t *greeting = json_object();
     for (size_t i = 0; i < COUNT_OF(names); i++)
         json_object_set(greeting, names[i], json_object_get(load, names[i]));
+    /* A whole manifest may not fit in a packet, and the template needs only these two names. */
+    const json_t *model = json_object_get(json_object_get(load, "manifest"), "model");
+    json_object_set_new(greeting, "manifest",
+                        json_pack("{s{sO* sO*}}", "model", "modelFile",
+                                  json_object_get(model, "modelFile"), "serializedFile",
+                                  json_object_get(model, "serializedFile")));
     jsonx_dump(out, greeting, JSON_COMPACT);
     json_decref(greeting);
 }

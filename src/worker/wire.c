@@ -2,61 +2,30 @@
 
 #include "base/units.h"
 
-_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "frames are copied in host order");
-_Static_assert(sizeof(struct wire_head) == WIRE_HEAD_BYTES, "the head has no padding");
-
 #define JSON_BYTES_MAX MIB
 #define RESULT_EXTRA_BYTES_MAX (64 * KIB)
-
-struct __attribute__((packed)) item_head {
-    uint64_t id;
-    char uuid[UUID_CHARS];
-    uint32_t headers_size;
-    uint32_t param_count;
-};
-
-struct param_head {
-    uint32_t name_size;
-    uint32_t content_type_size;
-    uint32_t value_size;
-};
-
-enum outcome {
-    OUTCOME_ANSWER,
-    OUTCOME_FAILED,
-    OUTCOME_CHUNK,
-    OUTCOME_LAST_CHUNK,
-    OUTCOME_PENDING,
-};
-
-struct result_head {
-    uint64_t id;
-    uint16_t status;
-    uint8_t outcome;
-    uint8_t format;
-    uint32_t reason_size;
-    uint32_t headers_size;
-    uint32_t body_size;
-};
 
 void wire_add_head(struct buf *out, struct wire_head head) {
     buf_add_bytes(out, &head, sizeof head);
 }
 
-uint64_t wire_item_size(const struct request *request) {
-    uint64_t size = sizeof(struct item_head) + request->headers.len;
-    for (size_t i = 0; i < request->param_count; i++) {
+uint64_t wire_item_size(const struct wire_item *item) {
+    const struct request *request = item->request;
+    uint64_t size = sizeof(struct wire_request_head) + request->headers.len;
+    for (size_t i = 0; i < wire_item_param_count(item); i++) {
         const struct request_param *param = &request->params[i];
-        size += sizeof(struct param_head) + param->name.len + param->content_type.len +
+        size += sizeof(struct wire_param_head) + param->name.len + param->content_type.len +
                 param->value.len;
     }
     return size;
 }
 
-void wire_add_item_start(struct buf *out, const struct request *request) {
-    struct item_head head = {.id = request->id,
-                             .headers_size = (uint32_t)request->headers.len,
-                             .param_count = (uint32_t)request->param_count};
+void wire_add_item_start(struct buf *out, const struct wire_item *item) {
+    const struct request *request = item->request;
+    struct wire_request_head head = {.id = item->id,
+                                     .operation = request->operation,
+                                     .headers_size = (uint32_t)request->headers.len,
+                                     .param_count = (uint32_t)wire_item_param_count(item)};
     memcpy(head.uuid, request->uuid, UUID_CHARS);
     buf_add_bytes(out, &head, sizeof head);
     buf_add(out, buf_str(&request->headers));
@@ -64,8 +33,8 @@ void wire_add_item_start(struct buf *out, const struct request *request) {
 
 void wire_add_param_start(struct buf *out, const struct request_param *param) {
     CHECK(param->value.len <= UINT32_MAX);
-    struct param_head head = {(uint32_t)param->name.len, (uint32_t)param->content_type.len,
-                              (uint32_t)param->value.len};
+    struct wire_param_head head = {(uint32_t)param->name.len, (uint32_t)param->content_type.len,
+                                   (uint32_t)param->value.len};
     buf_add_bytes(out, &head, sizeof head);
     buf_add(out, param->name);
     buf_add(out, param->content_type);
@@ -96,7 +65,7 @@ bool wire_parse_head(const char *bytes, const struct wire_expectation *expected,
         return error_set(error, ERROR_INTERNAL, "an unexpected frame, of kind %u with %u items",
                          head->kind, head->count);
     uint64_t result_bytes =
-        sizeof(struct result_head) + RESULT_EXTRA_BYTES_MAX + expected->body_bytes_max;
+        sizeof(struct wire_result_head) + RESULT_EXTRA_BYTES_MAX + expected->body_bytes_max;
     uint64_t limit = head->kind == WIRE_RESULTS || head->kind == WIRE_CHUNKS
                          ? head->count * result_bytes + KIB
                          : JSON_BYTES_MAX;
@@ -119,24 +88,25 @@ static bool is_status(int64_t status) {
 }
 
 static bool parse_result(struct str *rest, uint64_t body_bytes_max, struct wire_result *result) {
-    static const char *const content_types[] = {"", "application/json",
-                                                "text/plain; charset=utf-8"};
-    struct result_head head;
+    static const char *const content_types[] = {[WIRE_FORMAT_NONE] = "",
+                                                [WIRE_FORMAT_JSON] = "application/json",
+                                                [WIRE_FORMAT_TEXT] = "text/plain; charset=utf-8"};
+    struct wire_result_head head;
     struct str bytes;
     if (!take(rest, sizeof head, &bytes))
         return false;
     memcpy(&head, bytes.ptr, sizeof head);
-    if (!is_status(head.status) || head.outcome > OUTCOME_PENDING ||
+    if (!is_status(head.status) || head.outcome > WIRE_OUTCOME_PENDING ||
         head.format >= COUNT_OF(content_types) ||
         (uint64_t)head.reason_size + head.headers_size > RESULT_EXTRA_BYTES_MAX ||
-        (head.outcome != OUTCOME_FAILED && head.body_size > body_bytes_max))
+        (head.outcome != WIRE_OUTCOME_FAILED && head.body_size > body_bytes_max))
         return false;
     result->status = head.status;
     result->id = head.id;
-    result->failed = head.outcome == OUTCOME_FAILED;
-    result->silent = head.outcome == OUTCOME_PENDING;
-    result->more = head.outcome == OUTCOME_CHUNK || result->silent;
-    result->streamed = result->more || head.outcome == OUTCOME_LAST_CHUNK;
+    result->failed = head.outcome == WIRE_OUTCOME_FAILED;
+    result->silent = head.outcome == WIRE_OUTCOME_PENDING;
+    result->more = head.outcome == WIRE_OUTCOME_CHUNK || result->silent;
+    result->streamed = result->more || head.outcome == WIRE_OUTCOME_LAST_CHUNK;
     result->content_type = str_of(content_types[head.format]);
     return take(rest, head.reason_size, &result->reason) &&
            take(rest, head.headers_size, &result->headers) &&

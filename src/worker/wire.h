@@ -3,30 +3,20 @@
 
 #include "base/error.h"
 #include "request/request.h"
+#include "worker/layout.h"
 
-enum wire_kind {
-    WIRE_LOAD = 1,
-    WIRE_BATCH = 2,
-    WIRE_LOADED = 3,
-    WIRE_LOAD_FAILED = 4,
-    WIRE_RESULTS = 5,
-    WIRE_BATCH_FAILED = 6,
-    WIRE_METRICS = 7,
-    WIRE_CHUNKS = 8,
-    WIRE_CANCEL = 9,
-    WIRE_SELECT = 10,
-    WIRE_THREADS = 11,
-};
-
-enum {
-    WIRE_HEAD_BYTES = 16
-};
-
-struct wire_head {
-    uint64_t size; /* Of the payload. */
-    uint32_t kind;
+/* A request, as a member of a batch that goes to a worker. */
+struct wire_item {
+    uint64_t id; /* The worker's results name the request by this. */
+    struct request *request;
+    bool resumed;   /* The worker has the params from the step before, so they are left out. */
+    uint32_t index; /* Its place among the batch's `count` members. */
     uint32_t count;
 };
+
+static inline size_t wire_item_param_count(const struct wire_item *item) {
+    return item->resumed ? 0 : item->request->param_count;
+}
 
 enum wire_mode {
     WIRE_MODE_DEFAULT,
@@ -66,10 +56,10 @@ struct wire_failure {
 
 void wire_add_head(struct buf *out, struct wire_head head);
 /* The size of a request's whole item. */
-uint64_t wire_item_size(const struct request *request);
+uint64_t wire_item_size(const struct wire_item *item);
 /* An item is its start, and then for each parameter its start and its value. Values are left to the
  * caller, which need not copy them. */
-void wire_add_item_start(struct buf *out, const struct request *request);
+void wire_add_item_start(struct buf *out, const struct wire_item *item);
 void wire_add_param_start(struct buf *out, const struct request_param *param);
 
 /* Reads the first WIRE_HEAD_BYTES of `bytes`, and refuses a frame that is not due or too large. */

@@ -251,9 +251,9 @@ int worker_pid(const struct worker *worker) {
     return worker->process.pid;
 }
 
-void worker_send(struct worker *worker, struct request *request, uint32_t index, uint32_t count) {
-    inbox_expect(worker->inbox, request, index, count);
-    outbox_add_request(&worker->outbox, request, index, count);
+void worker_send(struct worker *worker, const struct wire_item *item) {
+    inbox_expect(worker->inbox, item);
+    outbox_add_request(&worker->outbox, item);
 }
 
 void worker_cancel(struct worker *worker, uint64_t request_id) {

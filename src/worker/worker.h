@@ -45,8 +45,8 @@ struct worker *worker_spawn(uv_loop_t *loop, const struct worker_options *option
 /* -1 until it has started. */
 int worker_pid(const struct worker *worker);
 
-/* Adds member `index` of a batch of `count`. Nothing is written until worker_flush. */
-void worker_send(struct worker *worker, struct request *request, uint32_t index, uint32_t count);
+/* Adds one member of a batch. Nothing is written until worker_flush. */
+void worker_send(struct worker *worker, const struct wire_item *item);
 void worker_cancel(struct worker *worker, uint64_t request_id);
 /* Only between two batches. */
 void worker_set_threads(struct worker *worker, uint32_t count);

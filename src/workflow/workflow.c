@@ -7,17 +7,18 @@
 #include "base/yaml_doc.h"
 
 #define MANIFEST_PATH "WAR-INF/MANIFEST.json"
-/* TorchServe's default. Its tools need a number, but no request waits for a delay that is unset. */
-#define SHOWN_DELAY_MS 50
 
 static void on_model_gone(struct model_owner *owner) {
     workflow_unref(CONTAINER_OF(owner, struct workflow, owner));
 }
 
-struct workflow *workflow_new(struct registry *registry) {
+struct workflow *workflow_new(const struct model_host *host, struct registry *registry) {
     struct workflow *workflow = mem_zeroed(sizeof *workflow);
-    *workflow = (struct workflow){
-        .registry = registry, .provisional = true, .owner = {on_model_gone}, .refs = 1};
+    *workflow = (struct workflow){.host = host,
+                                  .registry = registry,
+                                  .provisional = true,
+                                  .owner = {on_model_gone},
+                                  .refs = 1};
     list_init(&workflow->link);
     return workflow;
 }
@@ -57,12 +58,12 @@ bool workflow_open(struct workflow *workflow, const char *url, const char *name,
     struct buf manifest = {0};
     struct buf spec = {0};
     struct strlist warnings = {0};
-    bool ok = package_open_workflow(&workflow->package, workflow->registry->host.config, url,
-                                    cancelled, error) &&
-              read_file(workflow, MANIFEST_PATH, MANIFEST_BYTES_MAX, &manifest, error) &&
-              workflow_manifest_parse(&workflow->manifest, buf_str(&manifest), error) &&
-              read_file(workflow, workflow->manifest.spec_file, YAML_DOC_BYTES_MAX, &spec, error) &&
-              workflow_spec_parse(&workflow->spec, buf_str(&spec), &warnings, error);
+    bool ok =
+        package_open_workflow(&workflow->package, workflow->host->config, url, cancelled, error) &&
+        read_file(workflow, MANIFEST_PATH, MANIFEST_BYTES_MAX, &manifest, error) &&
+        workflow_manifest_parse(&workflow->manifest, buf_str(&manifest), error) &&
+        read_file(workflow, workflow->manifest.spec_file, YAML_DOC_BYTES_MAX, &spec, error) &&
+        workflow_spec_parse(&workflow->spec, buf_str(&spec), &warnings, error);
     workflow->url = mem_strdup(url);
     workflow->name = mem_strdup(name != NULL ? name : workflow->manifest.name);
     for (size_t i = 0; i < warnings.count; i++)
@@ -96,19 +97,5 @@ static void on_deleted(void *data) {
 
 void workflow_unref(struct workflow *workflow) {
     if (--workflow->refs == 0)
-        task_run(workflow->registry->host.loop, delete_files, on_deleted, workflow);
-}
-
-json_t *workflow_describe(const struct workflow *workflow) {
-    const struct workflow_options *defaults = &workflow->spec.defaults;
-    json_t *description = json_object();
-    jsonx_set_text(description, "workflowName", workflow->name);
-    jsonx_set_text(description, "workflowUrl", workflow->url);
-    jsonx_set_int(description, "minWorkers", defaults->min_workers);
-    jsonx_set_int(description, "maxWorkers", defaults->max_workers);
-    jsonx_set_int(description, "batchSize", defaults->batch_size);
-    jsonx_set_int(description, "maxBatchDelay",
-                  defaults->batch_delay_ms >= 0 ? defaults->batch_delay_ms : SHOWN_DELAY_MS);
-    jsonx_set_text(description, "workflowDag", workflow->spec.shown.ptr);
-    return description;
+        task_run(workflow->host->loop, delete_files, on_deleted, workflow);
 }

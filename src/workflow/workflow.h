@@ -1,7 +1,7 @@
 /* workflow: a graph of models and functions. Each node is a model of the registry. */
 #pragma once
 
-#include "serving/registry.h"
+#include "serving/serving.h"
 #include "workflow/workflow_spec.h"
 
 struct workflow {
@@ -11,6 +11,7 @@ struct workflow {
     struct workflow_spec spec;
     struct strlist model_names; /* One for each node. */
     struct package package;     /* The functions run in it. */
+    const struct model_host *host;
     struct registry *registry;
 
     /* The manager's. */
@@ -24,16 +25,13 @@ struct workflow {
 };
 
 /* The one reference is the manager's, which sets `on_gone` before it lets go. */
-struct workflow *workflow_new(struct registry *registry);
+struct workflow *workflow_new(const struct model_host *host, struct registry *registry);
 /* Unpacks the archive and reads it. Blocks, so use it in a task. A NULL name is the manifest's. */
 bool workflow_open(struct workflow *workflow, const char *url, const char *name,
                    const atomic_bool *cancelled, struct error *error);
 struct workflow *workflow_ref(struct workflow *workflow);
 /* The last one deletes its files and its download, and then calls `on_gone`. */
 void workflow_unref(struct workflow *workflow);
-
-/* What the management API says of it. Returns a new reference. */
-json_t *workflow_describe(const struct workflow *workflow);
 
 /* workflow_run.c. Takes over the duty to answer `request`. */
 void workflow_submit(struct workflow *workflow, struct request *request);

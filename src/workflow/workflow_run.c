@@ -85,8 +85,8 @@ static void fail(struct run *run, const struct error *error) {
 /* TorchServe has 500 for a node that cannot take the request. */
 static void refuse(struct run *run, struct str message, struct str detail) {
     struct error error;
-    error_set(&error, run->workflow->registry->host.stopping ? ERROR_UNAVAILABLE : ERROR_INTERNAL,
-              "%.*s", STR_ARG(message));
+    error_set(&error, run->workflow->host->stopping ? ERROR_UNAVAILABLE : ERROR_INTERNAL, "%.*s",
+              STR_ARG(message));
     error_detail(&error, "%.*s", STR_ARG(detail));
     fail(run, &error);
 }
@@ -222,7 +222,7 @@ static struct request *new_try(struct visit *visit) {
 static void refuse_for_lack(struct visit *visit) {
     struct run *run = visit->run;
     refuse(run, str_of(run->workflow->model_names.items[visit - run->visits]),
-           run->workflow->registry->host.stopping
+           run->workflow->host->stopping
                ? STR("the server is shutting down, and the request did not finish within "
                      "shutdown_timeout")
                : STR("this node's model was unregistered"));
@@ -240,11 +240,14 @@ static void start_try(struct visit *visit) {
     visit->deadline_ms = uv_hrtime() / NS_PER_MS + 1 + (uint64_t)visit->node->options.timeout_ms;
     list_append(&run->running, &visit->link);
     wake_by(run, visit->deadline_ms);
-    model_submit(visit->claim.model, visit->try, SCHED_LANE_PREDICT);
+    struct error error;
+    if (!serving_submit(run->workflow->registry, (struct serving_target){.claim = &visit->claim},
+                        visit->try, &error))
+        request_fail(visit->try, &error);
 }
 
 static bool merge_finals(const struct run *run, struct buf *out, struct error *error) {
-    int64_t limit_bytes = run->workflow->registry->host.config->max_response_size;
+    int64_t limit_bytes = run->workflow->host->config->max_response_size;
     for (uint32_t i = 0; i < run->final_count; i++) {
         if (!workflow_merge(out, run->finals[i]->node->name, run->finals[i]->output, error))
             return false;
@@ -323,7 +326,7 @@ static struct run *new_run(struct workflow *workflow, struct request *request) {
                         .visit_count = spec->node_count};
     list_init(&run->due);
     list_init(&run->running);
-    CHECK(uv_timer_init(workflow->registry->host.loop, &run->timer) == 0);
+    CHECK(uv_timer_init(workflow->host->loop, &run->timer) == 0);
     run->timer.data = run;
     struct visit **places = (struct visit **)(void *)&run->visits[spec->node_count];
     for (uint32_t i = 0; i < spec->node_count; i++) {
@@ -340,12 +343,8 @@ void workflow_submit(struct workflow *workflow, struct request *request) {
     request->on_abandon = on_abandon;
     /* Claiming every node now is what lets the later ones run during a drain. */
     for (uint32_t i = 0; i < run->visit_count; i++) {
-        struct error error;
-        struct model *model = registry_find(
-            workflow->registry, str_of(workflow->model_names.items[i]), STR_NONE, &error);
-        if (model != NULL)
-            model_claim(model, &run->visits[i].claim);
-        else
+        if (!serving_claim(workflow->registry, str_of(workflow->model_names.items[i]),
+                           &run->visits[i].claim))
             refuse_for_lack(&run->visits[i]);
     }
     list_append(&run->due, &run->visits[workflow->spec.start].link);

@@ -63,7 +63,8 @@ def test_a_stream_has_the_status_and_the_time_of_its_end(server, gate, protocol,
             if status == 200:
                 assert list(stream) == [b"more", b"last"]
             else:
-                pytest.raises(StreamCut, list, stream)
+                with pytest.raises(StreamCut):
+                    list(stream)
     else:
         with Http2(server.inference.port) as connection:
             stream = connection.begin("POST", f"/predictions/{model}", body)

@@ -23,12 +23,13 @@ struct session {
 
 static void send_batches(struct session *session) {
     struct request request = {0};
+    uint64_t id = 0;
     for (size_t batch = 0; batch < COUNT_OF(batch_sizes); batch++) {
         buf_add_char(&session->unanswered, (char)batch);
         memset(request.uuid, 'a' + (int)batch, UUID_CHARS);
         for (uint32_t index = 0; index < batch_sizes[batch]; index++) {
-            request.id++;
-            inbox_expect(session->inbox, &request, index, batch_sizes[batch]);
+            inbox_expect(session->inbox,
+                         &(struct wire_item){++id, &request, false, index, batch_sizes[batch]});
         }
     }
 }

@@ -11,7 +11,7 @@ import onnx
 import pytest
 from PIL import Image
 
-from python.fake_core import OnnxWorker, Request, Worker
+from python.fake_core import DESCRIBE, OnnxWorker, Request, Worker
 from support import onnx_models
 from support.site import ROOT
 
@@ -112,7 +112,7 @@ def test_everything_else_goes_to_the_python_handler(pair):
     results = native.batch(misfit, Request(CAT), requests[0])
     assert [result.status for result in results] == [503, 200, 200]
     assert native.batch_failure(Request(b"junk")) == python.batch_failure(Request(b"junk"))
-    describe = Request(CAT, headers=[("describe", "True")])
+    describe = Request(CAT, operation=DESCRIBE)
     assert native.batch(describe) == python.batch(describe)
 
 

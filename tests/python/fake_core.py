@@ -17,6 +17,7 @@ from pathlib import Path
 
 LOAD, BATCH, LOADED, LOAD_FAILED, RESULTS, BATCH_FAILED, METRICS = range(1, 8)
 CHUNKS, CANCEL, SELECT, THREADS = range(8, 12)
+PREDICT, EXPLAIN, DESCRIBE = range(3)
 ANSWERED, FAILED, CHUNK, LAST_CHUNK = range(4)
 PYTHON_DIR = Path(__file__).resolve().parents[2] / "python"
 PATIENCE_S = 90
@@ -36,6 +37,7 @@ class Request:
     content_type: str = ""
     headers: list[tuple[str, str]] = field(default_factory=list)
     parameters: list[tuple[str, str, bytes]] | None = None  # In place of the body
+    operation: int = PREDICT
     item_id: int = field(default_factory=lambda: next(_item_ids))
     request_id: str = field(default_factory=lambda: str(uuid.uuid4()))
 
@@ -48,9 +50,8 @@ class Request:
         parameters = self.parameters
         if parameters is None:
             parameters = [("body", self.content_type, self.body)]
-        data = struct.pack(
-            "<Q36sII", self.item_id, self.request_id.encode(), len(block), len(parameters)
-        )
+        data = struct.pack("<Q36s", self.item_id, self.request_id.encode())
+        data += struct.pack("<III", self.operation, len(block), len(parameters))
         data += block
         for name, content_type, value in parameters:
             fields = (name.encode(), content_type.encode(), value)
@@ -116,7 +117,9 @@ class Worker:
         self.handler_ns = 0
         self._folder = folder
         self._spawn({**os.environ, "PYTHONPATH": str(PYTHON_DIR), **(env or {})})
+        manifest = self.model_dir / "MAR-INF/MANIFEST.json"
         load = {
+            "manifest": json.loads(manifest.read_bytes()) if manifest.exists() else None,
             "model_name": "m",
             "model_dir": str(self.model_dir),
             "handler": "handler.py",

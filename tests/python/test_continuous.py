@@ -2,7 +2,7 @@
 
 import pytest
 
-from .fake_core import ANSWERED, CHUNK, FAILED, LAST_CHUNK, Request
+from .fake_core import ANSWERED, CHUNK, DESCRIBE, FAILED, LAST_CHUNK, Request
 
 # Each request's `stop` header is its criterion's answer.
 HANDLER = """
@@ -56,7 +56,7 @@ def test_a_criterion_that_raises_fails_only_its_request(worker):
 
 def test_a_description_is_not_judged_by_old_criteria(worker):
     worker.batch(*stopping("False"))
-    assert worker.predict(headers=[("describe", "True")]).outcome == ANSWERED
+    assert worker.predict(operation=DESCRIBE).outcome == ANSWERED
 
 
 def test_other_modes_ignore_criteria(spawn):

@@ -26,7 +26,7 @@ from ts.torch_handler.text_classifier import TextClassifier
 from ts.torch_handler.unit_tests.test_utils.mock_context import MockContext
 from ts.utils.util import PredictionException
 
-from .fake_core import PYTHON_DIR, Request
+from .fake_core import DESCRIBE, PYTHON_DIR, Request
 
 # Each row is a number, which its request also carries in the header x-rows.
 HANDLER = """
@@ -124,7 +124,7 @@ def test_each_row_belongs_to_its_own_request(spawn, envelope):
     ]
     assert values(worker.read_results()[2]) == [30]
 
-    described = worker.predict(headers=[("describe", "True")], parameters=[])
+    described = worker.predict(operation=DESCRIBE, parameters=[])
     assert described.json() == {"rows": [{}]}
 
 

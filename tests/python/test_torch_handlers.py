@@ -17,7 +17,7 @@ from ts.torch_handler.image_classifier import ImageClassifier
 from ts.torch_handler.unit_tests.test_utils.mock_context import MockContext
 from ts.utils.util import PredictionException, load_label_mapping, map_class_to_label
 
-from .fake_core import Request, Worker
+from .fake_core import DESCRIBE, EXPLAIN, Request, Worker
 
 # Scores each colour channel by its mean.
 COLOUR_MODEL = """
@@ -81,12 +81,12 @@ def test_a_bad_image_fails_alone(classifier):
 
 
 def test_describing_skips_the_model(classifier):
-    assert classifier.predict(parameters=[], headers=[("describe", "True")]).json() is None
+    assert classifier.predict(parameters=[], operation=DESCRIBE).json() is None
 
 
 def test_explanations_follow_the_target(classifier):
     form = [("data", "", picture("red")), ("target", "", b"1")]
-    image = torch.tensor(classifier.predict(parameters=form, headers=[("explain", "True")]).json())
+    image = torch.tensor(classifier.predict(parameters=form, operation=EXPLAIN).json())
     assert image.shape == (3, 224, 224)
     assert [bool(channel.any()) for channel in image] == [False, True, False]
     assert best(classifier.predict(picture("red"), headers=[("explain", "False")])) == "red"
@@ -95,7 +95,7 @@ def test_explanations_follow_the_target(classifier):
 def test_each_request_of_a_batch_has_its_own_target(classifier):
     def asking(image, target):
         form = [("data", "", image), ("target", "", target)]
-        return Request(parameters=form, headers=[("explain", "True")])
+        return Request(parameters=form, operation=EXPLAIN)
 
     red = picture("red")
     first, bad, last = classifier.batch(asking(red, b"2"), asking(b"junk", b"1"), asking(red, b"0"))

@@ -11,10 +11,8 @@ import logging
 import os
 import re
 import sys
-import zipfile
 from pathlib import Path
 
-from flambeau.files.model_files import MANIFEST_PATH, manifest_field, read_manifest
 from flambeau.sagemaker.program import HANDLER
 
 _USAGE = """usage: flambeau sagemaker serve [OPTION...]
@@ -23,6 +21,7 @@ Serve /opt/ml/model as a SageMaker inference container, following the SAGEMAKER_
 The options are those of `flambeau serve`, and override the variables."""
 
 _MODEL_NAME = "model"
+_ANY_VERSION = ""  # In the `models` setting, this key fits whichever version the model has.
 _INT_MAX = 2**31 - 1
 _WORKERS_MAX = 1024
 _MIB = 1024 * 1024
@@ -102,7 +101,7 @@ def _single_model_settings(folder: Path, workers: int | None) -> dict[str, objec
     if not options:
         # With 0, the server starts one worker for each GPU or core.
         return {"default_workers_per_model": workers or 0}
-    models = {_MODEL_NAME: {_version(folder): options}}
+    models = {_MODEL_NAME: {_ANY_VERSION: options}}
     return {"default_workers_per_model": workers or 1, "models": json.dumps(models)}
 
 
@@ -117,24 +116,6 @@ def _multi_model_settings(folder: Path, address: str, workers: int | None) -> di
         "use_env_allowed_urls": "true",
         "default_workers_per_model": workers or 1,
     }
-
-
-def _version(folder: Path) -> str:
-    """The model's version, which the `models` setting needs as a key. A manifest may give it."""
-    places = [folder, *filter(Path.is_dir, folder.iterdir())]
-    manifest = next(filter(None, (read_manifest(str(place)) for place in places)), None)
-    archives = list(folder.glob("[!.]*.mar"))
-    if manifest is None and len(archives) == 1 and not (folder / "code").exists():
-        manifest = _archive_manifest(archives[0])
-    return str(manifest_field(manifest, "modelVersion") or "1.0")
-
-
-def _archive_manifest(path: Path) -> dict[str, object] | None:
-    try:
-        with zipfile.ZipFile(path) as archive:
-            return dict(json.loads(archive.read(MANIFEST_PATH)))
-    except (zipfile.BadZipFile, KeyError, TypeError, ValueError):
-        return None  # The server will report what is wrong with the archive.
 
 
 def _log_level() -> int:

@@ -1,4 +1,7 @@
-"""Read a model folder's manifest and YAML, however an editor saved them."""
+"""Read a model folder's JSON and YAML files, however an editor saved them.
+
+The manifest is not among them: only the server reads that, and it passes the result on.
+"""
 
 from __future__ import annotations
 
@@ -20,17 +23,6 @@ def read_json(path: str | os.PathLike[str]) -> Any:
             return json.load(file)
         except ValueError as error:
             raise ValueError(f"{os.path.basename(path)} is not valid JSON: {error}") from None
-
-
-def read_manifest(model_dir: str) -> dict[str, Any] | None:
-    """The manifest as it is on disk, or None for a model that has none."""
-    path = os.path.join(model_dir, MANIFEST_PATH)
-    if not os.path.isfile(path):
-        return None
-    manifest = read_json(path)
-    if not isinstance(manifest, dict):
-        raise ValueError(f"{MANIFEST_PATH} must hold a JSON object")
-    return manifest
 
 
 def manifest_field(manifest: dict[str, Any] | None, name: str) -> Any:

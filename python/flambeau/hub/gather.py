@@ -1,4 +1,4 @@
-"""Link the files that a model's task needs into a folder. `src/model/hub.c` runs this.
+"""Link the files that a model's task needs into a folder. `src/store/hub.c` runs this.
 
 The folder joins the worker's `sys.path`, so it gets data files only, never a repository's code.
 """
@@ -52,8 +52,8 @@ def _gather(source: str, folder: Path, bytes_max: int, options: dict[str, Any]) 
 
     task = choose_task(link)
     task.gather(GatherRequest(name, link, folder, options, _report))
-    if task.load is None:  # The task has a handler of its own, which the server must choose.
-        _say("kind", task.name)
+    _say("model", json.dumps({"task": task.name, "handler": task.handler, "traits": task.traits}))
+    if task.load is None:  # Such a task has made its own arrangements for the weights.
         return
     if not source.startswith("hf://"):
         _copy_links(folder)

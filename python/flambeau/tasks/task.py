@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -64,6 +65,16 @@ class Task:
     load: Callable[[LoadRequest], Runner] | None
     #: Whether to try this task only after all others, since their models may match it too.
     is_fallback: bool = False
+    #: The module that the workers run.
+    handler: str = "flambeau.hub.handler"
+    #: What the server must know of such a model, such as its operations. `src/store/traits.h` lists
+    #: the members. Without any, it is run like a TorchServe model.
+    traits: dict[str, Any] = field(default_factory=dict)
+
+
+def traits_of_handler(handler: str) -> dict[str, Any]:
+    """The traits of a handler that archives may name too, and that the server therefore knows."""
+    return dict(json.loads(Path(__file__).with_name("handler_traits.json").read_bytes())[handler])
 
 
 def require(*modules: str, extra: str = "huggingface") -> None:

@@ -12,9 +12,12 @@ from flambeau.tasks.task import (
     GatherRequest,
     Task,
     require,
+    traits_of_handler,
 )
 from flambeau.translation import families
 from flambeau.translation.options import Options
+
+_HANDLER = "flambeau.translation.handler"
 
 #: The architectures that translate, for each `model_type`.
 _ARCHITECTURES = {
@@ -46,4 +49,6 @@ def _gather(request: GatherRequest) -> None:
     prepare(name, folder, family, options, report)
 
 
-TASK = Task("translation", _matches, _gather, load=None)
+TASK = Task(
+    "translation", _matches, _gather, None, handler=_HANDLER, traits=traits_of_handler(_HANDLER)
+)

@@ -133,5 +133,5 @@ def _gather(source: str, folder: str, options: Options, on_progress: Callable[[s
     if process.returncode != 0:
         refusal = said.get("unknown") or said.get("invalid") or said.get("failed")
         raise Unservable(refusal or f"Preparing {source} ended with status {process.returncode}.")
-    if said.get("kind") != "translation":
+    if json.loads(said["model"])["task"] != "translation":
         raise Unservable(f"{source} is not an NLLB, M2M100, mBART-50, Marian or T5 model.")

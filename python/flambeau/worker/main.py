@@ -11,7 +11,7 @@ from typing import NoReturn
 
 from flambeau import TORCHSERVE_VERSION
 from flambeau.batch.failures import load_failure, log_failure
-from flambeau.files.model_files import read_manifest, read_model_config
+from flambeau.files.model_files import read_model_config
 from flambeau.metrics.cache import MetricsCache
 from flambeau.metrics.sample import MetricTypes
 from flambeau.metrics.sink import set_sink
@@ -69,7 +69,9 @@ def _load_and_serve(role: Role) -> None:
     try:
         serve = _prepare_mode(load.mode)
         add_model_to_path(load.model_dir, load.handler, load.python_path)
-        is_divided = load.threads and not survey(load.model_dir, load.handler).sets_threads
+        is_divided = (
+            load.threads and not survey(load.model_dir, load.handler, load.manifest).sets_threads
+        )
         reader.on_threads = Threads(load.threads if is_divided else None).change
         context = _make_context(load)
         handle = _load_handler(load, context, reader)
@@ -108,16 +110,15 @@ def _prepare_mode(mode: str) -> Callable[[Handle, BatchContext, Reader, Replies]
 
 
 def _make_context(load: Load) -> BatchContext:
-    manifest = read_manifest(load.model_dir)
     context = BatchContext(
         load.model_name,
         load.model_dir,
-        manifest,
+        load.manifest,
         load.batch_size,
         load.gpu,
         TORCHSERVE_VERSION,
         load.limit_max_image_pixels,
-        model_yaml_config=read_model_config(load.model_dir, manifest),
+        model_yaml_config=read_model_config(load.model_dir, load.manifest),
     )
     context.metrics = metrics = MetricsCache(context)
     for metric in load.model_metrics:

@@ -7,8 +7,9 @@ import importlib
 import importlib.util
 import os
 import sys
+from typing import Any
 
-from flambeau.files.model_files import manifest_field, read_manifest
+from flambeau.files.model_files import manifest_field
 from flambeau.worker.survey import Survey
 
 _VISION = ("torch", "torchvision")
@@ -42,14 +43,14 @@ _LIBRARIES = {
 }
 
 
-def choose_libraries(model_dir: str, found: Survey) -> list[str]:
+def choose_libraries(manifest: dict[str, Any] | None, found: Survey) -> list[str]:
     """The libraries to import before forking the model's workers.
 
     There are none if the model's code changes the environment or `sys.path`, or installs packages,
     since that must happen before the libraries are imported.
     """
     names = {name.removeprefix("ts.torch_handler.") for name in found.modules}
-    weights = manifest_field(read_manifest(model_dir), "serializedFile") or ""
+    weights = manifest_field(manifest, "serializedFile") or ""
     if "base_handler" in names and weights.endswith((".pt", ".pth", ".pt2")):
         names.add("torch")
     chosen = dict.fromkeys(

@@ -15,6 +15,8 @@ from flambeau.worker.wire import (
     FRAME,
     ITEM_ID,
     LOAD,
+    OPERATION_DESCRIBE,
+    OPERATION_EXPLAIN,
     PARAMETER,
     REQUEST,
     TENSORS,
@@ -31,6 +33,11 @@ logger = logging.getLogger(__name__)
 # larger goes from the socket straight into the bytearray that the handler gets.
 _BUFFER_BYTES = 32 * 1024
 _TENSORS_TYPE_SIZE = len(TENSORS)
+# TorchServe's handlers learn the operation from these headers.
+_OPERATION_HEADERS = {
+    OPERATION_EXPLAIN: b"explain\0True\0",
+    OPERATION_DESCRIBE: b"describe\0True\0",
+}
 
 
 class Load(NamedTuple):
@@ -49,6 +56,7 @@ class Load(NamedTuple):
     threads: int | None = None
     parallel: dict[str, Any] | None = None
     envelope: str | None = None
+    manifest: dict[str, Any] | None = None
 
 
 class Reader:
@@ -93,13 +101,16 @@ class Reader:
                 _, kind, items = FRAME.unpack(stream.read(FRAME.size))
             while items:
                 items -= 1
-                item_id, request_id, header_size, parameters = REQUEST.unpack(
+                item_id, request_id, operation, header_size, parameters = REQUEST.unpack(
                     stream.read(REQUEST.size)
                 )
                 row: dict[str, Any] = {}
                 content_types: dict[str, bytes] = {}
                 rows.append(row)
-                requests.append((item_id, request_id, stream.read(header_size), content_types))
+                headers = stream.read(header_size)
+                if operation:
+                    headers += _OPERATION_HEADERS.get(operation, b"")
+                requests.append((item_id, request_id, headers, content_types))
                 while parameters:
                     parameters -= 1
                     name_size, type_size, size = PARAMETER.unpack(stream.read(PARAMETER.size))

@@ -6,10 +6,10 @@ import functools
 import itertools
 import os
 import re
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from flambeau.files.imports import Import, ImportScan, locate_handler
-from flambeau.files.model_files import manifest_field, read_manifest
+from flambeau.files.model_files import manifest_field
 from flambeau.sagemaker import program
 
 _FILES_MAX = 500
@@ -32,8 +32,13 @@ class Survey(NamedTuple):
     sets_threads: bool
 
 
-@functools.cache
-def survey(model_dir: str, handler: str) -> Survey:
+def survey(model_dir: str, handler: str, manifest: dict[str, Any] | None = None) -> Survey:
+    model_file = manifest_field(manifest, "modelFile")
+    return _survey(model_dir, handler, model_file if isinstance(model_file, str) else "")
+
+
+@functools.cache  # So that a forked worker has its template's result.
+def _survey(model_dir: str, handler: str, model_file: str) -> Survey:
     module, folders = locate_handler(model_dir, handler)
     if handler == program.HANDLER:
         module = program.module_name()
@@ -42,8 +47,7 @@ def survey(model_dir: str, handler: str) -> Survey:
     if handler == program.HANDLER and not (program.named_program() or scan.is_own(module)):
         module = "torch"  # With no inference script, the default hooks run, and they use torch.
     starts = [module]
-    manifest = read_manifest(model_dir)
-    if model_file := manifest_field(manifest, "modelFile"):
+    if model_file:
         starts.append(model_file.split(".")[0])
     outside: set[str] = set()
     for start in starts:

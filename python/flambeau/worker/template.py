@@ -63,10 +63,10 @@ def _receive(control: _socket.socket) -> tuple[dict[str, Any], tuple[int, ...]]:
 def _choose(model: dict[str, Any]) -> list[str]:
     with contextlib.suppress(Exception):  # The worker will hit the same error, and report it.
         add_model_to_path(model["model_dir"], model["handler"], model["python_path"])
-        found = survey(model["model_dir"], model["handler"])
+        found = survey(model["model_dir"], model["handler"], model["manifest"])
         if model["threads"] and not found.sets_threads:
             os.environ["OMP_NUM_THREADS"] = str(model["threads"])
-        return choose_libraries(model["model_dir"], found)
+        return choose_libraries(model["manifest"], found)
     return []
 
 

@@ -9,7 +9,7 @@ SOCKET_FD = 3
 LIFELINE_FD = 4
 
 FRAME = Struct("<QII")  # Payload size, kind, item count
-REQUEST = Struct("<Q36sII")  # Item id, request id, header block size, parameter count
+REQUEST = Struct("<Q36sIII")  # Item id, request id, operation, headers' size, parameter count
 PARAMETER = Struct("<III")  # Sizes of the name, content type and value
 RESULTS_FRAME = Struct("<QIIQ")  # FRAME, and the handler's time with which its payload starts
 RESULT = Struct("<QHBBIII")  # Item id, status, outcome, format; sizes of reason, headers, body
@@ -26,6 +26,11 @@ CHUNKS = 8
 CANCEL = 9
 SELECT = 10
 THREADS = 11
+
+OPERATION_PREDICT = 0
+OPERATION_EXPLAIN = 1
+OPERATION_DESCRIBE = 2
+OPERATION_TRANSLATE = 3
 
 OUTCOME_ANSWERED = 0
 OUTCOME_FAILED = 1

@@ -18,7 +18,7 @@ from flambeau.commands.check.trial import try_samples
 from flambeau.envelopes.choosing import NOT_CONTINUOUS, choose_envelope
 
 _SIGNS_OF_A_MODEL = ("MAR-INF", "handler.py", "config.json")
-_NO_STORE = "Model store has not been configured."  # From `src/model/package.c`
+_NO_STORE = "Model store has not been configured."  # From `src/store/package.c`
 
 
 def check(program: str, arguments: Sequence[str]) -> int:
@@ -148,7 +148,7 @@ class _Examination:
         )
         self._report.add(Verdict.OK, f"model {model.name} {model.version}: {options}")
         check_imports(model, self._report)
-        if self._check_envelope(model, self._settings.load.get("envelope")) and self._samples:
+        if self._check_envelope(model, model.envelope) and self._samples:
             try_samples(model, self._settings, self._samples, self._report)
 
     def _check_envelope(self, model: Model, name: str | None) -> bool:

@@ -97,7 +97,8 @@ class Worker:
         headers.update(url_path="", explain="False")
         headers.update(zip(self._sequence_headers, (request_id, "true")))
         block = "".join(f"{name}\0{value}\0" for name, value in headers.items()).encode()
-        head = wire.REQUEST.pack(item, request_id.encode(), len(block), with_body) + block
+        fields = (item, request_id.encode(), wire.OPERATION_PREDICT, len(block), with_body)
+        head = wire.REQUEST.pack(*fields) + block
         if not with_body:
             return head
         content_type = sample.content_type.encode()
@@ -197,6 +198,8 @@ def _load_fields(model: Model, settings: Settings, logs: str) -> dict[str, Any]:
         "model_name": model.name,
         "model_dir": model.directory,
         "handler": model.handler,
+        "manifest": model.manifest,
+        "envelope": model.envelope,
         "batch_size": options["batchSize"],
         "gpu": model.gpu,
         "mode": "async" if options.get("asyncCommunication") else mode,

@@ -18,7 +18,7 @@ from flambeau.commands.check.inspection import Model
 from flambeau.commands.check.libraries import list_needs
 from flambeau.commands.check.report import Report, Verdict
 from flambeau.files.imports import Import, ImportScan, locate_handler
-from flambeau.files.model_files import manifest_field, read_manifest
+from flambeau.files.model_files import manifest_field
 
 
 def check_imports(model: Model, report: Report) -> None:
@@ -57,11 +57,7 @@ class _Check:
             self._follow(Import(f"ts.torch_handler.{name}", place=place))
         else:
             self.problems[f"{place}: it is neither in the model's folder nor built in"] = True
-        try:
-            model_file = manifest_field(read_manifest(self._model.directory), "modelFile")
-        except ValueError as error:  # The server's parser is more lenient than the worker's.
-            self.problems[str(error)] = True
-            return
+        model_file = manifest_field(self._model.manifest, "modelFile")
         if isinstance(model_file, str) and model_file.endswith(".py"):
             module, place = model_file.removesuffix(".py"), f"modelFile {model_file}"
             # Only the built-in handlers are sure to import the model's file.

@@ -25,6 +25,8 @@ class Model:
     handler: str
     directory: str
     options: dict[str, Any]
+    manifest: dict[str, Any] | None
+    envelope: str | None = None
     native: str | None = None  # The path of flambeau-onnx, if that program runs the model.
     gpu: int | None = None
     python: str = sys.executable

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from flambeau import extras
 from flambeau.commands.check.inspection import Model
 from flambeau.commands.check.report import Verdict
-from flambeau.files.model_files import manifest_field, read_manifest
+from flambeau.files.model_files import manifest_field
 
 _BASE = "ts.torch_handler.base_handler"
 _EXPLAINERS = {"ts.torch_handler.image_classifier", "ts.torch_handler.text_classifier"}
@@ -46,8 +46,5 @@ def list_needs(model: Model, imported: Set[str], has_own_handler: bool) -> Itera
 
 
 def _has_onnx_weights(model: Model) -> bool:
-    try:
-        weights = manifest_field(read_manifest(model.directory), "serializedFile")
-    except ValueError:  # The scan reports that.
-        return False
+    weights = manifest_field(model.manifest, "serializedFile")
     return isinstance(weights, str) and weights.endswith(".onnx")

@@ -7,7 +7,7 @@ import subprocess
 import sys
 from typing import Any
 
-from flambeau.files.model_files import read_manifest, read_model_config
+from flambeau.files.model_files import read_model_config
 from flambeau.worker.reader import Load
 
 # As for any worker, the current folder is the model's and must not shadow these imports.
@@ -19,7 +19,7 @@ _TORCHRUN = _CLEAN_PATH + "sys.path[:0] = {!r}; from torch.distributed.run impor
 
 def start_torchrun(load: Load, parallel: dict[str, Any], address: str) -> subprocess.Popen[bytes]:
     """Start torchrun in our process group, so it dies with us. Its ranks connect to `address`."""
-    settings = read_model_config(load.model_dir, read_manifest(load.model_dir)).get("torchrun")
+    settings = read_model_config(load.model_dir, load.manifest).get("torchrun")
     settings = settings if isinstance(settings, dict) else {}
     command = [
         *(sys.executable, "-u", "-c"),

@@ -1,0 +1,70 @@
+"""A new kind of hub model is a row of a Python table. Its traits tell the server the rest."""
+
+import json
+
+import pytest
+
+# Adds a task to the table, in every Python process of the server.
+NEW_KIND = """
+import json, os
+from flambeau.tasks import table
+from flambeau.tasks.task import Task
+
+table.TASKS += (
+    Task(
+        "parrot",
+        matches=lambda checkpoint: checkpoint.config["model_type"] == "parrot",
+        gather=lambda request: None,
+        load=None,
+        handler="parrot",
+        traits=json.loads(os.environ["PARROT_TRAITS"]),
+    ),
+)
+"""
+HANDLER = """
+def handle(data, context):
+    return data and [{"explain": context.get_request_header(0, "explain")}]
+"""
+
+
+def prepare(site, **traits):
+    """The arguments and the environment of a command that serves a model of the new kind."""
+    for name, text in {
+        "python/sitecustomize.py": NEW_KIND,
+        "python/parrot.py": HANDLER,
+        "polly/config.json": '{"model_type": "parrot"}',
+    }.items():
+        (site.folder / name).parent.mkdir(exist_ok=True)
+        (site.folder / name).write_text(text)
+    env = {"PYTHONPATH": str(site.folder / "python"), "PARROT_TRAITS": json.dumps(traits)}
+    return ("polly", "--disable-token-auth"), env
+
+
+def test_a_kind_with_no_traits_is_run_like_a_torchserve_model(site):
+    arguments, env = prepare(site)
+    server = site.serve(*arguments, env=env)
+    assert server.predict("polly", b"-").ok() == {"explain": "False"}
+    assert server.inference.post("/explanations/polly", b"-").ok() == {"explain": "True"}
+    assert server.describe("polly?customized=true")["customizedMetadata"] == {"explain": None}
+    assert server.inference.get("/languages").status == 404
+
+
+def test_traits_choose_the_operations_the_batch_size_and_the_envelope(site):
+    traits = {"operations": ["predict", "translate"], "batchSize": 7, "envelope": False}
+    arguments, env = prepare(site, **traits)
+    server = site.serve(*arguments, "--service-envelope", "kservev2", env=env)
+    assert server.predict("polly", b"no tensor").ok() == {"explain": "False"}
+    assert server.inference.get("/languages").ok() == {"explain": None}
+    refusal = server.inference.post("/explanations/polly", b"-").error()
+    assert refusal[::2] == (400, 'Model "polly" does not offer the operation explain.')
+    description = server.describe("polly?customized=true")
+    assert description["batchSize"] == 7 and "customizedMetadata" not in description
+
+
+@pytest.mark.parametrize("traits", [{"operations": ["sing"]}, {"sing": True}])
+def test_an_unknown_trait_or_operation_is_refused_by_name(site, traits):
+    arguments, env = prepare(site, **traits)
+    port = str(site.ports.inference)
+    result = site.run("flambeau", "serve", "--port", port, *arguments, env=env)
+    assert result.returncode == 1
+    assert "traits" in result.stdout and ": sing" in result.stdout
