@@ -80,7 +80,7 @@ static const struct route *find_route(struct call *call, struct str path,
     return NULL;
 }
 
-/* What stands in for the route of a path that has none. Such a path still needs a key, so that an
+/* Makes a placeholder route for an unknown path. Such a path still needs a key, so that an
  * unauthenticated client cannot learn which paths exist. */
 static struct route unknown_route(unsigned surfaces, struct str path) {
     bool is_kserve = str_starts(path, "/v2") || str_starts(path, "/v1/models");
@@ -118,12 +118,14 @@ bool api_check_key(const struct call *call, unsigned wanted, struct error *error
     unsigned expired = 0;
     unsigned presented = keys_presented(call->api->keys, call->request, &expired);
     bool ok = suffices(call->api, presented, wanted) || api_refuse_key(call, wanted, error);
+    /* Handlers must never see the server's keys. */
     if ((presented | expired) != 0)
-        headers_remove(&call->request->headers, "authorization"); /* Handlers never see ours. */
+        headers_remove(&call->request->headers, "authorization");
     return ok;
 }
 
-/* Browsers send no key with a preflight. The transport adds the CORS headers to every answer. */
+/* A CORS preflight is answered without a key, because browsers send none with it. The answer can be
+ * empty, because the transport adds the CORS headers to every answer. */
 static bool is_preflight(const struct api *api, const struct request *request) {
     return request->method == METHOD_OPTIONS && api->config->cors_allowed_origin != NULL &&
            headers_get(buf_str(&request->headers), "access-control-request-method").ptr != NULL;

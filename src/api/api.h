@@ -5,7 +5,7 @@
 #include "manager/manager.h"
 #include "serving/serving.h"
 
-/* What a listener serves. Bits, since listeners can be shared. */
+/* What a listener serves. These are bit flags, because one listener can serve several. */
 enum api_surface {
     SURFACE_INFERENCE = 1,
     SURFACE_MANAGEMENT = 2,
@@ -26,8 +26,8 @@ struct api {
     void (*refresh_metrics)(void *data);
     void *refresh_data;
     uint64_t started_ns;
-    bool leaving;    /* It will drain soon, so it is no longer ready. */
-    size_t listings; /* Of the store, under way. */
+    bool leaving;    /* The server will drain soon, so it no longer reports that it is ready. */
+    size_t listings; /* How many listings of the model store are under way. */
 };
 
 /* Takes over the duty to answer `request`. */

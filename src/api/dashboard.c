@@ -1,7 +1,8 @@
 /* The dashboard's files and actions. */
 #include "api/routes.h"
 
-/* The page's links are relative, so that it works under a proxy's prefix. They need the slash. */
+/* The page's links are relative, so that it works under a proxy's prefix. They resolve correctly
+ * only from /ui/, so /ui is redirected there. */
 bool dashboard_file(struct call *call, struct error *error) {
     if (call->rest.ptr != NULL)
         return pages_reply(call->request, "ui", call->rest, error);
@@ -11,7 +12,8 @@ bool dashboard_file(struct call *call, struct error *error) {
     return true;
 }
 
-/* The page names a model in the query, since no path can carry a name with a slash, or "..". */
+/* The page names a model in the query, because a path cannot carry a name that has a slash or is
+ * "..". */
 static bool take_model(struct call *call, struct error *error) {
     struct query query;
     if (!query_parse(&query, call->request, error))

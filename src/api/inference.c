@@ -14,8 +14,8 @@ bool inference_submit(const struct call *call, enum operation operation, struct 
                           call->request, error);
 }
 
-/* On the routes that have an explaining twin, TorchServe tells handlers of a prediction with
- * "explain: False". The worker makes "explain: True" from the operation. */
+/* On the routes that also have an explain variant, TorchServe marks a prediction with the header
+ * "explain: False". For an explanation, the worker adds "explain: True" itself. */
 static bool submit_flagged(struct call *call, enum operation operation, struct error *error) {
     if (operation == OPERATION_PREDICT)
         headers_add(&call->request->headers, STR("explain"), STR("False"));
@@ -64,7 +64,7 @@ bool inference_kserve_explain(struct call *call, struct error *error) {
     return submit_for_kserve(call, OPERATION_EXPLAIN, error);
 }
 
-/* The query's pairs go before the body's, so that the body's win. */
+/* The query's pairs go before the body's, so that the body's value wins if both have a name. */
 static bool submit_with_query(struct call *call, const struct query *query, struct error *error) {
     struct request *request = call->request;
     const struct request_param *body_params = request->params;

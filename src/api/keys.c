@@ -48,9 +48,9 @@ struct keys {
     int64_t lifetime_ms;
     struct key_set current;
     bool has_file;
-    struct list rotations; /* The first is being written. */
+    struct list rotations; /* The first rotation is the one being written. */
 
-    /* The task's, during a rotation. */
+    /* The writing task owns these fields during a rotation. */
     struct key_set next;
     bool written;
     struct error error;
@@ -69,7 +69,7 @@ static void generate(const struct keys *keys, struct key_set *set, size_t index)
         key->text[i] = alphabet[bytes[i] % 64];
 }
 
-/* Holds only the keys that we made. */
+/* The file holds only the generated keys, not the supplied ones. */
 static void format_file(const struct key_set *set, struct buf *out) {
     json_t *root = json_object();
     for (size_t i = 0; i < COUNT_OF(kinds); i++) {
@@ -153,7 +153,8 @@ static bool fill_keys(struct keys *keys, const struct config *config, struct err
             return false;
         if (!set->keys[i].supplied)
             generate(keys, set, i);
-        /* The API key only replaces generated keys, so alone it needs no file. */
+        /* The API key is only used to replace other generated keys. If it is the only generated
+         * key, no file is needed. */
         needs_file = needs_file || (!set->keys[i].supplied && kinds[i].kind != KEY_API);
     }
     if (!needs_file)
@@ -182,7 +183,8 @@ struct keys *keys_new(uv_loop_t *loop, const struct config *config, struct error
 
 void keys_free(struct keys *keys) {
     if (keys != NULL && keys->has_file) {
-        /* Another server that shares the folder may have written its own since. */
+        /* Delete the file only if it still holds this server's keys. Another server that shares the
+         * folder may have replaced it. */
         struct buf ours = {0};
         struct buf found = {0};
         format_file(&keys->current, &ours);

@@ -5,7 +5,8 @@
 
 bool metadata_server(struct call *call, struct error *error) {
     (void)error;
-    /* TorchServe's clients get its words, the misspelling included. */
+    /* With `ts_open_inference_protocol`, answer exactly as TorchServe does, including its
+     * misspelled "extenstion". */
     json_t *server =
         call->api->config->ts_open_inference_protocol
             ? json_pack("{ss ss s[ss]}", "name", "Torchserve", "version",

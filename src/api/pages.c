@@ -16,7 +16,8 @@ static struct str content_type_of(struct str name) {
 #define HEADERS(policy)                                                                            \
     STR("content-security-policy\0" policy "\0x-content-type-options\0nosniff\0")
 
-/* Another site could frame the dashboard, and trick a visitor into pressing its buttons. */
+/* Forbid framing the dashboard. Another site could otherwise embed it, and trick a visitor into
+ * pressing its buttons. */
 static struct str headers_of(const char *folder) {
     return strcmp(folder, "ui") == 0 ? HEADERS("default-src 'self'; frame-ancestors 'none'")
                                      : HEADERS("default-src 'self'");

@@ -4,11 +4,11 @@
 #include "base/url.h"
 #include "request/headers.h"
 
-#define PAIRS_MAX 1024 /* As in TorchServe, later ones are dropped. */
+#define PAIRS_MAX 1024 /* As in TorchServe, further pairs are dropped. */
 #define JSON_BYTES_MAX (64 * 1024)
 #define PAGE_ITEMS_MAX 100
 
-/* In TorchServe's words, which point at the first bad escape. */
+/* Sets TorchServe's error for a bad % escape, which gives the position of the first one. */
 static bool refuse_escape(const struct request *request, struct error *error) {
     struct str digits = request->query;
     do {

@@ -5,7 +5,7 @@
 #define LISTINGS_MAX 16
 #define JSON_BYTES_MAX (64 * 1024)
 
-/* It lives in its request's arena. */
+/* A call that waits for a listing of the store. It lives in its request's arena. */
 struct listing {
     struct call call;
     bool only_ready;
@@ -40,7 +40,8 @@ static bool list_store(struct listing wanted, struct error *error) {
     return true;
 }
 
-/* Without keys, only its port keeps the management API from those who may just predict. */
+/* When token authorization is off, only the separate port keeps inference clients away from
+ * management. So repository calls are then refused on the inference port. */
 static bool check_port(const struct call *call, struct error *error) {
     return call->api->keys != NULL ||
            (call->surfaces & (SURFACE_MANAGEMENT | SURFACE_GRPC_MANAGEMENT)) != 0 ||
@@ -161,7 +162,8 @@ bool repository_load(struct call *call, struct error *error) {
     return repository_load_with(call, parameter_count, error);
 }
 
-/* The default version can only go last. */
+/* Unregisters the model's versions one at a time. The default version goes last, because it cannot
+ * be removed while others exist. */
 static void unload_next(void *data, const struct outcome *outcome) {
     const struct call *call = data;
     struct manager *manager = call->api->manager;

@@ -189,10 +189,11 @@ const struct route routes[] = {
     {INFERENCE, READ, "/favicon.ico", translate_icon, KEY_NONE, TRANSLATION},
     {INFERENCE, READ, "/favicon.ico", translate_icon, KEY_NONE, ROUTE_TRANSLATION},
 
-    /* Late, since any first segment fits them. */
+    /* These rows come late, because they match any first segment. */
     {INFERENCE, METHOD_ANY, MODEL "/predict", inference_invoke, KEY_INFERENCE},
     {INFERENCE, METHOD_ANY, VERSION "/predict", inference_invoke, KEY_INFERENCE},
-    /* After those, for a model called "ui". The files hold no data, and the page asks for the key. */
+    /* This row comes after the /predict rows, so that a model called "ui" still works. It needs no
+     * key: the files hold no data, and the page asks its user for the key. */
     {MANAGEMENT, READ, "/ui", dashboard_file, KEY_NONE, PROBE | ROUTE_OPEN_TAIL},
 };
 // clang-format on

@@ -4,7 +4,7 @@
 #include "api/api.h"
 #include "api/query.h"
 
-/* A request that has found its route. Views that its path lacks are absent. */
+/* A request that has found its route. A view is absent if the path has no such part. */
 struct call {
     struct api *api;
     struct request *request;
@@ -14,7 +14,8 @@ struct call {
     struct str rest;
 };
 
-/* Answers the request, or hands it on, and returns true. Or else sets the error to answer with. */
+/* Either answers the request or passes it on, and returns true; or sets the error that the caller
+ * must answer with, and returns false. */
 typedef bool route_fn(struct call *call, struct error *error);
 
 struct route_parameter {
@@ -40,7 +41,7 @@ struct route {
     unsigned methods;
     const char *path; /* With {model_name} and {model_version} for the parts that vary. */
     route_fn *handle;
-    unsigned keys; /* Any one of these will do. */
+    unsigned keys; /* The request needs any one of these keys. */
     unsigned flags;
 
     /* For the API description, which leaves out a route with no `operation_id`. */
@@ -96,12 +97,12 @@ route_fn openapi_server, openapi_management;
 /* Answers OPTIONS on a route that runs a model. Returns true. */
 bool openapi_prediction(const struct call *call);
 
-/* Answers a request with a management operation's outcome. */
+/* Returns a caller that answers `request` with a management operation's outcome. */
 struct caller management_caller(struct request *request);
-/* Whether the request has one of the `wanted` keys. The second takes ours out of its headers. */
+/* Whether the request has one of the `wanted` keys. api_check_key also removes the server's key
+ * from the request's headers. */
 bool api_has_key(const struct api *api, const struct request *request, unsigned wanted);
 bool api_check_key(const struct call *call, unsigned wanted, struct error *error);
-/* Both set TorchServe's error, for a path that nothing has or a key that is refused, and return
- * false. */
+/* These set TorchServe's error for an unknown path or a refused key, and return false. */
 bool api_refuse_path(struct error *error);
 bool api_refuse_key(const struct call *call, unsigned wanted, struct error *error);

@@ -23,7 +23,7 @@ bool status_v1_alive(struct call *call, struct error *error) {
     return true;
 }
 
-/* No key is needed for this, so the error names no model. */
+/* Readiness probes need no key, so the error must not reveal a model's name. */
 bool status_check_ready(const struct api *api, struct error *error) {
     if (!manager_check_open(api->manager, error))
         return false;
@@ -52,7 +52,8 @@ bool status_model_ready(struct call *call, struct error *error) {
     return true;
 }
 
-/* Where TorchServe has this route, it keeps TorchServe's rule: any worker, in any state. */
+/* On the management port, where TorchServe has this route, TorchServe's rule applies: a model is
+ * ready if it has any worker, in any state. */
 bool status_v1_model(struct call *call, struct error *error) {
     if ((call->surfaces & SURFACE_MANAGEMENT) == 0)
         return status_model_ready(call, error);

@@ -10,7 +10,8 @@ static bool ask_translator(struct call *call, struct str route, struct error *er
     return inference_submit(call, OPERATION_TRANSLATE, error);
 }
 
-/* A handler sees only the last of several parameters with one name. */
+/* Renames the form's `source` fields to source.0, source.1 and so on, because a handler sees only
+ * the last of several parameters with one name. Drops fields whose names would clash. */
 static void number_sources(struct request *request) {
     size_t kept = 0;
     size_t sources = 0;
@@ -70,7 +71,7 @@ bool translate_page(struct call *call, struct error *error) {
     return translate_point_to_page(call, error);
 }
 
-/* The base holds nothing that needs escaping, in a header or in HTML. */
+/* `translation_base` holds no character that needs escaping, in a header or in HTML. */
 bool translate_point_to_page(struct call *call, struct error *error) {
     (void)error;
     const char *base = call->api->config->translation_base;

@@ -3,7 +3,8 @@
 #include "api/routes.h"
 
 #define DEFAULT_TIMEOUT_S 120
-/* TorchServe's default. Its tools need a number, but no request waits for a delay that is unset. */
+/* Shown when the delay is unset, because TorchServe's tools need a number. This is TorchServe's
+ * default, but here no request waits for an unset delay. */
 #define SHOWN_DELAY_MS 50
 
 // clang-format off

@@ -158,7 +158,8 @@ static bool parse_one_port(struct cli *cli, char **args, struct error *error) {
 /* Private to `nllb-serve`: `_translate`, then serve's flags. */
 static bool parse_translate(struct cli *cli, char **args, struct error *error) {
     cli_set(cli, "job_queue_size", "1024");
-    cli_set(cli, "max_response_size", "67108864"); /* An answer repeats its source. */
+    /* Answers are large, because each repeats its source text. */
+    cli_set(cli, "max_response_size", "67108864");
     return parse_one_port(cli, args, error);
 }
 
@@ -166,7 +167,8 @@ static bool parse_translate(struct cli *cli, char **args, struct error *error) {
 static bool parse_sagemaker(struct cli *cli, char **args, struct error *error) {
     cli->sources.platform = PLATFORM_SAGEMAKER;
     bool ok = parse_one_port(cli, args, error);
-    /* A multi-model endpoint loads its models through that port. */
+    /* A multi-model endpoint loads its models through the management API, so keep that API if it
+     * was given an address. */
     cli->sources.one_port = json_object_get(cli->sources.flags, "management_address") == NULL;
     return ok;
 }

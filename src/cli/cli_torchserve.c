@@ -18,7 +18,7 @@ enum flag_id {
 static const struct flag {
     const char *name;
     const char *alias;
-    const char *value; /* What it takes, or NULL. */
+    const char *value; /* The name of the flag's value, or NULL if it takes none. */
     enum flag_id id;
     const char *setting;
     const char *help;

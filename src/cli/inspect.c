@@ -116,7 +116,8 @@ static void emit_model(const struct config *config, const struct model_spec *spe
     emit("model", model);
 }
 
-/* A check must not write to the store. Without one, a download goes to the temporary folder. */
+/* A check must not write to the store. So unless the file is already there, hide the store, which
+ * makes the download go to the temporary folder. */
 static bool prepare(const struct model_host *host, const struct registration *registration,
                     struct model_spec *spec, struct error *error) {
     const struct config *config = host->config;

@@ -1,8 +1,8 @@
 /* inspect: goes through a start-up with the server's own code, for `flambeau check`. It opens no
  * port, starts no worker and leaves the store as it was.
  *
- * It prints one JSON object a line, which flambeau.commands.check.inspection reads. After a
- * model's, it keeps that model's files until a line or the end of the standard input. */
+ * It prints one JSON object a line, which flambeau.commands.check.inspection reads. After printing
+ * a model, it keeps that model's files until its standard input gives a line or ends. */
 #pragma once
 
 #include "config/config.h"

@@ -107,20 +107,22 @@ void launcher_hold_signals(void) {
     mask_stop_signals(SIG_BLOCK);
 }
 
-/* A container's first process gets no signal for which it has no handler. */
+/* A container's first process ignores any signal for which it has no handler, so install handlers
+ * that exit. */
 static void let_signals_end_us(void) {
     (void)signal(SIGTERM, end_now);
     (void)signal(SIGINT, end_now);
 }
 
 int launcher_start(const struct cli *cli) {
-    bool first_process = getpid() == 1; /* Its container ends when it does. */
+    /* Process 1 must stay in the foreground, because its container ends when it exits. */
+    bool first_process = getpid() == 1;
     if (first_process)
         let_signals_end_us();
     mask_stop_signals(SIG_UNBLOCK);
     struct error error;
     if (!preflight_files(&cli->sources, &error)) {
-        (void)puts(error.message); /* Scripts look for it on the standard output. */
+        (void)puts(error.message); /* Scripts look for this message on the standard output. */
         return EXIT_FAILURE;
     }
     struct config config;
@@ -137,7 +139,7 @@ int launcher_start(const struct cli *cli) {
     return status;
 }
 
-/* The server bounds its own drain, so waiting needs no limit but a last resort. */
+/* The server limits its own drain, so the timeout here is only a last resort. */
 static int stop_running(const struct pid_file *pid_file) {
     bool signalled = false;
     for (int waited_ms = 0; !pid_file_is_free(pid_file); waited_ms += STOP_POLL_MS) {

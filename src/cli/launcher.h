@@ -1,9 +1,11 @@
-/* launcher: starts and stops the server as its two commands promise. Each gives an exit status. */
+/* launcher: starts and stops the server for `flambeau` and `torchserve`. Both functions return an
+ * exit status. */
 #pragma once
 
 #include "cli/cli.h"
 
 int launcher_start(const struct cli *cli);
 int launcher_stop(void);
-/* Keeps SIGTERM and SIGINT waiting until launcher_start, even across exec, which drops handlers. */
+/* Blocks SIGTERM and SIGINT until launcher_start. Unlike a handler, a blocked signal survives
+ * exec. */
 void launcher_hold_signals(void);

@@ -8,7 +8,8 @@
 
 #define EXIT_USAGE 2
 
-/* If a caller closed a standard descriptor, the next socket would take its place. */
+/* Opens /dev/null on any standard descriptor that the caller closed. Otherwise the next socket
+ * would get that number, and printed text would go to it. */
 static void fill_standard_descriptors(void) {
     int fd = 0;
     while (fd >= 0 && fd <= STDERR_FILENO)

@@ -14,7 +14,8 @@
 enum pid_file_state pid_file_open(struct pid_file *file, struct error *error) {
     const char *folder = machine_temp_directory((const char *[]){"TMPDIR", "TEMP", "TMP", NULL});
     *file = (struct pid_file){.path = mem_format("%s/.model_server.pid", folder), .fd = -1};
-    /* A server deletes its file as it exits, perhaps between our opening it and our locking it. */
+    /* A server deletes its file as it exits, perhaps between the open and the lock below. So try
+     * again until the locked file is one that still exists. */
     for (struct stat status = {0}; status.st_nlink == 0;) {
         if (file->fd >= 0)
             close(file->fd);
@@ -25,7 +26,8 @@ enum pid_file_state pid_file_open(struct pid_file *file, struct error *error) {
             fs_error(error, "use the pid file", file->path);
             return PID_FILE_BROKEN;
         }
-        /* Whoever owns the file chooses the process that --stop signals. */
+        /* Replace a file that another user owns. That user could otherwise choose which process
+         * --stop signals. */
         if (status.st_uid != geteuid() && status.st_nlink > 0 && unlink(file->path) == 0)
             status.st_nlink = 0;
         file->orphaned = file->orphaned || status.st_size > 0;

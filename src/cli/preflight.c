@@ -2,7 +2,7 @@
 
 #include "base/fs.h"
 
-/* Scripts look for TorchServe's words. */
+/* The message is TorchServe's, because scripts look for it. */
 static bool check_path(bool found, const char *what, const char *path, struct error *error) {
     return path == NULL || found ||
            error_set(error, ERROR_BAD_REQUEST, "%s not found: %s", what, path);

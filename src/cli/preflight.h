@@ -3,7 +3,7 @@
 
 #include "config/config.h"
 
-/* Before the settings are read. */
+/* Call this before the settings are read. */
 bool preflight_files(const struct config_sources *sources, struct error *error);
-/* After they are. */
+/* Call this after the settings are read. */
 bool preflight_folders(const struct config *config, struct error *error);

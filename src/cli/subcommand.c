@@ -14,7 +14,9 @@
 #include <uv.h>
 
 int subcommand_exec(char *const *args) {
-    if (strcmp(*args, "sagemaker") == 0) /* It comes back as the server, often as process 1. */
+    /* Python will exec this program again as the server, often as process 1. A stop signal that
+     * arrives meanwhile must not be lost. */
+    if (strcmp(*args, "sagemaker") == 0)
         launcher_hold_signals();
     char program[PATH_MAX];
     size_t size = sizeof program;

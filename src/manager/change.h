@@ -6,7 +6,7 @@
 struct change {
     struct manager *manager;
     struct caller caller;
-    int holds; /* It ends when the last is released. */
+    int holds; /* The change ends when the last hold is released. */
     bool failed;
     struct error error;
     int status;

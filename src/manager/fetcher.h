@@ -1,4 +1,4 @@
-/* fetcher: opens packages off the loop, a few at a time and first come, first served. */
+/* fetcher: opens packages off the loop, a few at a time, in the order that they were asked for. */
 #pragma once
 
 #include "base/list.h"
@@ -8,7 +8,7 @@
 struct fetcher {
     uv_loop_t *loop;
     const struct config *config;
-    char *const *environment; /* For installers. */
+    char *const *environment; /* The environment for installing dependencies. */
     struct list waiting;
     size_t pending; /* Waiting or running. */
     size_t running;
@@ -20,11 +20,11 @@ struct fetch {
     struct registration registration;
     void (*done)(struct fetch *fetch);
     void *data;
-    /* If set, it runs off the loop in place of registration_prepare, and sets `error` if it fails.
-     */
+    /* If set, this runs off the loop instead of registration_prepare. It sets `error` if it
+     * fails. */
     bool (*open)(struct fetch *fetch);
 
-    struct model_spec spec; /* Whole, if `ok`. */
+    struct model_spec spec; /* Complete only if `ok` is set. */
     bool ok;
     struct error error;
 
@@ -36,5 +36,5 @@ void fetcher_init(struct fetcher *fetcher, const struct model_host *host);
 void fetcher_start(struct fetcher *fetcher, struct fetch *fetch);
 /* For a fetch that did not become a model: deletes what it made, then calls `done`. */
 void fetcher_undo(struct fetch *fetch, void (*done)(struct fetch *fetch));
-/* Frees what it holds, which must not include a package. */
+/* Frees what the fetch holds. Its package must already have been removed or handed to a model. */
 void fetch_free(struct fetch *fetch);

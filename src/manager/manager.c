@@ -27,13 +27,15 @@ void manager_stop(struct manager *manager, uint64_t grace_ns, void (*done)(void 
     atomic_store(&manager->fetcher.cancelled, true);
     manager->on_stopped = done;
     manager->stopped_data = data;
-    /* A snapshot of half a start-up would lose the other models for good. */
+    /* Save no snapshot if start-up has not finished. It would lack the models that were not
+     * registered yet, and the next start would lose them for good. */
     if (manager->started)
         change_save(change, "shutdown");
     registry_hurry(registry, grace_ns);
     LIST_EACH (link, &manager->workflows) {
         struct workflow *workflow = CONTAINER_OF(link, struct workflow, link);
-        if (!workflow->provisional) /* Or else its registration fails, and removes it. */
+        /* A provisional workflow is removed by its own registration, which now fails. */
+        if (!workflow->provisional)
             change_remove_workflow(change, workflow, grace_ns);
     }
     while (registry_count(registry) > 0) {

@@ -1,7 +1,7 @@
 /* manager: the management operations, written once for every protocol.
  *
- * Each calls `done` exactly once, perhaps before it returns, and only after its snapshot is on
- * disk. One that fails has changed nothing, unless it says otherwise. */
+ * Each operation calls `done` exactly once, perhaps before it returns, and only after its snapshot
+ * is on disk. An operation that fails has changed nothing, unless its comment says otherwise. */
 #pragma once
 
 #include "manager/fetcher.h"
@@ -55,7 +55,7 @@ void manager_stop(struct manager *manager, uint64_t grace_ns, void (*done)(void 
 /* Takes over `registration`. */
 void manager_register(struct manager *manager, struct registration *registration, bool synchronous,
                       struct caller caller);
-/* In these, an absent version means the default one. */
+/* In the next three functions, an absent version means the default one. */
 void manager_unregister(struct manager *manager, struct str name, struct str version,
                         struct caller caller);
 /* If a worker fails to load, the new numbers stay and the workers keep trying. */
@@ -64,11 +64,11 @@ void manager_scale(struct manager *manager, struct str name, struct str version,
 void manager_set_default(struct manager *manager, struct str name, struct str version,
                          struct caller caller);
 
-/* Takes over `registration`, whose timeouts go to every node. Answers once all workers are ready.
- */
+/* Takes over `registration`, whose timeouts apply to every node. Calls `done` once all workers are
+ * ready. */
 void manager_register_workflow(struct manager *manager, struct registration *registration,
                                struct caller caller);
-/* Its accepted requests have `unregister_model_timeout` to finish. */
+/* Requests that the workflow has accepted get `unregister_model_timeout` to finish. */
 void manager_unregister_workflow(struct manager *manager, struct str name, struct caller caller);
 /* Returns NULL, with TorchServe's error, if it is unknown. */
 struct workflow *manager_find_workflow(const struct manager *manager, struct str name,

@@ -3,11 +3,12 @@
 #include "manager/change.h"
 #include "manager/snapshot.h"
 
-/* Packages open in parallel but are admitted in order, since the first version is the default. */
+/* Packages open in parallel, but are admitted in the order listed, because a model's first version
+ * becomes its default. */
 struct startup {
     struct change change;
     size_t count;
-    size_t admitted; /* Or refused. */
+    size_t admitted; /* How many entries have been admitted or refused. */
     struct entry {
         struct fetch fetch;
         bool fetched;
@@ -19,8 +20,9 @@ static void on_undone(struct fetch *fetch) {
     change_release(fetch->data);
 }
 
-/* TorchServe starts without a model that fails. A replica would then count as ready, and replace
- * those that work. But a folder in the store may be no model at all, as lost+found is not. */
+/* Whether start-up must fail if this model does. TorchServe starts without a failed model, but such
+ * a replica would count as ready and replace replicas that work. A folder that was merely found in
+ * the store is exempt, because it may be no model at all, like lost+found. */
 static bool is_indispensable(const struct config *config, const struct registration *registration) {
     struct str url = str_of(registration->url);
     bool is_stray_folder = registration->found && config_store_stem(url).len == url.len;
@@ -54,7 +56,7 @@ static void admit(struct change *change, struct fetch *fetch) {
     struct model *model = manager_admit(manager, fetch);
     if (model == NULL) {
         report(change, fetch);
-        /* Another entry may be using the same download. */
+        /* After a name conflict, keep the download, because the other entry may be using it. */
         fetch->spec.package.downloaded &= fetch->error.code != ERROR_CONFLICT;
         change_hold(change);
         fetcher_undo(fetch, on_undone);

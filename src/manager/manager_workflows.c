@@ -1,5 +1,7 @@
-/* Registering and unregistering workflows. A registration opens the archive, then fetches every
- * node, then starts them all. It stops after the first of these stages in which anything fails. */
+/* manager_workflows: registers and unregisters workflows.
+ *
+ * A registration has three stages: it opens the archive, fetches every node, and starts them all.
+ * If anything fails, it finishes the current stage and stops there. */
 #include "base/log.h"
 #include "base/units.h"
 #include "manager/change.h"
@@ -8,7 +10,7 @@ struct member {
     struct workflow_change *registering;
     const char *name;
     struct fetch fetch;
-    char *version; /* Once it is a model. */
+    char *version; /* Set once the member has become a model. */
     char *failure; /* In TorchServe's words, or NULL. */
     char *cause;
 };
@@ -23,7 +25,8 @@ struct workflow_change {
     bool member_failed;
 };
 
-/* The link of the first workflow whose name is not below `name`. */
+/* Returns the link before which a workflow called `name` belongs in the sorted list. Sets `*same`
+ * to the workflow that already has this name, or to NULL. */
 static struct list *find_place(const struct manager *manager, struct str name,
                                struct workflow **same) {
     struct list *link = manager->workflows.next;
@@ -151,7 +154,8 @@ static void on_undone(struct fetch *fetch) {
     settle(member->registering);
 }
 
-/* Any version under a node's name would be called in the node's place. */
+/* Refuses the member if a model of any version already has its name. Requests for the node go to
+ * that name's default version, so they would reach the other model. */
 static void check_member(struct member *member) {
     struct fetch *fetch = &member->fetch;
     const struct model *other = fetch->ok
@@ -194,7 +198,8 @@ static void on_member_fetched(struct fetch *fetch) {
     }
 }
 
-/* A function runs beside the handler file, in a folder that stays the workflow's to delete. */
+/* A function runs in the folder of the workflow's handler file. The workflow still owns that
+ * folder, and deletes it. */
 static bool open_function(struct fetch *fetch) {
     const struct workflow *workflow = ((struct member *)fetch->data)->registering->workflow;
     const char *handler = workflow->manifest.handler;

@@ -10,7 +10,8 @@
 #include <ctype.h>
 
 #define NAME_BYTES_MAX 255
-/* No model has this version. SageMaker's launcher uses it, since it does not read the manifest. */
+/* A key in the `models` setting that matches every version, since no real version is empty.
+ * SageMaker's launcher uses it, because the launcher does not read the manifest. */
 #define ANY_VERSION ""
 
 struct registration registration_empty(void) {
@@ -94,7 +95,7 @@ static bool check_identity(const struct model_spec *spec, struct error *error) {
     return true;
 }
 
-/* Returns false. */
+/* Adds a hint to `error` if `url` names a workflow's archive. Returns false. */
 static bool explain_workflow(const char *url, struct error *error) {
     if (url != NULL && str_ends_nocase(url_file_name(str_of(url)), ".war"))
         error_detail(error, "a .war is a workflow, so register it with POST /workflows");
@@ -126,7 +127,8 @@ static bool choose_worker(const struct config *config, struct model_spec *spec,
                      "This build of Flambeau has no flambeau-onnx, which a bare ONNX model needs.");
 }
 
-/* Gathered traits describe the gathered handler, so they do not apply to another in its place. */
+/* The traits from hub_gather describe the handler that it chose. They do not apply if the
+ * registration names another handler. */
 static bool read_traits(const struct config *config, struct model_spec *spec, struct error *error) {
     const struct package *package = &spec->package;
     bool gathered =

@@ -11,7 +11,8 @@ struct registration {
     char *runtime;
     bool signed_for_s3;
     bool startup;
-    bool found;                   /* In the store, by `load_models=all`, rather than named. */
+    /* `load_models=all` found the model in the store. It was not asked for by name. */
+    bool found;
     struct model_options options; /* From the management API. */
 
     /* For a model that a snapshot restores. */
@@ -33,6 +34,7 @@ void registration_free(struct registration *registration);
 bool registration_prepare(const struct registration *registration, const struct config *config,
                           char *const *environment, const atomic_bool *cancelled,
                           struct model_spec *spec, struct error *error);
-/* Only the second of those, for a `spec` whose package is open. It logs each ignored setting. */
+/* Only decides the settings, for a `spec` whose package is already open. It logs each ignored
+ * setting. */
 bool registration_resolve(const struct registration *registration, const struct config *config,
                           struct model_spec *spec, struct error *error);

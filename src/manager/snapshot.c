@@ -50,8 +50,9 @@ static json_t *format_models(const struct registry *registry, const char *file_n
                      (json_int_t)created_ms, "models", models);
 }
 
-/* Clients choose model names, and $$NAME$$ in a setting would be read as a variable. JSON can spell
- * a dollar another way, and has one only inside a string. */
+/* Writes each "$" as a JSON escape. Clients choose model names, and $$NAME$$ in a restored setting
+ * would be expanded as an environment variable. The escape is always valid, because JSON has a "$"
+ * only inside a string. */
 static void hide_dollars(struct buf *out, struct str json) {
     for (buf_add(out, str_cut(&json, '$')); json.ptr != NULL; buf_add(out, str_cut(&json, '$')))
         buf_add(out, STR("\\u0024"));
@@ -72,7 +73,8 @@ void snapshot_format(const struct config *config, const struct registry *registr
         json_object_set(values, "workflow_store", json_object_get(values, "model_store"));
     jsonx_set_text(values, "python", config->python);
     jsonx_set_text(values, "version", FLAMBEAU_TORCHSERVE_VERSION);
-    /* After a restore, the older snapshot's record still says where the settings began. */
+    /* After a restore, keep the older snapshot's `tsConfigFile`, which names the file that the
+     * settings first came from. */
     if (config->restored == NULL || json_object_get(values, "tsConfigFile") == NULL)
         jsonx_set_text(values, "tsConfigFile", config->file);
 
@@ -103,7 +105,8 @@ static bool parse_entry(const char *name, const char *version, json_t *entry,
     const char *url = json_string_value(json_object_get(extra, "url"));
     if (file == NULL)
         return error_set(error, ERROR_BAD_REQUEST, "%s %s has no marName", name, version);
-    /* Whoever edits a snapshot changes `marName`, which then outdates our own field. */
+    /* A person who edits a snapshot changes `marName`, not Flambeau's `url`. So use `url` only if
+     * the two still name the same file. */
     bool url_holds = url != NULL && str_is(url_file_name(str_of(url)), file);
     *registration = registration_empty();
     struct strlist warnings = {0};

@@ -27,7 +27,7 @@ struct snapshot_writer {
     int64_t last_stamp;
     struct draft next;
 
-    /* The task's, while `writing.path` is set. */
+    /* The writing task owns these fields while `writing.path` is set. */
     struct draft writing;
     bool written;
     struct error error;
@@ -91,8 +91,8 @@ static void on_written(void *data) {
     buf_free(&draft.callbacks);
 }
 
-/* The local time as yyyyMMddHHmmssSSS. The highest name is the one restored, so each is above the
- * last even if the clock or the time zone has gone back. */
+/* Returns the local time as yyyyMMddHHmmssSSS. The snapshot with the highest name is the one
+ * restored, so each stamp is above the last, even if the clock or the time zone has gone back. */
 static int64_t next_stamp(struct snapshot_writer *writer, int64_t now_ms) {
     time_t seconds = now_ms / 1000;
     struct tm local;

@@ -7,7 +7,7 @@ struct snapshot_writer; /* Opaque. */
 
 struct snapshot_writer *snapshot_writer_new(const struct model_host *host,
                                             const struct registry *registry);
-/* Nothing may be pending. */
+/* No write may be pending. */
 void snapshot_writer_free(struct snapshot_writer *writer);
 
 /* Records the registry as it is now. Calls `done` once that, or a later state, is on disk; at once

@@ -14,9 +14,10 @@ struct model_host {
     struct metrics *metrics;
     const struct system_monitor *monitor; /* May be NULL. */
     struct reaper *reaper;                /* Set by the server. */
-    bool divides_cores;                   /* No thread count is in the environment. */
-    struct list at_work;                  /* The CPU models that lately ran a batch. */
-    struct strlist environment;           /* The workers'. */
+    /* The environment sets no thread count, so the server divides the cores among workers. */
+    bool divides_cores;
+    struct list at_work;        /* The CPU models that recently ran a batch. */
+    struct strlist environment; /* The environment that workers get. */
     uint64_t last_request_id;
     int64_t next_worker_number;
     int64_t next_rank_number;

@@ -91,7 +91,8 @@ static void on_turn(uv_idle_t *turn);
 void model_handle_event(struct model *model, struct sched_event event,
                         const struct inbox_message *message) {
     if (model->handling_event) {
-        /* An answer can lead straight to another request, which must wait for this step. */
+        /* Answering a request can submit another, as in a workflow. The scheduler is not reentrant,
+         * so that event waits until the current one has been handled. */
         CHECK(message == NULL);
         buf_add_bytes(&model->deferred, &event, sizeof event);
         return;
@@ -125,7 +126,8 @@ void model_end_waits(struct model *model, enum model_wait_result result,
     }
 }
 
-/* Workers that keep dying after they load may never be ready at one moment, so once is enough. */
+/* Whether every required worker has loaded or been given up on. Having loaded once is enough,
+ * because workers that keep dying after they load may never all be ready at the same moment. */
 static bool all_have_loaded(const struct model *model) {
     LIST_EACH (link, &model->slots) {
         const struct model_slot *slot = CONTAINER_OF(link, struct model_slot, link);
@@ -155,7 +157,7 @@ static void on_timer(uv_timer_t *timer) {
     uv_idle_start(&model->turn, on_turn);
 }
 
-/* A timer that fires early only costs a tick, so it is moved only to be sooner. */
+/* The timer is only ever moved earlier. If it fires too early, that costs one needless tick. */
 static void arm_timer(struct model *model) {
     uint64_t wakeup_ns = min_u64(sched_wakeup_ns(model->sched), model->claims_end_ns);
     if (wakeup_ns >= model->timer_ns)
@@ -172,7 +174,8 @@ static void on_handle_closed(uv_handle_t *handle) {
         model->on_closed(model, model->closed_data);
 }
 
-/* The scheduler refuses new requests once it is closed, so that waits for the claims. */
+/* Closes the scheduler once all claims are released or their time is up. It cannot close sooner,
+ * because a closed scheduler would refuse the claimed requests. */
 static void close_unless_claimed(struct model *model) {
     uint64_t left_ns = model->claims_end_ns - min_u64(model->claims_end_ns, uv_hrtime());
     if (left_ns > 0 && !list_empty(&model->claims))
@@ -199,7 +202,8 @@ static void on_turn(uv_idle_t *turn) {
     }
     arm_timer(model);
     if (sched_event_imminent(model->sched)) {
-        /* An active idle handle makes the loop poll. The worker may be waiting for this core. */
+        /* An active idle handle makes the loop poll instead of sleeping. Yield too, because the
+         * worker may be waiting for this core. */
         uv_idle_start(turn, on_turn);
         sched_yield();
     }

@@ -18,12 +18,12 @@ struct model_claim {
 
 enum model_wait_result {
     MODEL_SCALED,
-    MODEL_SHORT, /* It has settled with fewer workers than its minimum. */
+    MODEL_SHORT, /* Scaling has ended with fewer workers than the minimum. */
     MODEL_LOAD_FAILED,
     MODEL_CLOSED,
 };
 
-/* `error` is set for the last two results. */
+/* `error` is set for MODEL_LOAD_FAILED and MODEL_CLOSED. */
 typedef void model_wait_fn(void *data, enum model_wait_result result, const struct error *error);
 
 /* Takes over `spec`, and starts the minimum number of workers. */
@@ -52,14 +52,14 @@ const struct model_spec *model_spec(const struct model *model);
 /* The model's tensors, as a worker last described them, or NULL. Borrowed. */
 const json_t *model_signature(const struct model *model);
 bool model_offers(const struct model *model, enum operation operation);
-/* Whether a request would be run: a worker is ready, or the workers only sleep. */
+/* Whether a request would be run: a worker is ready, or the model is asleep and would start one. */
 bool model_is_ready(const struct model *model);
 bool model_is_closing(const struct model *model);
 struct sched_status model_status(const struct model *model);
 const struct model_stats *model_stats(const struct model *model);
 void model_refresh_metrics(const struct model *model);
 
-/* One worker as it is now. The texts are borrowed for the call that is given this. */
+/* One worker as it is now. The texts are valid only during the call to `visit`. */
 struct model_worker {
     int64_t number;
     enum sched_worker_state state;

@@ -22,9 +22,10 @@ struct model {
     uv_timer_t timer;
     uint64_t timer_ns;
     struct template *template; /* NULL while the model has no workers. */
-    struct list work_link;     /* In the host's `at_work`. */
+    struct list work_link;     /* The model's link in the host's `at_work`. */
     uint64_t counted_ns;       /* When `threads` was worked out. */
-    uint32_t threads;          /* Each worker's share of the cores, or 0 until it is next needed. */
+    /* Each worker's share of the cores, or 0 if that must be worked out again. */
+    uint32_t threads;
     uint32_t device_counter;
     int open_handles;
     bool closing;
@@ -40,7 +41,8 @@ struct model_request {
     uint64_t id; /* The scheduler's and the worker's name for the request. Never reused. */
     uint64_t queued_ns;
     uint64_t dispatched_ns;
-    struct model_slot *holds_up; /* The worker that waits for this request's client to catch up. */
+    /* The worker that is paused until this request's client catches up, or NULL. */
+    struct model_slot *holds_up;
     bool version_named;
 };
 
@@ -48,12 +50,13 @@ struct model_request {
 struct model_slot {
     struct list link;
     struct model *model;
-    uint64_t id; /* The scheduler's. */
+    uint64_t id; /* The scheduler's id for the worker. */
     int64_t number;
     char *label;
-    int gpu;          /* -1 for none. With several ranks, the first of its block. */
-    uint32_t block;   /* Which run of `parallel_level` devices it has. */
-    uint32_t threads; /* What its process was last told, or 0 if it chooses for itself. */
+    int gpu;        /* -1 for none. With several ranks, the first of its block. */
+    uint32_t block; /* The index of the worker's block of `parallel_level` devices. */
+    /* The thread count that the process was last sent, or 0 if it chooses its own. */
+    uint32_t threads;
     uint32_t congested_streams;
     int64_t created_ms; /* Since the epoch. */
     struct metric_series *load_time;
@@ -61,22 +64,22 @@ struct model_slot {
     struct worker *worker; /* NULL between processes. */
     uint64_t spawned_ns;
     bool loaded;
-    bool proven;    /* Its latest load that has ended was a success. */
-    bool explained; /* This process's end is already in the fields below. */
+    bool proven;    /* The most recent load that finished was a success. */
+    bool explained; /* The fields below already say why the current process ended. */
     bool retired;
 
     /* How the last process ended. The texts are NULL until one has. */
     enum worker_loss loss;
     bool out_of_memory;
     char *last_cause; /* Safe to show to any client. */
-    char *last_error; /* In full. */
+    char *last_error; /* The full text, for operators only. */
     uint32_t restarts;
 };
 
 /* model.c. `message` is what the worker sent, for the events that have one. */
 void model_handle_event(struct model *model, struct sched_event event,
                         const struct inbox_message *message);
-/* Tells whoever waits for workers. */
+/* Calls every pending model_wait callback with `result`. */
 void model_end_waits(struct model *model, enum model_wait_result result, const struct error *error);
 
 /* model_slots.c: the workers. */
@@ -92,19 +95,19 @@ void model_stream_chunk(struct model_slot *slot, struct model_request *held,
 void model_stream_release(struct model_request *held);
 /* The scheduler's key for the request's sequence, or 0. Makes up an id if the request lacks one. */
 uint64_t model_sequence_join(const struct model *model, struct request *request);
-/* Ends the sequences that the handler's results ask to. */
+/* Ends each sequence that a handler names in the sequence-end header of a result. */
 void model_sequences_end(struct model *model, const struct inbox_message *message);
 
 /* model_devices.c: which GPUs a worker gets. */
 /* `predecessor` may be NULL. */
 void model_devices_assign(struct model_slot *slot, const struct model_slot *predecessor);
-/* The `parallel` member of its load command. Returns a new reference. */
+/* The `parallel` member of the worker's load command. Returns a new reference. */
 json_t *model_devices_describe_ranks(const struct model_slot *slot);
 
 /* model_threads.c: a worker's share of the cores. */
-/* 0 if the server leaves that to the worker. */
+/* Returns 0 if the worker is to choose its own number of threads. */
 uint32_t model_threads_share(struct model *model, uint64_t now_ns);
-/* Before each batch. Tells the worker if its share has changed. */
+/* Call this before each batch. Tells the worker if its share has changed. */
 void model_threads_update(struct model_slot *slot, uint64_t now_ns);
 
 /* model_replies.c: outcomes, worded for clients. */

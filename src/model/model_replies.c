@@ -12,7 +12,8 @@ void model_reply_result(struct request *request, const struct inbox_message *mes
                                                      .detail = result->reason});
         return;
     }
-    /* A slow client must not pin a whole batch's answers for the sake of a small part of them. */
+    /* Share the frame's buffer only if this answer is at least half of it. Otherwise a slow client
+     * with a small answer would keep the whole batch's answers in memory. */
     bool share = message->owner != NULL && result->body.len >= message->owner->size / 2;
     request_reply(request, &(struct reply){.status = result->status,
                                            .reason = result->reason,

@@ -22,7 +22,8 @@ struct model_slot *model_slot_find(const struct model *model, uint64_t id) {
     return slot;
 }
 
-/* The first explanation of a process's end is the real one. */
+/* Records why the process ended. Only the first call counts, because later ones describe
+ * consequences, such as the server's own kill. */
 static void explain(struct model_slot *slot, enum worker_loss loss, struct str cause,
                     struct str full) {
     if (slot->explained)
@@ -53,7 +54,8 @@ static void on_load_failed(struct model_slot *slot, const struct wire_failure *f
             failure->detail.len > 0 ? failure->detail : failure->message);
     free(cause);
     slot->out_of_memory = failure->status == error_status(ERROR_OUT_OF_MEMORY);
-    worker_kill(slot->worker); /* A thread that the handler started could keep it alive. */
+    /* Do not wait for the worker to exit. A thread that the handler started could keep it alive. */
+    worker_kill(slot->worker);
 }
 
 static void on_chunks(struct model_slot *slot, const struct inbox_message *message) {
@@ -184,7 +186,8 @@ static json_t *load_command(const struct model_slot *slot) {
                     spec->package.manifest.json != NULL ? spec->package.manifest.json
                                                         : json_null());
     jsonx_set_int(load, "batch_size", spec->options.batch_size > 1 ? spec->options.batch_size : 1);
-    /* A worker with several ranks sees only its own devices. */
+    /* A worker with several ranks sees only its own devices, so its first GPU is always number
+     * 0. */
     json_object_set_new(load, "gpu",
                         slot->gpu >= 0
                             ? json_integer(spec->options.parallel_level > 0 ? 0 : slot->gpu)

@@ -1,4 +1,4 @@
-/* Streamed answers and sequences, on the driver's side. */
+/* model_streams: the model's side of streamed answers and sequences. */
 #include "model/model_internal.h"
 #include "request/headers.h"
 
@@ -31,7 +31,8 @@ void model_stream_chunk(struct model_slot *slot, struct model_request *held,
                        NULL);
 }
 
-/* Two ids with one key would only share a worker and a queue, never an answer. */
+/* Hashes a sequence id. A collision is harmless: the two sequences would share a worker and a
+ * queue, but never an answer. */
 static uint64_t key_of(struct str id) {
     uint64_t key = 0;
     for (size_t i = 0; i < id.len; i++) {

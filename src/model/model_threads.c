@@ -1,5 +1,5 @@
-/* Divides the cores among CPU workers. A model shares them only with those that are at work, so one
- * that is idle takes nothing from the others. */
+/* model_threads: divides the cores among CPU workers. A model shares the cores only with models
+ * that recently ran a batch, so an idle model takes nothing from the others. */
 #include "base/units.h"
 #include "model/model_internal.h"
 
@@ -12,7 +12,8 @@ static bool is_divided(const struct model *model) {
            options->parallel_level == 0;
 }
 
-/* A worker that only replaces another, or is on its way out, needs no share of its own. */
+/* Counts the workers that the scheduler wants, not those that exist. A worker that is only
+ * replacing another, or is stopping, needs no share of its own. */
 static uint32_t count_workers(const struct model *model) {
     return (uint32_t)max_u64(model_status(model).wanted, 1);
 }

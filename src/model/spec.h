@@ -5,9 +5,10 @@
 #include "store/package.h"
 #include "store/traits.h"
 
-/* What a model is a part of. Such a model stays out of snapshots. */
+/* The workflow that a model belongs to. A model with an owner is left out of snapshots. */
 struct model_owner {
-    void (*on_gone)(struct model_owner *owner); /* The model's workers and files are gone. */
+    /* Called once the model's workers and files are gone. */
+    void (*on_gone)(struct model_owner *owner);
 };
 
 /* The first five texts are owned. */
@@ -21,8 +22,9 @@ struct model_spec {
     bool handler_overridden;
     bool signed_for_s3;
     bool loaded_at_startup;
-    bool native;               /* Its workers are flambeau-onnx. */
-    bool unlisted;             /* A workflow's function, which lists of models leave out. */
+    bool native; /* Its workers are flambeau-onnx. */
+    /* The model is a workflow's function, which lists of models leave out. */
+    bool unlisted;
     struct model_owner *owner; /* NULL unless it is a workflow's node. */
     struct traits traits;
     struct model_options options;

@@ -29,7 +29,7 @@ static const struct {
     const char *name;
     enum metric_type type;
     const char *help;
-    const char *label; /* A third, after the model's name and version. */
+    const char *label; /* An optional third label, after the model's name and version. */
     const char *variants[VARIANTS_MAX];
 } families[FAMILY_COUNT] = {
     [FAMILY_DURATION] = {.name = "flambeau_request_duration_seconds",
@@ -113,7 +113,8 @@ struct model_stats {
     const char *name;
     const char *version;
     struct metric_series *own[FAMILY_COUNT][VARIANTS_MAX];
-    /* The pairs are for requests that did not, and did, name the version. */
+    /* In each pair, [0] is for requests that did not name the version, and [1] for those that
+     * did. */
     struct lazy_series requests[2];
     struct lazy_series latency[2];
     struct lazy_series queue_latency[2];
@@ -163,7 +164,8 @@ void model_stats_free(struct model_stats *stats) {
     free(stats);
 }
 
-/* The host's name follows `first`, and `second` unless that is NULL. */
+/* Looks the series up on first use. Its labels are `first`, then `second` unless that is NULL, then
+ * the host's name. */
 static struct metric_series *resolve(struct model_stats *stats, struct lazy_series *lazy,
                                      enum metric_origin origin, const char *name, const char *first,
                                      const char *second) {
@@ -218,7 +220,7 @@ void model_stats_answered(struct model_stats *stats, bool version_named, struct 
 }
 
 void model_stats_failed(struct model_stats *stats, enum sched_cause cause) {
-    /* Each cause has a series in only one of the two. */
+    /* Each cause has a series in only one of these families, so only one update has an effect. */
     metric_update(stats->own[FAMILY_REFUSALS][cause], 1);
     metric_update(stats->own[FAMILY_FAILURES][cause], 1);
 }

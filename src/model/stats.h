@@ -42,7 +42,8 @@ void model_stats_restarted(struct model_stats *stats, enum worker_loss loss);
 void model_stats_refresh(struct model_stats *stats, const struct sched_status *status);
 /* The totals since the model was registered, as `/status` gives them. Returns a new reference. */
 json_t *model_stats_totals(const struct model_stats *stats);
-/* The upper bound of each of their latency counts but the last. Returns a new reference. */
+/* The upper bounds of the `latencyCounts` buckets in model_stats_totals. The last bucket has no
+ * bound. Returns a new reference. */
 json_t *model_stats_latency_bounds_ms(void);
 /* As the metrics spell it. */
 const char *model_stats_state_name(enum sched_worker_state state);

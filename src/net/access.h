@@ -1,7 +1,7 @@
-/* access: what the access log and the status counters will say of one response. No I/O.
+/* access: what the access log and the status counters record about one response. No I/O.
  *
- * A transport opens the record when it has a request, notes each reply in it, and gives it to
- * access_log_end once the last byte has left or the client has. */
+ * A transport opens the record when it has a request, and notes each reply in it. The transport
+ * calls access_log_end once the last byte has been sent or the client has left. */
 #pragma once
 
 #include "request/request.h"
@@ -17,12 +17,12 @@ struct access {
     struct str protocol;
     char uuid[UUID_CHARS + 1];
     uint64_t started_ms;
-    int status;       /* What the counters go by. */
+    int status;       /* The HTTP status that the counters use. */
     int shown_status; /* What the log shows. For a gRPC call, that is gRPC's own code. */
-    int head_status;  /* That of a stream's first chunk. */
+    int head_status;  /* The status of a stream's first chunk. */
 };
 
-/* Borrows the three texts. Until a reply says otherwise, the status is that the client left. */
+/* Borrows the three texts. The status is ACCESS_CLIENT_LEFT until the last reply is noted. */
 static inline void access_open(struct access *access, struct str method, struct str target,
                                struct str protocol, const char *uuid, uint64_t now_ms) {
     *access = (struct access){.open = true,

@@ -4,15 +4,19 @@
 #include "request/request.h"
 
 enum {
-    /* Bodies up to this size are taken even when the budget is spent, so that probes still work. */
+    /* Bodies up to this size are accepted even when the memory budget is used up, so that health
+     * probes still work. */
     BODY_SMALL_BYTES = 16 * 1024,
 };
 
-/* Makes room for a body of `size` bytes, in a buffer of `capacity`, and charges for it. */
+/* Makes room for a body of `size` bytes, in a buffer of `capacity` bytes, and charges the buffer to
+ * the request's budget. */
 bool body_reserve(struct request *request, uint64_t size, uint64_t capacity, uint64_t bytes_max,
                   struct error *error);
 bool body_check_size(uint64_t size, uint64_t bytes_max, struct error *error);
-/* Appends `bytes`, and charges only for what has come. The body will not exceed `bytes_max`. */
+/* Appends `bytes`. The budget is charged as the body arrives, not for its announced size. Fails if
+ * the body would exceed `bytes_max`. */
 bool body_add(struct request *request, struct str bytes, uint64_t bytes_max, struct error *error);
-/* For a whole body: makes the handler's parameters, and adds a length if the client gave none. */
+/* Call this once the body is complete. It makes the handler's parameters, and adds a Content-Length
+ * header if the client sent none. */
 void body_finish(struct request *request, bool has_length);

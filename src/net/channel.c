@@ -151,7 +151,8 @@ static void receive_tls(struct channel *channel, struct str bytes) {
     struct buf cipher = {0};
     plain->len = 0;
     bool open = tls_receive(channel->tls, bytes, plain, &cipher);
-    /* A client that makes TLS answer, and reads none of it, must not grow our queue. */
+    /* A client can make TLS send replies of its own. Drop a client that never reads them, or the
+     * write queue would grow without limit. */
     if (cipher.len > 0 && uv_stream_get_write_queue_size(&channel->socket.stream) >
                               (size_t)channel->net->config->max_response_size * 2 + NET_READ_BYTES)
         channel_close(channel);

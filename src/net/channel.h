@@ -5,15 +5,15 @@
 
 struct channel;
 
-/* None is called after `on_closed`, and only that one after channel_close. */
+/* After channel_close, only `on_closed` is called. Nothing is called after `on_closed`. */
 struct channel_events {
-    /* Where the owner wants the next bytes, or NULL for anywhere. */
+    /* Returns where to read the next bytes to, or NULL to use the shared read buffer. */
     char *(*space)(struct channel *channel, size_t *size);
-    /* May be empty, when all that came was TLS's own. */
+    /* `bytes` may be empty, if only TLS's own records arrived. */
     void (*on_input)(struct channel *channel, struct str bytes);
     /* The peer has left, or the stream is broken. Never called from inside a channel_ function. */
     void (*on_end)(struct channel *channel);
-    /* What channel_write had to keep has been sent. */
+    /* Everything that channel_write had to queue has been sent. */
     void (*on_drained)(struct channel *channel);
     void (*on_closed)(struct channel *channel);
 };
@@ -24,7 +24,8 @@ struct channel {
     const struct channel_events *events;
     SSL_CTX *tls_context;
     struct tls *tls;
-    bool wants_tls; /* Still set after the first input only if the client spoke plainly. */
+    /* If this is still set after the first input, the client sent plain text to a TLS port. */
+    bool wants_tls;
     bool heard;
     bool paused;
     bool peer_done;
@@ -43,14 +44,15 @@ void channel_accept(struct channel *channel, struct listener *listener,
                     const struct channel_events *events);
 /* Stops reading, or starts again. */
 void channel_pause(struct channel *channel, bool paused);
-/* Sends both, and keeps what the socket does not take: a reference if `owner` is set, else a copy.
- */
+/* Sends `head` and then `body`, and queues what the socket does not take at once. A queued body is
+ * kept by a reference to `owner` if that is set, and is copied otherwise. */
 void channel_write(struct channel *channel, struct str head, struct str body, struct blob *owner);
 /* How much of what was written the client has taken. */
 uint64_t channel_taken_bytes(const struct channel *channel);
-/* Ends our side once all is sent, and closes when the peer ends its own. Input is still delivered
- * meanwhile: closing with some unread would reset the connection and lose the answer. */
+/* Shuts down the sending side once everything is sent, and closes when the peer has done the same.
+ * Input is still delivered meanwhile, because closing a socket with unread input would reset the
+ * connection, and the client could lose the answer. */
 void channel_finish(struct channel *channel);
 void channel_close(struct channel *channel);
-/* Closes so that the peer sees an error, not an end. */
+/* Closes with a TCP reset, so that the peer sees an error and not a normal end. */
 void channel_reset(struct channel *channel);

@@ -1,6 +1,8 @@
-/* An HTTP/1.1 connection. It has one request out at a time, and reads no further while an answer is
- * unsent: so answers keep their order, and a slow reader holds one answer at most. A
- * connection that opens with HTTP/2's preface is handed to http2/conn.c. */
+/* conn: a client's connection, which speaks HTTP/1.1 unless it opens with HTTP/2's preface. In that
+ * case it is handed to http2/conn.c.
+ *
+ * An HTTP/1.1 connection serves one request at a time, and parses no further while an answer is
+ * unsent. So answers keep their order, and a slow reader holds at most one answer in memory. */
 #include "net/http2/conn.h"
 #include "base/units.h"
 #include "net/access_log.h"
@@ -11,10 +13,11 @@
 #include "net/reply_head.h"
 #include "net/tls.h"
 
-/* Reading goes on while a request is out, to notice a client that leaves, until this much waits. */
+/* While a request is being served, the connection keeps reading in order to notice a client that
+ * leaves. It stops reading once this much input is waiting. */
 #define BACKLOG_BYTES_MAX (64 * KIB)
 #define PROGRESS_BYTES (4 * KIB)
-/* A stream may be this far ahead of its client before its source is asked to wait. */
+/* When more than this much of a streamed answer is unsent, its source is asked to wait. */
 #define STREAM_AHEAD_BYTES MIB
 #define JOINED_BODY_BYTES_MAX (4 * KIB)
 /* After the last answer, a client may go on sending for LINGER_MS, with pauses up to QUIET_MS. */
@@ -28,16 +31,19 @@ struct conn {
     struct list resume_link;
     const struct listener *listener;
     bool surplus;
-    bool version_known; /* Until then, `backlog` has what may be the start of the preface. */
+    /* Until this is set, `backlog` holds what may be the start of HTTP/2's preface. */
+    bool version_known;
     struct http2_conn *http2;
 
     struct http1_parser parser;
     struct buf backlog;
-    struct request *current; /* Handed on, and not answered. */
+    struct request *current; /* The request that is being served, or NULL. */
     struct access access;
-    char *kept_target;       /* A copy for `access`, if the answer outlasts its request. */
+    /* A copy of `access.target`, for an answer that is still being sent after its request is
+     * freed. */
+    char *kept_target;
     uint64_t linger_from_ms; /* When the last answer was given or sent. */
-    bool keep_alive;         /* As the answer's head promised. */
+    bool keep_alive;         /* What the head of the current answer told the client. */
     bool sends_body;
 
     /* For the time limits: when the client last made progress, and how far it had come. */
@@ -64,7 +70,8 @@ static bool takes_input(const struct conn *conn) {
 }
 
 static void resume_if_due(struct conn *conn) {
-    /* Not at once: whoever gave the answer may not be ready for another request. */
+    /* Parse the next request later in the loop, not now. The code that gave the answer is still on
+     * the stack, and may not be ready for another request. */
     if (conn->backlog.len > 0 && takes_input(conn))
         net_resume_soon(conn->channel.net, &conn->resume_link);
 }
@@ -75,7 +82,7 @@ static void end_access(struct conn *conn) {
     conn->kept_target = NULL;
 }
 
-/* For when the whole answer has been given to the channel. */
+/* Call this once the whole answer has been given to the channel. */
 static void end_access_once_sent(struct conn *conn) {
     if (conn->channel.pending_bytes == 0)
         end_access(conn);
@@ -180,7 +187,7 @@ static void take_event(struct conn *conn, enum http1_event event, struct error *
     }
 }
 
-/* Returns what must wait. */
+/* Parses as much of `input` as the connection can take now, and returns the rest. */
 static struct str consume(struct conn *conn, struct str input) {
     while (input.len > 0 && takes_input(conn)) {
         bool fresh = conn->parser.request == NULL;
@@ -280,7 +287,8 @@ static void drop_requests(struct conn *conn) {
         request_abandon(request);
 }
 
-/* A client that has closed only its sending side cannot be told from one that has left. */
+/* A client that has closed only its sending side looks the same as one that has left, so its
+ * requests are abandoned too. */
 static void on_end(struct channel *channel) {
     drop_requests(conn_of(channel));
     channel_finish(channel);

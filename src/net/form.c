@@ -45,12 +45,12 @@ static struct str media_type(struct str content_type) {
 }
 
 static const char *parse_urlencoded(struct request *request) {
-    request_charge(request, request->body.len); /* Decoding may copy all of it. */
+    request_charge(request, request->body.len); /* Decoding may copy the whole body. */
     for (struct str rest = buf_str(&request->body); rest.len > 0;) {
         struct str value = str_cut(&rest, '&');
         struct str name = str_cut(&value, '=');
-        /* TorchServe drops a last name with no "=", so JSON from a bare `curl -d` gives no field.
-         */
+        /* TorchServe drops the last field if it has no "=". So JSON that is sent with a bare `curl
+         * -d` gives no field at all. */
         if (value.ptr == NULL && (name.len == 0 || rest.ptr == NULL))
             continue;
         if (request->param_count == FORM_PARTS_MAX)
@@ -110,8 +110,8 @@ static const char *add_part(struct request *request, struct str part) {
     return fault;
 }
 
-/* Whether what follows a boundary's text makes it one. If so, moves past the end of its line, or
- * makes `*rest` absent for the closing one. */
+/* `*rest` is what follows text that looks like a boundary. Returns whether it really is one. If so,
+ * moves `*rest` past the end of the line, or makes `*rest` absent after the closing boundary. */
 static bool take_boundary_end(struct str *rest) {
     if (str_starts(*rest, "--")) {
         *rest = STR_NONE;
@@ -150,7 +150,7 @@ static const char *parse_multipart(struct request *request, struct str boundary)
     memcpy(text + 3, boundary.ptr, boundary.len);
     struct str delimiter = {text, boundary.len + 3};
 
-    /* The first boundary needs no line before it. */
+    /* Unlike the other boundaries, the first needs no line break before it. */
     struct str rest = buf_str(&request->body);
     struct str opening = str_skip(delimiter, 1);
     struct str after = rest.len >= opening.len ? str_skip(rest, opening.len) : STR_NONE;

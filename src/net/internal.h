@@ -23,7 +23,7 @@ struct listener {
     union net_socket socket;
     struct net *net;
     struct net_listener options;
-    SSL_CTX *tls_context; /* The net's, or NULL. */
+    SSL_CTX *tls_context; /* One of the net's `tls_contexts`, or NULL. */
     bool closed;
 };
 
@@ -45,7 +45,8 @@ struct net {
     struct list conns;
     size_t conn_count;
     size_t conns_max;
-    size_t spare_conns; /* Accepted above the limit, only to be told so. */
+    /* How many connections are accepted above `conns_max`, only to be sent an error. */
+    size_t spare_conns;
     uv_timer_t sweep;
     struct list resumable; /* Connections with input that waited for an answer. */
     uv_idle_t resume;
@@ -58,7 +59,7 @@ struct net {
     struct metric_series *connections_gauge;
     struct metric_series *buffered_gauge;
 
-    /* Scratch space, of no meaning between two calls. */
+    /* Scratch buffers that all connections share. Their contents do not last between calls. */
     struct buf head;
     struct buf frames;
     struct buf log_line;
@@ -73,9 +74,10 @@ void listener_close(struct listener *listener);
 
 /* conn.c */
 void conn_accept(struct listener *listener);
-/* Applies the time limits, and net_close, to the connection at `link` in `conns`. */
+/* Applies the time limits to the connection whose link in `conns` is `link`, and closes it if
+ * net_close has been called and it has nothing left to send. */
 void conn_sweep(struct list *link);
-/* For the connection at `link` in `resumable`. */
+/* Parses the waiting input of the connection whose link in `resumable` is `link`. */
 void conn_resume(struct list *link);
 
 /* net.c */

@@ -22,7 +22,7 @@ static bool check_status(const struct listener *listener, int status, struct err
     return status == 0 || fail(listener, uv_strerror(status), error);
 }
 
-/* Only a socket that nobody listens on any more is removed. */
+/* Removes the socket file at `path`, but only if no process listens on it any more. */
 static void remove_stale_socket(const char *path) {
     struct stat status;
     struct sockaddr_un target = {.sun_family = AF_UNIX};
@@ -44,14 +44,15 @@ static bool bind_tcp(struct listener *listener, struct error *error) {
                              &(struct addrinfo){.ai_socktype = SOCK_STREAM}, &found);
     if (status != 0 || found == NULL)
         return fail(listener, gai_strerror(status), error);
+    /* As in Java, prefer IPv4 if the name has both IPv4 and IPv6 addresses. */
     const struct addrinfo *chosen = found;
     for (const struct addrinfo *other = found; other != NULL; other = other->ai_next) {
         if (other->ai_family == AF_INET && chosen->ai_family != AF_INET)
-            chosen = other; /* As in Java, a name with both kinds means its IPv4 address. */
+            chosen = other;
     }
     status = uv_tcp_bind(&listener->socket.tcp, chosen->ai_addr, 0);
     freeaddrinfo(found);
-    /* libuv holds back "in use" until the socket is next asked for something. */
+    /* libuv delays an "address in use" error until the next call on the socket, so make one now. */
     struct sockaddr_storage bound;
     int size = sizeof bound;
     if (status == 0)
@@ -75,7 +76,8 @@ static void on_connection(uv_stream_t *stream, int status) {
     struct listener *listener = stream->data;
     if (status == 0)
         conn_accept(listener);
-    else /* Out of descriptors, libuv has already turned away those who were waiting. */
+    /* If the server ran out of descriptors, libuv has already closed the waiting connections. */
+    else
         log_warn("Cannot accept on %s: %s", listener->options.address->text, uv_strerror(status));
 }
 

@@ -18,8 +18,9 @@ struct net_listener {
     const struct address *address;
     unsigned tag;
     bool optional;    /* If its address is taken, that is only a warning. */
-    bool prefers_pem; /* To `keystore`, where both are set. */
-    /* When an HTTP/2 connection is asked to make way, or 0, and the time then left to it. */
+    bool prefers_pem; /* Use the PEM files rather than `keystore`, if both are set. */
+    /* The age at which an HTTP/2 client is asked to reconnect, or 0 for never; and how long its
+     * connection may stay open after that. */
     uint64_t age_ms;
     uint64_t age_grace_ms;
     bool late; /* Its clients are refused until net_listen_late. */
@@ -36,8 +37,9 @@ bool net_is_listening(const struct net *net, const struct address *address);
 
 /* From now on, each answer closes its connection. */
 void net_drain(struct net *net);
-/* For when every request has been answered. Stops listening, and gives clients until `grace_ms` to
- * read their answers. May be called again with less. The loop ends once all is closed. */
+/* Call this once every request has been answered. Stops listening, and gives clients `grace_ms` to
+ * read their answers. May be called again with a shorter time. The loop ends once everything is
+ * closed. */
 void net_close(struct net *net, uint64_t grace_ms);
 /* Call it after the loop has ended. Accepts NULL. */
 void net_free(struct net *net);

@@ -6,8 +6,8 @@
 
 typedef void reply_head_fn(void *data, struct header header);
 
-/* Gives each header that does not depend on the framing. Names are valid, but values may hold
- * anything. `defaults` is a header block of what is sent unless the reply has it. */
+/* Calls `add` for each header that does not depend on the framing. Names are valid, but values may
+ * hold anything. `defaults` is a block of headers to send unless the reply sets them itself. */
 void reply_head_list(const struct request *request, const struct reply *reply, struct str defaults,
                      reply_head_fn *add, void *data);
 /* Appends `text` with blanks for its control characters, so that it cannot end its line. */

@@ -10,12 +10,13 @@
 
 struct tls {
     SSL *ssl;
-    struct str in; /* Both are set only during a call. */
+    struct str in; /* `in` and `out` are valid only during a call. */
     struct buf *out;
     bool failed;
 };
 
-/* OpenSSL's memory BIO would keep each connection's largest answer allocated. This one borrows. */
+/* This BIO uses the caller's buffers. OpenSSL's own memory BIO would keep a buffer as large as each
+ * connection's largest answer. */
 static int bio_read(BIO *bio, char *bytes, size_t size, size_t *count) {
     struct tls *tls = BIO_get_data(bio);
     BIO_clear_retry_flags(bio);

@@ -79,7 +79,8 @@ static bool use_pem(SSL_CTX *context, const struct config *config, struct error 
 static bool use_generated(SSL_CTX *context, struct error *error) {
     log_warn("HTTPS uses a new self-signed certificate, which clients cannot verify. Set keystore, "
              "or private_key_file and certificate_file.");
-    EVP_PKEY *key = EVP_RSA_gen(2048); /* Clients tuned for TorchServe may offer only RSA suites. */
+    /* The key is RSA because clients that were set up for TorchServe may offer only RSA suites. */
+    EVP_PKEY *key = EVP_RSA_gen(2048);
     X509 *certificate = X509_new();
     X509_NAME *name = X509_NAME_new();
     X509_EXTENSION *names =
@@ -105,7 +106,8 @@ static bool use_generated(SSL_CTX *context, struct error *error) {
     return ok || fail(error, "HTTPS", "certificate", "it could not be generated");
 }
 
-/* The connection's first bytes decide what is spoken, so this only has to let the client choose. */
+/* The ALPN callback. The server detects the protocol from a connection's first bytes, so it does
+ * not need to remember the choice. */
 static int choose_protocol(SSL *ssl, const unsigned char **chosen, unsigned char *chosen_len,
                            const unsigned char *offered, unsigned offered_len, void *data) {
     (void)ssl, (void)data;
@@ -121,7 +123,8 @@ SSL_CTX *tls_context_new(const struct config *config, bool skip_keystore, struct
           SSL_CTX_set_cipher_list(context, "ECDHE+AESGCM:ECDHE+CHACHA20") == 1);
     SSL_CTX_set_options(context, SSL_OP_NO_RENEGOTIATION | SSL_OP_CIPHER_SERVER_PREFERENCE);
     SSL_CTX_set_mode(context, SSL_MODE_RELEASE_BUFFERS);
-    SSL_CTX_set_session_cache_mode(context, SSL_SESS_CACHE_OFF); /* Tickets cost us no memory. */
+    /* Clients resume sessions with tickets instead, which cost the server no memory. */
+    SSL_CTX_set_session_cache_mode(context, SSL_SESS_CACHE_OFF);
     SSL_CTX_set_alpn_select_cb(context, choose_protocol, NULL);
     bool pem = config->private_key_file != NULL || config->certificate_file != NULL;
     bool ok = false;

@@ -124,7 +124,8 @@ static bool run_joined(struct batcher *batcher, const struct group *group) {
     return ok;
 }
 
-/* A batch's size can change the order of additions, so real numbers need only be close. */
+/* Whether two outputs match. The batch size can change the order of additions, so floating-point
+ * numbers only need to be close. */
 static bool agree(const struct value *a, const struct value *b) {
     if (!shape_equal_from(&a->shape, &b->shape, 0))
         return false;
@@ -145,7 +146,8 @@ static bool agree(const struct value *a, const struct value *b) {
     return difference <= largest * (a->type->element_bytes > 2 ? 1e-4 : 1e-2);
 }
 
-/* Replaces the job's outputs with those that it gets alone. */
+/* Runs the job again alone and keeps those outputs. If they differ from the outputs of the joined
+ * run, stops joining requests. */
 static void check_alone(struct batcher *batcher, struct job *job) {
     size_t count = job->request.signature->outputs.count;
     struct value *joined = job->outputs;

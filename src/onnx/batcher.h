@@ -14,8 +14,8 @@ struct job {
 struct batcher {
     struct session *session;
     bool may_join;
-    /* How many joined runs have been compared with single ones. Copies of one request are counted
-     * apart, since they hide some ways of mixing rows. */
+    /* How many joined runs have been compared with running each request alone. Groups of identical
+     * requests are counted separately, because they can hide a model that mixes rows. */
     int checks_of_copies;
     int checks_of_others;
 };

@@ -162,7 +162,8 @@ void classifier_free(struct classifier *classifier) {
     free(classifier);
 }
 
-/* Absent unless the Python handler would get this as a JPEG's bytes to classify. */
+/* The item's JPEG file. Absent unless the Python handler would also get the item as JPEG bytes to
+ * classify. */
 static struct str jpeg_of(const struct item *item) {
     struct item_param param = item_param(item, "data");
     if (param.value.len == 0)
@@ -189,7 +190,8 @@ static void *decode_some(void *data) {
     return NULL;
 }
 
-/* Uses the worker's whole share of the cores. Keeps the images that decode, and counts them. */
+/* Decodes on all of the worker's threads. Moves the images that decoded to the front of `images`,
+ * and returns their number. */
 static size_t decode_all(struct classifier *classifier, struct image *images, size_t count) {
     buf_reserve(&classifier->planes, (count + classifier->fixed_rows) * IMAGE_BYTES);
     struct decoding decoding = {classifier, images, count};
@@ -300,7 +302,8 @@ static bool answer_one(const struct classifier *classifier, struct item *item, c
     return true;
 }
 
-/* Runs the model on `count` decoded images from `first` on, and blanks if it needs more. */
+/* Runs the model on `count` decoded images from `first` on, padded with blank images if the model
+ * has a fixed batch size. Returns how many were answered. */
 static size_t classify(struct classifier *classifier, const struct image *images, size_t first,
                        size_t count) {
     size_t rows = max_u64(count, classifier->fixed_rows);

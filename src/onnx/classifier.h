@@ -1,5 +1,5 @@
-/* classifier: the built-in `image_classifier`, for JPEG files. Whatever is out of the ordinary is
- * left unanswered, so that the Python handler stays the one judge of it. */
+/* classifier: the built-in `image_classifier`, for JPEG files. Any unusual request is left
+ * unanswered for the Python handler, so that both workers treat it the same way. */
 #pragma once
 
 #include "onnx/frames.h"
@@ -7,7 +7,8 @@
 
 struct classifier;
 
-/* Borrows both. NULL, with the reason, for a model that needs the Python handler throughout. */
+/* Borrows `session` and `load`. Returns NULL, with the reason in `error`, if the model needs the
+ * Python handler for every request. */
 struct classifier *classifier_new(struct session *session, const struct load *load,
                                   struct error *error);
 /* Accepts NULL. */

@@ -8,7 +8,7 @@
 
 enum {
     SIGN_16 = 0x8000,
-    DIGITS_MAX = 19, /* That always fit in 64 bits. */
+    DIGITS_MAX = 19, /* Any number with this many digits fits in 64 bits. */
 };
 
 /* A 16-bit floating-point format. */
@@ -61,8 +61,9 @@ double element_real(const struct tensor_type *type, const char *bytes) {
     return type->element_bytes == sizeof element.single ? element.single : element.full;
 }
 
-/* A plain decimal, several times faster than strtod. The result may be two steps of a double off,
- * so this declines where that could change the nearest float. */
+/* Parses a plain decimal that will become a float, several times faster than strtod. The result may
+ * be off by two units in a double's last place, so this returns false where that could change which
+ * float is nearest. */
 static bool parse_for_single(struct str text, double *number) {
     static const double powers[] = {1e0,  1e1,  1e2,  1e3,  1e4,  1e5,  1e6,  1e7,
                                     1e8,  1e9,  1e10, 1e11, 1e12, 1e13, 1e14, 1e15,
@@ -87,14 +88,16 @@ static bool parse_for_single(struct str text, double *number) {
     *number = (double)digits / (is_negative ? -powers[decimals] : powers[decimals]);
     uint64_t bits = 0;
     memcpy(&bits, number, sizeof bits);
-    int64_t half_way = INT64_C(1) << 28U; /* A float has 29 bits fewer. */
+    /* A float's fraction has 29 bits fewer than a double's. */
+    int64_t half_way = INT64_C(1) << 28U;
     return llabs((int64_t)(bits % (uint64_t)(2 * half_way)) - half_way) > 4;
 }
 
 static bool parse_real(const struct tensor_type *type, struct str text, struct buf *raw) {
     double number = 0;
     if (type->element_bytes != sizeof(float) || !parse_for_single(text, &number)) {
-        char *end = NULL; /* JSON's own punctuation follows, and stops strtod. */
+        /* `text` has no NUL, but the JSON punctuation that follows it stops strtod. */
+        char *end = NULL;
         number = strtod(text.ptr, &end);
         if (end != text.ptr + text.len || (isinf(number) && !str_ends(text, "Infinity")))
             return false;

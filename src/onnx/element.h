@@ -7,5 +7,5 @@
 bool element_parse(const struct tensor_type *type, struct str text, struct buf *raw);
 /* Takes an element off `*raw`. False for bytes that are not UTF-8. */
 bool element_format(const struct tensor_type *type, struct str *raw, struct buf *out);
-/* Of a floating-point type. */
+/* Reads one element of a floating-point type. */
 double element_real(const struct tensor_type *type, const char *bytes);

@@ -79,7 +79,8 @@ static bool run(struct fallback *fallback, struct item **items, size_t count) {
     return true;
 }
 
-/* A present `message` makes it a 503 with those words. */
+/* Fails the item with the failure in `payload`. If `message` is present, the answer is a 503 with
+ * that message instead. */
 static void fail_with(struct item *item, const struct buf *payload, struct str message) {
     struct wire_failure failure;
     struct error error;
@@ -106,7 +107,8 @@ bool fallback_answer(struct fallback *fallback, struct item *items, size_t count
                       STR("Only an intact grey or RGB JPEG can be classified, because the Python "
                           "handler failed to load; see the model's log"));
     } else if (left_count > 0 && !run(fallback, left, left_count)) {
-        /* The server finds the culprit of a whole batch, but cannot do that for a part. */
+        /* If the whole batch failed, the server retries each request alone to find the bad one. The
+         * server cannot do that for part of a batch, so those retries happen here. */
         answered = left_count < count;
         for (size_t i = 0; answered && i < left_count; i++) {
             if (left_count == 1 || !run(fallback, &left[i], 1))

@@ -1,11 +1,14 @@
-/* fallback: the ordinary Python worker as a child, for the requests that we leave to it. It is in
- * our process group, so it ends with us; and if it dies, we exit, as if it had been us. */
+/* fallback: runs the ordinary Python worker as a child process, for the requests that flambeau-onnx
+ * does not answer itself.
+ *
+ * The child is in this process's group, so the server kills both together. If the child dies, this
+ * process exits too, and the server sees an ordinary worker crash. */
 #pragma once
 
 #include "onnx/frames.h"
 #include "onnx/load.h"
 
-/* Start from `{.load = ...}`. */
+/* Initialise it as `{.load = ...}`. */
 struct fallback {
     const struct load *load;
     bool started;
@@ -16,7 +19,7 @@ struct fallback {
 
 /* Waits until the child has loaded the model. Only the first call starts one. */
 bool fallback_start(struct fallback *fallback);
-/* Answers every item that has no result yet. False if the child failed a batch of which these are
- * all the items: `frame` then holds its BATCH_FAILED. */
+/* Answers every item that has no result yet. Returns false if the child was given the whole batch
+ * and failed it. `frame` then holds the child's BATCH_FAILED. */
 bool fallback_answer(struct fallback *fallback, struct item *items, size_t count);
 void fallback_free(struct fallback *fallback);

@@ -121,7 +121,7 @@ void item_answer(struct item *item, enum wire_format format, struct str headers,
 
 void item_fail(struct item *item, int status, struct str message, struct str detail) {
     struct buf text = {0};
-    text_add_utf8(&text, message); /* It may have been cut inside a character. */
+    text_add_utf8(&text, message); /* `message` may have been cut inside a character. */
     struct wire_result_head head = {.status = (uint16_t)status, .outcome = WIRE_OUTCOME_FAILED};
     set_result(item, head, detail, STR_NONE, buf_str(&text));
     buf_free(&text);

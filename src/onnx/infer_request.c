@@ -6,7 +6,7 @@
 #include "onnx/element.h"
 
 #define LENGTH_HEADER "Inference-Header-Content-Length"
-/* The arguments of "%.*s" for a client's text. */
+/* Expands to the arguments of "%.*s", to quote at most 80 bytes of a client's text. */
 #define SHOWN(view) (int)min_u64((view).len, 80), (view).ptr != NULL ? (view).ptr : ""
 #define INVALID(...) (error_set(error, ERROR_BAD_REQUEST, __VA_ARGS__), false)
 
@@ -103,7 +103,8 @@ static bool add_element(struct value *value, struct str text, size_t *count, str
     return true;
 }
 
-/* A list along `axis`. The outermost may instead hold all the elements. */
+/* Reads the JSON list for dimension `axis`. The outermost list may instead be flat, and hold all
+ * the elements. */
 // NOLINTNEXTLINE(misc-no-recursion)
 static bool read_list(struct value *value, struct str list, size_t axis, size_t *count,
                       struct error *error) {
@@ -135,7 +136,7 @@ static bool read_binary(struct value *value, struct str size_text, struct str *t
     *tail = str_skip(*tail, raw.len);
     if (!tensor_count_elements(value->type, raw, count))
         return INVALID("its binary data ends in the middle of an element");
-    buf_add(&value->raw, raw); /* A copy is aligned. */
+    buf_add(&value->raw, raw); /* Copying also aligns the elements. */
     for (size_t i = 0; value->type->kind == TENSOR_BOOL && i < raw.len; i++)
         value->raw.ptr[i] = (char)(raw.ptr[i] != 0);
     return true;

@@ -12,7 +12,8 @@
 enum {
     PIXELS_MAX = 89478485, /* Pillow's MAX_IMAGE_PIXELS. */
     SCANS_MAX = 100,
-    /* Colour is interpolated from its neighbours, so the edge of a decoded part is not exact. */
+    /* Decode this much beyond the crop. Colour is interpolated from neighbouring pixels, so the
+     * edge of a partly decoded image is not exact. */
     MARGIN_PIXELS = 16,
 };
 
@@ -29,7 +30,7 @@ bool jpeg_image_is_jpeg(struct str file) {
     return str_starts(file, "\xFF\xD8\xFF");
 }
 
-/* libjpeg has no other way to return from an error. */
+/* libjpeg's error callback must not return, so longjmp is the only way to recover. */
 static void give_up(j_common_ptr jpeg) {
     longjmp(((struct decoder *)jpeg)->escape, 1); // NOLINT(cert-err52-cpp)
 }

@@ -4,6 +4,6 @@
 #include "base/str.h"
 
 bool jpeg_image_is_jpeg(struct str file);
-/* Writes RESIZE_FLOATS numbers. False for a file that Pillow has to judge: one that is damaged,
- * is neither grey nor RGB, or has more pixels than Pillow takes without a warning. */
+/* Writes RESIZE_FLOATS numbers. Returns false for a file that must be left to Pillow: one that is
+ * damaged, is neither grey nor RGB, or has more pixels than Pillow accepts without a warning. */
 bool jpeg_image_prepare(struct str file, bool limits_pixels, float *planes);

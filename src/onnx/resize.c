@@ -26,7 +26,7 @@ struct filter {
     struct span used;
     struct span taps[RESIZE_SIDE]; /* Counted from `used.first`. */
     size_t stride;
-    int32_t *weights; /* `stride` for each position, padded with zeros. */
+    int32_t *weights; /* `stride` weights for each position, padded with zeros. */
 };
 
 struct resize {
@@ -45,7 +45,8 @@ static double triangle(size_t source, double centre, double support) {
 static void filter_init(struct filter *filter, size_t size, size_t resized, size_t copies) {
     double scale = (double)size / (double)resized;
     double support = fmax(scale, 1);
-    double offset = nearbyint((double)(resized - RESIZE_SIDE) / 2); /* To even, as Python does. */
+    /* Rounds halves to even, as Python does. */
+    double offset = nearbyint((double)(resized - RESIZE_SIDE) / 2);
     filter->stride = (2 * (size_t)ceil(support) + 2) * copies;
     filter->weights = mem_zeroed(RESIZE_SIDE * filter->stride * sizeof *filter->weights);
     for (size_t i = 0; i < RESIZE_SIDE; i++) {

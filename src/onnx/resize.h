@@ -26,7 +26,8 @@ void resize_free(struct resize *resize);
 struct span resize_columns(const struct resize *resize);
 struct span resize_rows(const struct resize *resize);
 
-/* Give it each of those rows in turn, from the first of those columns. */
+/* Call this for each row of resize_rows, in order. `pixels` starts at the first column of
+ * resize_columns. */
 void resize_add_row(struct resize *resize, const uint8_t *pixels);
 /* Writes RESIZE_FLOATS numbers: the red, green and blue planes. */
 void resize_finish(const struct resize *resize, float *planes);

@@ -3,8 +3,8 @@
 
 #include "onnx/infer_request.h"
 
-/* `outputs` are in the model's order. `*json_len` is 0 unless the body has the binary extension's
- * form. The request's own id is used if the request has none. */
+/* `outputs` are in the model's order. `*json_len` is set to 0 unless the body uses the binary
+ * extension. `request_id` is used as the id if the client's JSON had none. */
 bool response_write(const struct infer_request *request, const struct value *outputs,
                     const char *model_name, struct str request_id, struct buf *body,
                     size_t *json_len, struct error *error);

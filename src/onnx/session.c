@@ -7,7 +7,8 @@
 #include <stdio.h>
 #include <uv.h>
 
-/* Requests wait for a rebuild, so a slow model keeps the threads that it began with. */
+/* Changing the number of threads reloads the model while requests wait. A model that takes longer
+ * than this to load keeps the threads that it began with. */
 #define REBUILD_NS_MAX (2 * NS_PER_S)
 #define REBUILD_INTERVAL_NS (5 * NS_PER_S)
 
@@ -50,7 +51,8 @@ static ONNXTensorElementDataType element_type(const struct tensor_type *type) {
     return (ONNXTensorElementDataType)index;
 }
 
-/* A graph has no state, so an operator that fails was given something that it cannot take. */
+/* Decides whether a failure is the client's fault. A graph has no state, so an operator that fails
+ * must have been given an input that it cannot take. */
 static enum error_code blame(OrtErrorCode code, const char *message) {
     if (strstr(message, "Failed to allocate") != NULL || strstr(message, "bad_alloc") != NULL)
         return ERROR_OUT_OF_MEMORY;
@@ -121,7 +123,7 @@ static bool build_on_best_device(struct session *session, struct error *error) {
     return build(session, session->load->threads, error);
 }
 
-/* Leaves `*type` NULL for what the protocol cannot carry. */
+/* Leaves `*type` NULL for a tensor that the Open Inference Protocol cannot represent. */
 static bool describe(const OrtApi *api, const OrtTensorTypeAndShapeInfo *info,
                      const struct tensor_type **type, struct shape *shape, struct error *error) {
     ONNXTensorElementDataType element = ONNX_TENSOR_ELEMENT_DATA_TYPE_UNDEFINED;

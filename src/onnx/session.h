@@ -13,10 +13,10 @@ struct session *session_new(const struct OrtApi *api, const struct load *load, s
 void session_free(struct session *session);
 
 const struct signature *session_signature(const struct session *session);
-/* 0 if ONNX Runtime chose. */
+/* Returns 0 if the number was left to ONNX Runtime. */
 int session_threads(const struct session *session);
-/* Moves to this many threads, which means loading the model again, unless that would take too
- * large a part of the time. Call it before each batch. */
+/* Changes the number of threads to `threads`. That means loading the model again, so it is skipped
+ * if loading is slow or was done recently. Call this before each batch. */
 void session_follow_share(struct session *session, int threads);
 
 /* Takes one value for each input. Fills the absent `outputs` for which `wanted` is set, or all of

@@ -27,7 +27,7 @@ void tensors_describe(const struct tensors *tensors, struct buf *out) {
     response_describe(tensors->signature, out);
 }
 
-/* Answers the item at once, unless it is a valid request for the model. */
+/* Parses a valid inference request into `job`. Any other item is answered at once. */
 static void read_item(const struct tensors *tensors, struct item *item, struct job *job) {
     job->request.signature = tensors->signature;
     if (item->operation == OPERATION_DESCRIBE) {

@@ -6,7 +6,7 @@
 
 struct tensors;
 
-/* Borrows both. */
+/* Borrows `session` and `load`. */
 struct tensors *tensors_new(struct session *session, const struct load *load);
 /* Accepts NULL. */
 void tensors_free(struct tensors *tensors);

@@ -5,11 +5,13 @@
 #include <inttypes.h>
 
 #define ELEMENTS_MAX (UINT64_C(1) << 48U)
-/* An empty tensor costs its sender nothing, and a sum over its empty axis makes this many. */
+/* A lower limit for an empty tensor, on the product of its other sizes. Such a tensor costs its
+ * sender nothing, but a sum over its empty axis would allocate that many elements. */
 #define EMPTY_ELEMENTS_MAX (UINT64_C(1) << 18U)
 
 bool shape_count(const struct shape *shape, size_t *count) {
-    /* Zeros are set aside, because ONNX Runtime multiplies the other sizes even then. */
+    /* Leave zeros out of the product, because ONNX Runtime multiplies the other sizes even for an
+     * empty tensor. */
     uint64_t product = 1;
     bool is_empty = false;
     for (size_t i = 0; i < shape->rank; i++) {

@@ -12,7 +12,7 @@ struct shape {
 struct value {
     const struct tensor_type *type;
     struct shape shape;
-    struct buf raw; /* Owned, in the form of base/tensor.h. */
+    struct buf raw; /* Owned, in the raw form that request/tensor.h describes. */
 };
 
 struct port {
@@ -29,7 +29,7 @@ struct ports {
 
 struct signature {
     struct ports inputs;
-    struct ports outputs; /* Without those that the protocol has no datatype for. */
+    struct ports outputs; /* Leaves out the outputs that the protocol has no datatype for. */
     size_t hidden_output_count;
 };
 

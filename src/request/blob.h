@@ -1,4 +1,5 @@
-/* blob: counted bytes, which let a large answer go from a worker to a client without a copy. */
+/* blob: a reference-counted buffer, which lets a large answer go from a worker to a client without
+ * a copy. */
 #pragma once
 
 #include "base/mem.h"

@@ -8,7 +8,7 @@
 struct budget {
     uint64_t used_bytes;
     uint64_t limit_bytes;
-    uint64_t peak_bytes; /* The most used since its owner last reset this. */
+    uint64_t peak_bytes; /* The highest `used_bytes` since the owner last reset this field. */
 };
 
 static inline void budget_charge(struct budget *budget, uint64_t bytes) {

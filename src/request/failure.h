@@ -6,7 +6,7 @@
 struct failure {
     enum error_code code;
     int status;
-    bool of_handler; /* The worker chose `status`, so `code` says little. */
+    bool of_handler; /* The worker chose `status`, so rely on `status` rather than `code`. */
     struct str message;
     struct str detail;
 };

@@ -43,7 +43,8 @@ enum grpc_code grpc_code_of_status(int http_status) {
 }
 
 int grpc_code_to_status(enum grpc_code code) {
-    /* From the end, so that a deadline counts as the server's failure. */
+    /* Search from the end, so that DEADLINE_EXCEEDED maps to 504, a server error, and not to
+     * 408. */
     for (size_t i = COUNT_OF(pairs); i-- > 0;) {
         if (pairs[i].code == code)
             return pairs[i].status;

@@ -22,5 +22,5 @@ enum grpc_code {
 };
 
 enum grpc_code grpc_code_of_status(int http_status);
-/* An HTTP status of the same class. */
+/* Returns an HTTP status that means about the same as `code`. */
 int grpc_code_to_status(enum grpc_code code);

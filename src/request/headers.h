@@ -17,5 +17,5 @@ struct str headers_get(struct str block, const char *name);
 void headers_add(struct buf *block, struct str name, struct str value);
 /* Removes every header called `name` in any letter case. Views into the block become invalid. */
 void headers_remove(struct buf *block, const char *name);
-/* Whether only the server may send this header to a handler, which it steers. */
+/* Whether this header controls what a handler does, so that only the server may set it. */
 bool headers_is_reserved(struct str name);

@@ -122,7 +122,8 @@ void request_reply(struct request *request, const struct reply *reply) {
     request->answered = !reply->more;
     if (request->answered)
         request->on_abandon = request->on_drained = NULL;
-    /* A chunk can make the transport abandon the request, and its holder then answers it. */
+    /* Hold a reference while sending a chunk. The transport may abandon the request during the
+     * call, and the request's holder would then answer it and so free it. */
     if (reply->more)
         request_ref(request);
     give_to(request->filters, request, reply);

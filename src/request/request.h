@@ -1,7 +1,7 @@
 /* request: the one request type that every protocol makes, and the one way to answer it.
  *
- * A request is answered exactly once, even after its client has left; then the answer goes nowhere.
- * Whoever must answer holds a reference, and answering gives that reference up. */
+ * A request is answered exactly once, even if its client has left, in which case the answer is
+ * discarded. The code that must answer holds a reference, and answering releases that reference. */
 #pragma once
 
 #include "base/arena.h"
@@ -15,7 +15,7 @@
 #include "request/failure.h"
 #include "request/operation.h"
 
-/* Bits, so that a route can name several. */
+/* These are bit flags, so that a route can accept several methods. */
 enum request_method {
     METHOD_GET = 1,
     METHOD_POST = 2,
@@ -25,12 +25,13 @@ enum request_method {
     METHOD_HEAD = 32,
     METHOD_OTHER = 64,
     METHOD_ANY = 127,
-    /* One message of a gRPC call, in `body`. In the replies that reach its transport, `status` is
-     * gRPC's code, `reason` its text, `headers` the trailers, and `body` a message unless absent.
-     */
+    /* The request is one message of a gRPC call, and `body` holds the message. In the replies that
+     * reach the transport, `status` is gRPC's code, `reason` is gRPC's status text, `headers` are
+     * the trailers, and `body`, if present, is a message. */
     METHOD_GRPC = 128,
-    METHOD_GRPC_EMPTY = 256,  /* The same, for a call that ended without any message. */
-    METHOD_GRPC_UNREAD = 512, /* In place of a large message from a call that is not trusted. */
+    METHOD_GRPC_EMPTY = 256, /* As METHOD_GRPC, for a call that ended without any message. */
+    /* Stands for a large message that was not read, because its call is not trusted. */
+    METHOD_GRPC_UNREAD = 512,
 };
 
 /* One input to a handler: a body, a form field or a query pair. */
@@ -40,17 +41,20 @@ struct request_param {
     struct str value;
 };
 
-/* Every view is borrowed for the call that takes the reply. */
+/* An answer, or one chunk of a streamed answer. Every view is valid only during the call that
+ * receives the reply. */
 struct reply {
     int status;
     struct str reason;       /* Empty for the standard phrase. */
     struct str content_type; /* Used unless `headers` has one. May be empty. */
     struct str headers;      /* A header block, not trusted: the transport drops what is unsafe. */
     struct str body;
-    struct blob *body_owner; /* If set, it holds `body`, and a reference saves a copy. */
-    bool streamed; /* It is a chunk. Of later chunks than the first, only the body counts. */
-    bool more;     /* It is not the last. */
-    const struct failure *failure; /* If set, the transport gets it as JSON in `body`. */
+    /* If set, this blob holds `body`, so the receiver can take a reference instead of copying. */
+    struct blob *body_owner;
+    /* The reply is a chunk of a stream. After the first chunk, only `body` is used. */
+    bool streamed;
+    bool more;                     /* More chunks will follow. */
+    const struct failure *failure; /* If set, the transport gets this failure as JSON in `body`. */
 };
 
 struct request;
@@ -63,10 +67,10 @@ struct reply_filter {
     void (*on_reply)(struct reply_filter *filter, const struct reply *reply);
     void (*on_free)(struct reply_filter *filter); /* Called as the request is freed. May be NULL. */
 
-    /* Set by the request. */
+    /* Set by request_add_filter and by the code that passes replies along. */
     struct request *request;
     struct reply_filter *next;
-    bool streaming; /* The reply in hand is not the first that this filter has been given. */
+    bool streaming; /* This filter has already been given an earlier reply to the request. */
 };
 
 struct request {
@@ -74,32 +78,36 @@ struct request {
     char uuid[UUID_CHARS + 1];
     enum request_method method;
     struct str path;  /* Still percent-encoded. */
-    struct str query; /* Likewise. */
+    struct str query; /* Also still percent-encoded. */
     struct buf headers;
     struct buf body;
     struct request_param *params;
     size_t param_count;
-    struct str form_fault; /* Why the body is not the form that it claims to be, or absent. */
+    struct str form_fault; /* Why the body could not be parsed as a form, or absent. */
     struct request_context context;
 
-    /* The way back to the client. NULL once it has left. */
+    /* How replies reach the client. Both fields are NULL once the client has left. */
     request_reply_fn *on_reply;
     void *client;
-    bool congested; /* As of the last chunk, the client is far behind. `on_drained` follows. */
+    /* The transport sets this after a chunk if the client is reading too slowly, and calls
+     * `on_drained` when the client has caught up. */
+    bool congested;
 
     /* Set by the route or the gRPC method. */
     enum operation operation;
     struct reply_filter *filters;
     failure_format_fn *failure_format;
-    bool duplex; /* Its gRPC call takes more messages, and goes on after an answer that is OK. */
+    /* The request's gRPC call accepts more messages, and stays open after an OK answer. */
+    bool duplex;
 
     /* Set by whoever holds the request, to learn that the client has left or has caught up. */
     void (*on_abandon)(struct request *request);
     void (*on_drained)(struct request *request);
     void *holder;
 
-    /* Set by a maker whose own memory the params point into. A write to a worker may outlast the
-     * answer, so that memory must stay until this is called. */
+    /* Set by the request's creator if the params point into the creator's own memory. A write to a
+     * worker may still be using the params after the answer, so that memory must stay valid until
+     * `on_free` is called. */
     void (*on_free)(void *lender);
     void *lender;
 
@@ -108,22 +116,22 @@ struct request {
     uint64_t charged_bytes;
     size_t param_capacity;
     unsigned refs;
-    bool streaming; /* Part of its answer has gone to the transport. */
+    bool streaming; /* Part of the answer has gone to the transport. */
     bool answered;
 };
 
-/* The one reference is the one that answering gives up. */
+/* The new request has one reference, which answering it releases. */
 struct request *request_new(struct budget *budget, request_reply_fn *on_reply, void *client);
 struct request *request_ref(struct request *request);
 void request_unref(struct request *request);
 
 /* Counts `bytes` against the budget until the request is freed. */
 void request_charge(struct request *request, uint64_t bytes);
-/* Frees the body, and takes back the charge for it. */
+/* Frees the body, and returns its bytes to the budget. */
 void request_drop_body(struct request *request);
 /* The views must live as long as the request. */
 void request_add_param(struct request *request, struct request_param param);
-/* Removes the params, and any complaint about the form that they came from. */
+/* Removes the params, and clears `form_fault`. */
 void request_drop_params(struct request *request);
 /* Makes the whole body the only param, even if its content type says that it is a form. */
 void request_take_body_whole(struct request *request, struct str content_type);
@@ -132,8 +140,8 @@ void request_add_filter(struct request *request, struct reply_filter *filter);
 /* Called by the transport when the client leaves. May answer the request at once. */
 void request_abandon(struct request *request);
 
-/* A reply with `more` does not count as the answer. If the answer that follows is a failure, the
- * transport breaks the stream off, so that the client can tell. */
+/* A reply with `more` is only a chunk, and the request still needs its final answer. If that answer
+ * is a failure, the transport aborts the stream, so that the client can tell. */
 void request_reply(struct request *request, const struct reply *reply);
 /* Takes over the reference to `value`. */
 void request_reply_json(struct request *request, int status, json_t *value);

@@ -7,7 +7,7 @@
 
 /* The header that gives the length of the JSON before a body's raw tensors. */
 #define TENSOR_JSON_LENGTH_HEADER "inference-header-content-length"
-/* What tells a worker that a parameter is such a body. */
+/* The content type that tells a worker that a parameter holds JSON and then raw tensors. */
 #define TENSOR_CONTENT_TYPE "application/vnd.flambeau.tensors"
 
 enum {

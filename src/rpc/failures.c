@@ -1,4 +1,5 @@
-/* The code and the tag of a failure. TorchServe's clients match on both. */
+/* failures: chooses a failure's gRPC code and its tag, which is the name of TorchServe's Java
+ * exception. TorchServe's clients match on both. */
 #include "rpc/methods.h"
 
 static char *tag_of(enum error_code code) {
@@ -27,7 +28,8 @@ static struct rpc_status prediction_status(const struct failure *failure) {
 
 struct rpc_status rpc_status_of(const struct rpc *rpc, const struct failure *failure) {
     enum grpc_code code = grpc_code_of_status(failure->status);
-    /* A client that is told UNAVAILABLE tries another server. */
+    /* During shutdown, answer UNAVAILABLE rather than TorchServe's INTERNAL, so that the client
+     * tries another server. */
     bool cut_off = failure->code == ERROR_UNAVAILABLE && rpc->call.api->host->stopping;
     if (rpc->style == RPC_MANAGEMENT || (cut_off && rpc->style != RPC_STANDARD))
         return (struct rpc_status){code, tag_of(failure->code)};

@@ -14,7 +14,8 @@ bool infer_start(struct rpc *rpc, struct error *error) {
     bool ok = infer_request_to_http(message, &request->body, &json_len, error);
     request_charge(request, request->body.capacity);
     if (!ok) {
-        rpc->style = RPC_STANDARD; /* A bad tensor is INVALID_ARGUMENT in both packages. */
+        /* A bad tensor is INVALID_ARGUMENT in both the standard gRPC package and TorchServe's. */
+        rpc->style = RPC_STANDARD;
         return false;
     }
     buf_add(&request->headers, STR(TENSOR_JSON_LENGTH_HEADER "\0"));

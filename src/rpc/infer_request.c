@@ -7,7 +7,8 @@
 
 typedef Inference__ModelInferRequest__InferInputTensor input_tensor;
 
-/* Each member and element is written with a comma after it, which closing takes back. */
+/* Closes an object or a list. Every member and element is written with a comma after it, so this
+ * first removes the last comma. */
 static void close_with(struct buf *json, char bracket) {
     json->len -= json->ptr[json->len - 1] == ',';
     buf_add_char(json, bracket);
@@ -22,7 +23,7 @@ static void add_text(struct buf *json, const char *key, const char *text) {
 
 static void add_parameter(struct buf *json, const char *key,
                           const Inference__InferParameter *value) {
-    /* Those of the binary extension are ours to set. */
+    /* Skip the binary extension's parameters, which the server sets itself. */
     if (value == NULL || str_starts(str_of(key), "binary_data"))
         return;
     text_add_json(json, str_of(key));
@@ -60,7 +61,8 @@ static void add_parameter(struct buf *json, const char *key,
             add_parameter((json), (owner)->parameters[at]->key, (owner)->parameters[at]->value);   \
     } while (false)
 
-/* Protobuf has no integers below 32 bits, so those come in wider ones. */
+/* Protobuf has no integers narrower than 32 bits, so INT8, INT16 and their unsigned forms arrive
+ * widened. Returns false if a value does not fit `type`. */
 static bool add_narrowed(struct buf *raw, const struct tensor_type *type, const void *values,
                          size_t count) {
     int64_t range = INT64_C(1) << (8 * type->element_bytes);
@@ -146,7 +148,8 @@ static void describe_input(struct buf *json, const input_tensor *tensor, size_t 
     buf_format(json, "\"binary_data_size\":%zu}},", raw_bytes);
 }
 
-/* Typed contents go to `converted`. */
+/* Appends "inputs" to `json`. Inputs that have typed `contents` are appended to `converted` as raw
+ * tensors. */
 static bool describe_inputs(const Inference__ModelInferRequest *message, struct buf *json,
                             struct buf *converted, struct error *error) {
     bool is_raw = message->n_raw_input_contents > 0;

@@ -11,7 +11,8 @@ static void take_text(char **field, const json_t *object, const char *key) {
         *field = (char *)text.ptr;
 }
 
-/* NULL for what a parameter cannot hold, and for those of the binary extension. */
+/* Returns NULL for a value that a parameter cannot hold, and for the binary extension's
+ * parameters. */
 static Inference__InferParameter *parameter_of(struct arena *arena, const char *key,
                                                const json_t *value) {
     Inference__InferParameter parameter = INFERENCE__INFER_PARAMETER__INIT;
@@ -35,7 +36,8 @@ static Inference__InferParameter *parameter_of(struct arena *arena, const char *
     return memcpy(arena_alloc(arena, sizeof parameter), &parameter, sizeof parameter);
 }
 
-/* A macro, since each message's map has a type of its own, which `init` is for. */
+/* Copies the "parameters" of `json` into `owner`. It is a macro because each message's map has its
+ * own entry type, which `init` initialises. */
 #define TAKE_PARAMETERS(arena, owner, json, init)                                                  \
     do {                                                                                           \
         json_t *given = json_object_get((json), "parameters");                                     \
@@ -52,7 +54,7 @@ static Inference__InferParameter *parameter_of(struct arena *arena, const char *
         }                                                                                          \
     } while (false)
 
-/* Copies the elements to aligned memory, where none is below 32 bits. */
+/* Copies the elements to aligned memory, and widens those of fewer than 32 bits. */
 static void *widen(struct arena *arena, const struct tensor_type *type, struct str raw,
                    size_t count) {
     size_t size = type->element_bytes;

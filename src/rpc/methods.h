@@ -6,7 +6,7 @@
 
 #include <protobuf-c/protobuf-c.h>
 
-/* One request and its way back. It lives in the request's arena. */
+/* One gRPC request, and the filter that encodes its replies. It lives in the request's arena. */
 struct rpc {
     struct call call;
     struct reply_filter filter; /* Encodes the route's replies as gRPC messages. */
@@ -15,7 +15,7 @@ struct rpc {
     unsigned style; /* An rpc_style: the method's, unless this request needs another. */
 };
 
-/* As a route_fn. */
+/* Starts the method. The contract is that of a route_fn. */
 typedef bool rpc_start_fn(struct rpc *rpc, struct error *error);
 /* Passes on a reply that is not a failure, through rpc_send or rpc_end. */
 typedef void rpc_encode_fn(struct rpc *rpc, const struct reply *reply);
@@ -23,9 +23,9 @@ typedef void rpc_encode_fn(struct rpc *rpc, const struct reply *reply);
 /* How failures are worded. */
 enum rpc_style {
     RPC_STANDARD,   /* The usual codes. */
-    RPC_PREDICTION, /* TorchServe's inference services, where most are INTERNAL. */
+    RPC_PREDICTION, /* TorchServe's inference services, where most failures are INTERNAL. */
     RPC_MANAGEMENT, /* TorchServe's management service. */
-    RPC_IN_STREAM,  /* As RPC_PREDICTION, in a message that leaves the call open. */
+    RPC_IN_STREAM,  /* As RPC_PREDICTION, but sent as a message, so that the call stays open. */
 };
 
 enum rpc_flag {
@@ -66,7 +66,8 @@ void rpc_pack(struct buf *out, const void *message);
 void rpc_name_model(struct rpc *rpc, const char *name, const char *version);
 /* The JSON of a route's reply, as a new reference. */
 json_t *rpc_parse_json(const struct reply *reply);
-/* A member's text, or "". Generated structs want it without const, and never change it. */
+/* Returns a member's text, or "". It is not const because the generated structs need that, but they
+ * never change it. */
 char *rpc_json_text(const json_t *object, const char *key);
 /* A copy that lives as long as the request. */
 char *rpc_text(struct rpc *rpc, struct str text);

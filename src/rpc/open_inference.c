@@ -1,4 +1,5 @@
-/* The Open Inference Protocol's service, but for ModelInfer. Each method is its HTTP route. */
+/* The Open Inference Protocol's service, except ModelInfer, which is in infer.c. Each method calls
+ * the function of its HTTP route. */
 #include "rpc/methods.h"
 
 #include <open_inference.pb-c.h>
@@ -31,7 +32,8 @@ static bool ask_about_model(struct rpc *rpc, route_fn *route, const char *field,
                             struct error *error) {
     if (rpc->call.model.len == 0)
         return error_set(error, ERROR_BAD_REQUEST, "Parameter %s is required.", field);
-    if (rpc->style == RPC_PREDICTION) /* Here TorchServe does say NOT_FOUND. */
+    /* For these methods TorchServe answers NOT_FOUND, not INTERNAL. */
+    if (rpc->style == RPC_PREDICTION)
         rpc->style = RPC_MANAGEMENT;
     return route(&rpc->call, error);
 }
@@ -42,7 +44,7 @@ bool oip_model_ready(struct rpc *rpc, struct error *error) {
     return ask_about_model(rpc, status_model_ready, "name", error);
 }
 
-/* The three responses with one flag have the same encoding. */
+/* The responses to ServerLive, ServerReady and ModelReady have the same encoding. */
 void oip_encode_flag(struct rpc *rpc, const struct reply *reply) {
     Inference__ServerReadyResponse response = INFERENCE__SERVER_READY_RESPONSE__INIT;
     response.ready = reply->status == 200;

@@ -9,7 +9,7 @@
 #define TYPE(name) Org__Pytorch__Serve__Grpc__Inference__##name
 #define CONSTANT(name) ORG__PYTORCH__SERVE__GRPC__INFERENCE__##name
 
-#define INPUTS_MAX 10000 /* As for a form. */
+#define INPUTS_MAX 10000 /* The same limit as for a form's fields. */
 #define FAILURE_TEXT_BYTES_MAX (64 * KIB)
 
 bool predictions_ping(struct rpc *rpc, struct error *error) {
@@ -55,7 +55,7 @@ static bool submit(struct rpc *rpc, bool needs_sequence, struct error *error) {
         return error_set(error, ERROR_BAD_REQUEST, "A request may have %d inputs.", INPUTS_MAX);
     struct str sequence = sequence_of(rpc);
     for (size_t i = 0; i < sequence.len; i++) {
-        if ((unsigned char)sequence.ptr[i] < ' ') /* It becomes a header. */
+        if ((unsigned char)sequence.ptr[i] < ' ') /* The id becomes a header's value. */
             return error_set(error, ERROR_BAD_REQUEST, "sequence_id holds a control character.");
     }
     bool starts = pass_on_flag(rpc, SEQUENCE_HEADER_START);
@@ -87,7 +87,8 @@ static void send_response(struct rpc *rpc, struct str body, TYPE(Status) * statu
     TYPE(PredictionResponse) response = CONSTANT(PREDICTION_RESPONSE__INIT);
     response.prediction = (ProtobufCBinaryData){body.len, (uint8_t *)body.ptr};
     response.status = status;
-    /* The model may have made the id up. A header's value ends in a NUL. */
+    /* Read the id from the headers, because model_sequence_join may have made one up. A value in a
+     * header block ends in a NUL, so it can be used as a C string. */
     struct str sequence =
         headers_get(buf_str(&rpc->call.request->headers),
                     config_sequence_header(rpc->call.api->config, SEQUENCE_HEADER_ID));

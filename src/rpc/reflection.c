@@ -21,7 +21,8 @@ static bool has_name(Descriptors__Named *const *names, size_t count, struct str 
     return false;
 }
 
-/* What is nested in a message or a service is in the same file, so the outermost name decides. */
+/* Whether `file` defines `symbol`. Whatever is nested in a message or a service is in the same
+ * file, so only the outermost name is compared. */
 static bool defines(const Descriptors__File *file, struct str symbol) {
     if (!str_starts(symbol, file->package))
         return false;

@@ -5,8 +5,8 @@
 #include "request/headers.h"
 #include "rpc/methods.h"
 
-/* Decoded, a message may be this many times its size and then some. Only one that is mostly empty
- * submessages is more. */
+/* Decoding may allocate this many bytes for each byte of a message, plus DECODED_SPARE_BYTES. Only
+ * a message that is mostly empty submessages needs more. */
 #define DECODED_BYTES_PER_BYTE 48
 #define DECODED_SPARE_BYTES MIB
 
@@ -164,7 +164,7 @@ static enum grpc_code decode_request(struct rpc *rpc, struct error *error) {
     return rpc->message != NULL ? GRPC_OK : grpc_code_of_status(error_status(error->code));
 }
 
-/* The checks whose failure ends the whole call, in every style alike. */
+/* Makes the checks whose failure ends the whole call, whatever the method's rpc_style. */
 static enum grpc_code admit(struct rpc *rpc, struct error *error) {
     const struct rpc_method *method = rpc->method;
     const struct api *api = rpc->call.api;

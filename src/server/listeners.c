@@ -35,7 +35,8 @@ bool listeners_bind(struct net *net, const struct config *config, struct error *
         for (size_t later = i + 1; later < COUNT_OF(listeners); later++) {
             if (!address_same(listeners[i].address, listeners[later].address))
                 continue;
-            /* A default must not put management on a port that was chosen for something else. */
+            /* An optional listener has a default address that the user never chose. Do not merge
+             * it, or it could put management on a port that was meant for something else. */
             listeners[i].tag |= listeners[later].optional ? 0 : listeners[later].tag;
             listeners[i].late |= listeners[later].late;
             listeners[later].tag = 0;

@@ -4,7 +4,7 @@
 #include "api/api.h"
 #include "net/net.h"
 
-/* Binds each address once, for all that the settings put on it. */
+/* Binds each distinct address once, to serve every API that the settings put on that address. */
 bool listeners_bind(struct net *net, const struct config *config, struct error *error);
 /* A net_request_fn and a net_trust_fn for those listeners. `api` is a `struct api`. */
 void listeners_on_request(void *api, unsigned surfaces, struct request *request);

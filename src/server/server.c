@@ -13,7 +13,7 @@
 #include <signal.h>
 #include <stdio.h>
 
-/* Even when the drain used all of the grace period, its answers get this long to leave. */
+/* Even if draining used the whole grace period, the last answers get this long to be sent. */
 #define LAST_ANSWERS_MS 1000
 #define READINESS_POLL_MS 20
 
@@ -76,7 +76,8 @@ static void drain(uv_timer_t *delay) {
     stop(server, (uint64_t)server->config->shutdown_timeout * 1000);
 }
 
-/* Load balancers go on sending for a while. Closing connections moves their clients elsewhere. */
+/* Reports not ready, but keeps serving for `shutdown_delay`, because load balancers go on sending
+ * requests for a while. Each answer now closes its connection, which moves the client elsewhere. */
 static void give_notice(struct server *server) {
     if (server->api.leaving)
         return;
@@ -138,7 +139,8 @@ static void open_kserve_ports(uv_timer_t *readiness) {
         fail(server);
 }
 
-/* Clients are let in only now, so that none is told that a start-up model does not exist. */
+/* Start listening only now that the start-up models are registered, so that no client is told that
+ * one of them does not exist. */
 static void on_registered(void *data, const struct outcome *outcome) {
     struct server *server = data;
     struct registry *registry = server->registry;
@@ -170,7 +172,8 @@ static void watch_signals(struct server *server) {
         server->signals[i].data = server;
         struct sigaction inherited;
         sigaction(stop_signals[i], NULL, &inherited);
-        if (stop_signals[i] != SIGHUP || inherited.sa_handler != SIG_IGN) /* As under nohup. */
+        /* Leave SIGHUP ignored if it already was, as under nohup. */
+        if (stop_signals[i] != SIGHUP || inherited.sa_handler != SIG_IGN)
             uv_signal_start(&server->signals[i], on_signal, stop_signals[i]);
     }
 }
@@ -220,7 +223,8 @@ static void start(struct server *server) {
 }
 
 static void release(struct server *server) {
-    /* Closing the handles restores the default action, which a late signal must not meet. */
+    /* Block the stop signals first. Closing the handles restores the default action, so a late
+     * signal would kill the process during clean-up. */
     sigset_t late;
     sigemptyset(&late);
     for (size_t i = 0; i < COUNT_OF(stop_signals); i++)
@@ -243,7 +247,8 @@ static void release(struct server *server) {
 
 int server_run(const struct config *config, void (*on_started)(void *data), void *data) {
     (void)signal(SIGPIPE, SIG_IGN);
-    (void)signal(SIGXFSZ, SIG_IGN); /* A file at its size limit is a failed write, not our end. */
+    /* A file that reaches its size limit should fail the write, not kill the server. */
+    (void)signal(SIGXFSZ, SIG_IGN);
     log_start(&(struct log_options){.directory = config->log_files ? config->log_directory : NULL,
                                     .metrics_directory = config->metrics_directory,
                                     .level = (enum log_level)config->log_level,

@@ -3,8 +3,8 @@
 
 #include "config/config.h"
 
-/* Serves until SIGTERM or SIGINT, and returns the exit status. Calls `on_started` once it listens,
- * unless that is NULL, in which case it announces the start itself. */
+/* Serves until a stop signal, and returns the exit status. Once the server listens, calls
+ * `on_started`, or prints SERVER_STARTED_LINE if `on_started` is NULL. */
 int server_run(const struct config *config, void (*on_started)(void *data), void *data);
 
 /* Scripts wait for this line. */

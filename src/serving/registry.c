@@ -126,7 +126,7 @@ void registry_set_default(struct registry *registry, struct model *model) {
         needed = needed || registry->entries[i].needed_for_readiness;
         registry->entries[i].is_default = registry->entries[i].model == model;
     }
-    /* Readiness follows a start-up model's name from one version to the next. */
+    /* If readiness depended on any version of this model, it now depends on the new default. */
     if (needed)
         registry_need_for_readiness(registry, model);
 }

@@ -19,8 +19,8 @@ struct registry *registry_new(struct model_host *host);
 /* The registry must be empty, with no model still draining. */
 void registry_free(struct registry *registry);
 
-/* The entries are sorted by name, and within a name by age. One is valid until a model is next
- * added or removed. */
+/* The entries are sorted by name, and within a name by age. A pointer to an entry is valid until a
+ * model is next added or removed. */
 size_t registry_count(const struct registry *registry);
 const struct registry_entry *registry_at(const struct registry *registry, size_t index);
 
@@ -29,7 +29,7 @@ struct model *registry_find(const struct registry *registry, struct str name, st
                             struct error *error);
 /* The versions of `name` are `*count` entries from the returned index. */
 size_t registry_versions(const struct registry *registry, struct str name, size_t *count);
-/* The first by name of the default versions that offer `operation`, or NULL. */
+/* Returns the first model, by name, whose default version offers `operation`, or NULL. */
 const struct model *registry_find_offering(const struct registry *registry,
                                            enum operation operation);
 bool registry_is_default(const struct registry *registry, const struct model *model);
@@ -45,14 +45,14 @@ void registry_need_for_readiness(struct registry *registry, const struct model *
 struct registry_removal {
     uint64_t grace_ns;
     bool with_download;
-    void (*done)(void *data); /* Once its workers and its files are gone. */
+    void (*done)(void *data); /* Called once the model's workers and files are gone. */
     void *data;
 };
 
 /* The model stops being found at once, and then drains. */
 void registry_remove(struct registry *registry, struct model *model,
                      struct registry_removal removal);
-/* Brings the deadline of all that is draining forward. */
+/* Shortens the grace period of every draining model to at most `grace_ns`. */
 void registry_hurry(struct registry *registry, uint64_t grace_ns);
 
 /* TorchServe's rule for /ping: no default version has given up on a worker that it needs. */

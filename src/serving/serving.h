@@ -8,8 +8,8 @@
 struct serving_target {
     struct str name;
     struct str version; /* Absent for the default version. */
-    /* If set, the request is part of one that was accepted earlier. It goes to the claimed model,
-     * which must not be NULL, and is not admitted a second time. */
+    /* If set, the request is part of an earlier one that was already admitted, so it skips that
+     * check. It goes to `claim->model`, which must not be NULL. */
     const struct model_claim *claim;
 };
 
@@ -18,7 +18,9 @@ struct serving_target {
 bool serving_submit(struct registry *registry, struct serving_target target,
                     struct request *request, struct error *error);
 
-/* For a request that will make others later, as a workflow's does: whether to accept it. */
+/* Whether to accept `request`. serving_submit calls this itself. Call it directly for a request
+ * that will make other requests later, as a workflow's does. */
 bool serving_admit(const struct request *request, struct error *error);
-/* For the same: claims the model that such a later request will go to. False if there is none. */
+/* Claims the default version of `name`, so that a later request can still go to it while it drains.
+ * Returns false if there is no such model. */
 bool serving_claim(struct registry *registry, struct str name, struct model_claim *claim);

@@ -27,7 +27,9 @@ static const char *choose(const char *variable, const char *const *usual,
     return *usual;
 }
 
-/* Given no file, some versions of libcurl insist on their builder's. This one adds no trust. */
+/* Returns the path of any one certificate in `folders`, to serve as the CA file. Without a CA file,
+ * some versions of libcurl insist on the path that they were built with. The certificate is already
+ * trusted through its folder, so this trusts nothing new. */
 static char *any_certificate_in(const char *folders) {
     char *path = NULL;
     for (struct str rest = str_of(folders); path == NULL && rest.ptr != NULL;) {

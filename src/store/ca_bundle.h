@@ -1,12 +1,15 @@
-/* ca_bundle: where this host keeps the certificates that downloads trust.
+/* ca_bundle: finds this host's CA certificates, which downloads use to verify servers.
  *
- * libcurl knows only the places of the machine that built it, and a wheel runs on any. */
+ * libcurl knows only the paths on the machine that built it, but a wheel runs on any
+ * distribution. */
 #pragma once
 
 struct ca_bundle {
-    char *file; /* PEM certificates, for the caller to free. NULL if the host has none at all. */
-    const char *folders; /* Of certificates named by their hashes, between colons. May be NULL. */
+    /* The path of a PEM file, for the caller to free. NULL if the host has no certificates. */
+    char *file;
+    /* A colon-separated list of folders of certificates named by their hashes. May be NULL. */
+    const char *folders;
 };
 
-/* As in OpenSSL, SSL_CERT_FILE and SSL_CERT_DIR each replace one of the host's two. Blocks. */
+/* As in OpenSSL, SSL_CERT_FILE replaces the host's file and SSL_CERT_DIR its folder. Blocks. */
 struct ca_bundle ca_bundle_find(void);

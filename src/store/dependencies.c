@@ -49,7 +49,7 @@ bool dependencies_install(struct package *package, const struct config *config,
     package->python = jsonx_dup_text(json_object_get(report, "python"));
     package->python_path = jsonx_dup_text(json_object_get(report, "python_path"));
     if (failed.ptr != NULL) {
-        /* pip gives its reason last. */
+        /* Keep the end of the text, because pip gives its reason last. */
         struct str detail = jsonx_str(json_object_get(report, "detail"));
         detail = str_skip(detail, detail.len - min_u64(detail.len, sizeof error->message - 1));
         error_set(error, ERROR_INTERNAL, "%.*s", STR_ARG(detail));

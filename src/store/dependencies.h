@@ -1,5 +1,5 @@
 /* dependencies: gives a model its own packages or virtual environment. It blocks, so use it in a
- * task. The work, and its cache, are Python's: see docs/worker-protocol.md. */
+ * task. A Python program does the installing and keeps the cache: see docs/worker-protocol.md. */
 #pragma once
 
 #include "store/package.h"

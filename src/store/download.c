@@ -37,7 +37,8 @@ bool download_refuse_relative(const char *url, struct error *error) {
     return error_set(error, ERROR_NO_MODEL, "Relative path is not allowed in url: %s", url);
 }
 
-/* A web server would read "%2e%2e/" as "../", and leave the folder that `allowed_urls` names. */
+/* Whether the URL contains "..", even percent-encoded. A web server would read "%2e%2e/" as "../",
+ * and so serve a file outside the folder that `allowed_urls` names. */
 static bool climbs(const char *url) {
     static const char *const steps[] = {"%2e%2e", "%2e.", ".%2e", ".."};
     for (struct str rest = str_before(str_of(url), '?'); rest.len > 0; rest = str_skip(rest, 1)) {
@@ -108,7 +109,7 @@ static bool sign_for_s3(CURL *curl, const char *url, struct curl_slist **headers
         return error_set(error, ERROR_DOWNLOAD,
                          "s3_sse_kms needs AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and "
                          "AWS_DEFAULT_REGION in the server's environment");
-    /* Older versions of libcurl sign the URL as it is spelled. */
+    /* Make the URL canonical first, because older versions of libcurl sign it as it is spelled. */
     char *canonical = url_canonical(str_of(url));
     curl_easy_setopt(curl, CURLOPT_URL, canonical);
     free(canonical);
@@ -165,7 +166,7 @@ static bool fail(struct transfer *transfer, CURLcode result, const char *reason)
                      reason[0] != '\0' ? reason : curl_easy_strerror(result), advice);
 }
 
-/* One request. Leaves in `*url` where it redirects to, or NULL. */
+/* Makes one HTTP request. Replaces `*url` with the target of a redirect, or with NULL. */
 static bool fetch_hop(struct transfer *transfer, char **url, bool sign) {
     char reason[CURL_ERROR_SIZE] = "";
     struct curl_slist *headers = NULL;

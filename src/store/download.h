@@ -12,7 +12,7 @@ struct download {
     const atomic_bool *cancelled;
 };
 
-/* Checks each redirect against `allowed_urls`. A failure leaves the file to the caller. */
+/* Checks each redirect against `allowed_urls`. After a failure, the caller must remove the file. */
 bool download_to(const struct download *download, const char *path, struct error *error);
 /* The local path of a file URL, for the caller to free, or NULL if it is malformed. */
 char *download_file_path(const char *url);

@@ -9,7 +9,7 @@
 
 #include <inttypes.h>
 
-/* A last resort: the hub's client gives up on a stalled download by itself. */
+/* This timeout is only a last resort: the hub's client gives up on a stalled download by itself. */
 #define PATIENCE_MS ((uint64_t)24 * 60 * 60 * 1000)
 
 static const char gatherer[] = PYTHON_CALL_MAIN("flambeau.hub.gather");

@@ -26,11 +26,12 @@ struct opening {
     bool workflow;
     const char *store; /* May be NULL. */
     char *file;        /* The URL's last component. */
-    char *in_store;    /* That name in the store, or NULL. */
+    char *in_store;    /* The path that `file` has or would have in the store, or NULL. */
     struct error *error;
 };
 
-/* A folder that only wraps another stands for it. Finder's droppings do not count. */
+/* If `*directory` holds only one folder, replaces it with that folder. Hidden files and the
+ * __MACOSX folder that macOS adds are ignored. */
 static void enter_sole_folder(char **directory, bool only_for_manifest) {
     struct strlist names = {0};
     fs_list(*directory, &names);
@@ -57,7 +58,7 @@ static bool use_folder(const struct opening *opening, const char *path, bool is_
     opening->package->directory = realpath(path, NULL);
     if (opening->package->directory == NULL)
         return fs_error(opening->error, "read", path);
-    /* A SageMaker model may be nothing but its code/. */
+    /* A SageMaker model may hold only a code/ folder, which must not be mistaken for a wrapper. */
     enter_sole_folder(&opening->package->directory, is_zip || opening->config->sagemaker_folders);
     return true;
 }
@@ -80,7 +81,7 @@ static bool use_archive(const struct opening *opening, const char *path) {
     return error_wrap(error, ERROR_INTERNAL, "Failed to save model: %s", opening->source->url);
 }
 
-/* `path` comes from a client, so outside the store it needs `allowed_urls`. */
+/* `path` comes from a client, so a folder outside the store must match `allowed_urls`. */
 static bool use_named_folder(const struct opening *opening, const char *path) {
     const struct config *config = opening->config;
     char *real = realpath(path, NULL);
@@ -107,7 +108,8 @@ static bool already_in_store(const struct opening *opening) {
     return error_detail(opening->error, "register it by that name, or remove it from the store");
 }
 
-/* Never replaces a file. File systems differ in which way of ensuring that they support. */
+/* Moves a finished download into the store without replacing an existing file. It tries several
+ * calls, because file systems differ in which of them they support. */
 static bool publish(const struct opening *opening, const char *draft) {
     const char *path = opening->in_store;
     if (renameat2(AT_FDCWD, draft, AT_FDCWD, path, RENAME_NOREPLACE) != 0 &&
@@ -160,7 +162,8 @@ static bool open_url(const struct opening *opening, const char *local_path) {
         return already_in_store(opening);
     log_info("Using %s, which is already in the store; delete it to download it again",
              opening->in_store);
-    /* Unregistering deletes a download, which the operator's own file is not. */
+    /* Unregistering deletes `download`. So leave that unset if the URL names the operator's own
+     * file in the store. */
     if (!fs_is_same_file(local_path, opening->in_store))
         opening->package->download = mem_strdup(opening->in_store);
     return use_archive(opening, opening->in_store);
@@ -253,7 +256,8 @@ static char *find_sole_archive(const char *directory) {
     return path;
 }
 
-/* SageMaker has unpacked a model.tar.gz, which holds a TorchServe model or else one with hooks. */
+/* SageMaker has unpacked a model.tar.gz into the folder. It holds either a TorchServe model, or a
+ * model for SageMaker's inference scripts. */
 static bool adapt_to_sagemaker(const struct opening *opening) {
     struct package *package = opening->package;
     if (!opening->config->sagemaker_folders || has_entry(package, MANIFEST_PATH))
@@ -270,7 +274,8 @@ static bool adapt_to_sagemaker(const struct opening *opening) {
         str_is(str_of(opening->config->default_service_handler), SAGEMAKER_HANDLER);
     if (has_entry(package, SAGEMAKER_REQUIREMENTS)) {
         package->manifest.requirements_file = mem_strdup(SAGEMAKER_REQUIREMENTS);
-        /* Such a file is written to add to the image's packages, and often names torch. */
+        /* SageMaker requirements are meant to add to the image's packages, and often name torch. So
+         * use a virtual environment, and keep the versions that are installed. */
         package->yaml = json_pack("{sb}", "useVenv", true);
         package->keeps_versions = true;
     }

@@ -13,20 +13,24 @@
 struct package_source {
     const char *url;
     bool signed_for_s3;
-    bool startup; /* Then an earlier download is reused, and `flambeau serve` takes any path. */
+    /* The model is loaded at start-up. An earlier download is then reused, and `flambeau serve`
+     * accepts any path. */
+    bool startup;
 };
 
 struct package {
     char *directory; /* Absolute. */
     struct scratch unpacked;
     char *download;  /* The copy in the store, if the model came from a URL. */
-    bool downloaded; /* Whether this very opening made that copy. */
+    bool downloaded; /* Whether this package_open made that copy, rather than finding it. */
     struct manifest manifest;
-    json_t *yaml;      /* The manifest's configFile, or NULL. */
-    json_t *traits;    /* Those of the manifest's handler, if the model was gathered, or NULL. */
+    json_t *yaml; /* The manifest's configFile, or NULL. */
+    /* The handler's traits as hub_gather reported them, or NULL for other models. */
+    json_t *traits;
     char *python;      /* The model's own interpreter, or NULL. */
     char *python_path; /* A folder of its own packages, or NULL. */
-    bool has_own_classifier;    /* A file that shadows the built-in image_classifier. */
+    /* The model has a file that shadows the built-in image_classifier. */
+    bool has_own_classifier;
     bool takes_raw_body;        /* Its handler reads forms itself. */
     bool keeps_versions;        /* An installed package that meets a requirement is not upgraded. */
     int64_t default_batch_size; /* Above 0 for a model whose handler is known to batch well. */
@@ -36,7 +40,7 @@ struct package {
 bool package_open(struct package *package, const struct config *config,
                   const struct package_source *source, const atomic_bool *cancelled,
                   struct error *error);
-/* The same for a workflow's archive, of which it reads nothing. */
+/* As package_open, for a workflow's archive. It only unpacks, and reads none of the files. */
 bool package_open_workflow(struct package *package, const struct config *config, const char *url,
                            const atomic_bool *cancelled, struct error *error);
 /* Deletes what was unpacked, and frees the rest. A folder model's own files are never deleted. */

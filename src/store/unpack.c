@@ -92,7 +92,8 @@ static bool make_hard_link(const struct unpacker *unpacker, const char *path, co
     return ok;
 }
 
-/* Links wait in memory, so a small archive must not be able to hold gigabytes of them. */
+/* Links are kept in memory until the end. Limit their total size, or a small compressed archive
+ * could fill gigabytes. */
 static bool keep_symbolic_link(struct unpacker *unpacker, const char *name, const char *target,
                                struct error *error) {
     unpacker->link_bytes += strlen(name) + strlen(target);
@@ -152,8 +153,9 @@ static bool unpack_entries(struct unpacker *unpacker, struct error *error) {
     }
 }
 
-/* Every link's folder already exists as a real one, so no link is made through another. Where each
- * leads is checked once all exist, since one can change the meaning of the next. */
+/* Makes all the links in a first pass, and checks their targets in a second, because one link can
+ * change where another leads. Every link's parent already exists as a real folder, so no link is
+ * made through another. */
 static bool make_symbolic_links(const struct unpacker *unpacker, struct error *error) {
     for (size_t i = 0; i < 2 * unpacker->link_names.count; i++) {
         size_t index = i % unpacker->link_names.count;
@@ -180,7 +182,8 @@ bool unpack_archive(const char *path, const char *folder, const struct unpack_li
         free(unpacker.root);
         return false;
     }
-    /* libarchive converts names to the thread's locale, and cannot put UTF-8 into "C". */
+    /* libarchive converts names to the thread's locale, and the "C" locale cannot hold UTF-8
+     * names. */
     locale_t utf8 = newlocale(LC_CTYPE_MASK, "C.UTF-8", NULL);
     locale_t before = uselocale(utf8);
     unpacker.block = mem_resize(NULL, BLOCK_BYTES);

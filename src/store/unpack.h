@@ -1,4 +1,4 @@
-/* unpack: extracts an archive that nobody has vouched for. It blocks, so use it in a task. */
+/* unpack: extracts an untrusted archive. It blocks, so use it in a task. */
 #pragma once
 
 #include "base/error.h"
@@ -13,7 +13,8 @@ struct unpack_limits {
 };
 
 /* Extracts a ZIP or a tar into `folder`, which must be empty, and never writes outside it. The code
- * is ERROR_INVALID_MODEL when the archive is at fault. A failure leaves its files to the caller. */
+ * is ERROR_INVALID_MODEL when the archive is at fault. After a failure, the caller must remove what
+ * was extracted. */
 bool unpack_archive(const char *path, const char *folder, const struct unpack_limits *limits,
                     struct error *error);
 /* Whether a name, read as a path below some folder, stays below it. */

@@ -76,7 +76,8 @@ static bool link_contents(const char *origin, const char *folder, struct error *
     return ok;
 }
 
-/* "handler" would say nothing, so that file's model is named after its folder. */
+/* The model is named after its file. For handler.py that name would say nothing, so the folder's
+ * name is used. */
 static bool stage_handler(const char *origin, const char *file, const char *folder,
                           struct error *error) {
     struct str name = strcmp(file, HANDLER_FILE) == 0
@@ -85,7 +86,7 @@ static bool stage_handler(const char *origin, const char *file, const char *fold
     return link_contents(origin, folder, error) && write_manifest(folder, name, file, NULL, error);
 }
 
-/* The files beside it come too, since large weights are kept in those. */
+/* Links the files beside the ONNX file too, because a large model keeps its weights in them. */
 static bool stage_onnx(struct package *package, const char *origin, const char *file,
                        struct error *error) {
     struct str name = {file, strlen(file) - strlen(".onnx")};

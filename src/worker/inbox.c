@@ -20,7 +20,7 @@ struct inbox {
     bool loaded;
     struct list sent;
     uint32_t next_number;
-    struct sent_batch *selected; /* In async mode, what the next frame speaks of. */
+    struct sent_batch *selected; /* In async mode, the batch that the next frame is about. */
     uint32_t selected_position;
 
     /* Small frames are read many at a time into `shared`. A large one gets a blob of its own, which
@@ -107,7 +107,7 @@ void inbox_filled(struct inbox *inbox, size_t size) {
         inbox->end += size;
 }
 
-/* The batch that the worker may speak of now, or NULL. */
+/* The batch that the worker's next frame must be about, or NULL. */
 static struct sent_batch *current_batch(const struct inbox *inbox) {
     if (inbox->mode == WIRE_MODE_ASYNC || list_empty(&inbox->sent))
         return inbox->selected;

@@ -1,4 +1,5 @@
-/* inbox: cuts what a worker sends into checked frames, and matches them to its batches. No I/O. */
+/* inbox: splits what a worker sends into validated frames, and matches each frame to a batch that
+ * the worker was sent. No I/O. */
 #pragma once
 
 #include "worker/wire.h"
@@ -6,7 +7,7 @@
 /* Views are valid until the inbox is next used. */
 struct inbox_message {
     enum wire_kind kind;
-    uint32_t position; /* Of the batch that it speaks of, among those that were unanswered. */
+    uint32_t position; /* The index of the message's batch among the worker's unanswered batches. */
     struct wire_result *results; /* RESULTS: one for each request of that batch. CHUNKS: some. */
     uint32_t result_count;
     const bool *continues;         /* RESULTS: each result's `more`. */
@@ -33,7 +34,8 @@ void inbox_free(struct inbox *inbox);
 /* Records that `item` is being sent, so that its result can be checked. */
 void inbox_expect(struct inbox *inbox, const struct wire_item *item);
 
-/* Where the next bytes go. Then say how many came, and take every message before asking again. */
+/* Returns where to read the next bytes to. After reading, call inbox_filled with their count, and
+ * take every message with inbox_next before asking for space again. */
 char *inbox_space(struct inbox *inbox, size_t *size);
 void inbox_filled(struct inbox *inbox, size_t size);
 /* After INBOX_BROKEN, `error` says what the worker sent, and the inbox must not be read again. */

@@ -42,7 +42,7 @@ enum {
 };
 
 struct wire_head {
-    uint64_t size; /* Of the payload. */
+    uint64_t size; /* The size of the payload. */
     uint32_t kind;
     uint32_t count;
 };

@@ -2,7 +2,7 @@
 
 #include "base/units.h"
 
-/* Below this size, a copy costs less than another entry in the write. */
+/* Up to this size, copying a value costs less than giving it its own buffer in the write. */
 #define COPY_BYTES_MAX (2 * KIB)
 
 struct outbox_splice {
@@ -70,7 +70,7 @@ static void on_written(uv_write_t *write, int status) {
     free(pending);
 }
 
-/* Hands the contents, less the first `sent` plain bytes, to libuv. */
+/* Queues the contents as a libuv write, skipping the first `sent` bytes of `outbox->bytes`. */
 static void write_later(struct outbox *outbox, uv_stream_t *stream, size_t sent) {
     uv_buf_t *pieces = mem_resize(NULL, (outbox->splice_count * 2 + 1) * sizeof *pieces);
     unsigned count = 0;

@@ -9,7 +9,8 @@ struct outbox {
     struct buf bytes;
     size_t frame_start;
     uint64_t frame_size;
-    /* Large values are written from their requests, which are kept alive until then. */
+    /* Large values are not copied, but written straight from their requests. Each splice keeps its
+     * request alive until the write is done. */
     struct outbox_splice *splices;
     size_t splice_count;
     size_t splice_capacity;
@@ -19,6 +20,7 @@ void outbox_add_load(struct outbox *outbox, const json_t *load);
 /* Adds one member of a batch. Flush only between batches. */
 void outbox_add_request(struct outbox *outbox, const struct wire_item *item);
 void outbox_add_cancel(struct outbox *outbox, uint64_t id);
-/* A failed write is not reported: it means that the worker is gone, which its reader notices. */
+/* A failed write is not reported. It means that the worker is gone, which the code that reads from
+ * the worker will notice. */
 void outbox_flush(struct outbox *outbox, uv_stream_t *stream);
 void outbox_free(struct outbox *outbox);

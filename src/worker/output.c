@@ -9,7 +9,8 @@
 
 #define LINE_BYTES_MAX (64 * KIB)
 #define READ_BYTES (16 * KIB)
-/* A process that left the worker's group could print for ever. */
+/* Bounds the reads after a worker's exit, because a child that left the worker's process group
+ * could keep printing for ever. */
 #define FINAL_READS_MAX 64
 
 void output_init(struct output *output, uv_loop_t *loop, const char *label, bool errors) {

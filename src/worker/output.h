@@ -11,10 +11,11 @@ struct output {
     enum log_level level;
     char *thread;
     struct buf line;
-    char last_line[256]; /* The last that was not blank: often why a worker could not start. */
+    /* The last line that was not blank. It often says why a worker could not start. */
+    char last_line[256];
 };
 
-/* The caller opens `pipe`, and in the end closes it and then calls output_free. */
+/* The caller opens `pipe`. When done, the caller closes `pipe` and then calls output_free. */
 void output_init(struct output *output, uv_loop_t *loop, const char *label, bool errors);
 void output_start(struct output *output);
 /* Logs what the pipe still holds, for a worker that has exited. */

@@ -56,7 +56,7 @@ int process_spawn(struct process *process, uv_loop_t *loop, const struct process
                                                   .stdio = stdio});
     if (status == 0)
         process_adopt(process, handle->pid);
-    uv_close((uv_handle_t *)handle, free_handle); /* The reaper waits for it, and not libuv. */
+    uv_close((uv_handle_t *)handle, free_handle); /* The reaper waits for the child, not libuv. */
     return status;
 }
 

@@ -12,14 +12,15 @@ enum {
     PROCESS_FD_COUNT,
 };
 
-/* Our side of a process. */
+/* The server's handles to one child process. */
 struct process {
-    int pid; /* -1 until it has one. */
+    int pid; /* -1 until the process has started. */
     struct output output;
     struct output errors;
-    int socket_fd; /* The owner takes it over. */
+    int socket_fd; /* The owner of this struct must close it. */
     int lifeline_fd;
-    int theirs[PROCESS_FD_COUNT]; /* The other ends, until the process has them. */
+    /* The child's ends of the descriptors, kept open here until the child has them. */
+    int theirs[PROCESS_FD_COUNT];
 };
 
 struct process_command {
@@ -31,10 +32,13 @@ struct process_command {
 /* Makes both ends of each descriptor. Returns a libuv status. Either way, the owner must close
  * both outputs' pipes and then call process_free. */
 int process_open(struct process *process, uv_loop_t *loop, const char *label, int socket_type);
-/* Runs a program on `theirs`, in a new session, and calls process_adopt. Returns a libuv status. */
+/* Runs a program with the descriptors in `theirs`, in a new session, and calls process_adopt.
+ * Returns a libuv status. */
 int process_spawn(struct process *process, uv_loop_t *loop, const struct process_command *command);
-/* For the process that now has `theirs`, and leads a process group. */
+/* Records `pid` as the child, arms its lifeline and starts to log its output. The child must
+ * already have the descriptors in `theirs`, and must lead a process group. */
 void process_adopt(struct process *process, int pid);
-/* Closes `theirs` and the lifeline, which kills the process if it still holds that. */
+/* Closes `theirs` and the lifeline. That kills the child if it still has its end of the
+ * lifeline. */
 void process_let_go(struct process *process);
 void process_free(struct process *process);

@@ -22,7 +22,8 @@ static void on_child_signal(uv_signal_t *signal, int number) {
     (void)number;
     struct reaper *reaper = signal->data;
     int status = 0;
-    /* A task's thread waits for the commands that it runs. Orphans come to this one. */
+    /* __WNOTHREAD leaves alone the commands that a task's thread runs and waits for. Adopted
+     * orphans become children of this thread, so they are reaped here. */
     for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG | __WNOTHREAD)) > 0;) {
         struct watch *watch = idmap_take(&reaper->watches, (uint64_t)pid);
         if (watch != NULL)

@@ -1,5 +1,8 @@
-/* reaper: learns how the loop's child processes end. The server also adopts their orphans, which is
- * how a forked worker becomes its child, and what process 1 must do anyway. */
+/* reaper: reports how the loop's child processes end.
+ *
+ * It also makes the server a subreaper, which adopts orphaned descendants. That is how a worker
+ * forked by a template becomes the server's child. As process 1, the server would have to reap
+ * orphans anyway. */
 #pragma once
 
 #include <stdbool.h>
@@ -10,9 +13,10 @@ struct reaper; /* Opaque. */
 /* `status` is as from waitpid. */
 typedef void reaper_fn(void *data, int status);
 
-/* On the main thread, which must run `loop` and must wait for no child by itself. */
+/* Call this on the main thread. That thread must run `loop`, and must not wait for any child
+ * process by other means. */
 struct reaper *reaper_new(uv_loop_t *loop);
-/* Once nothing is watched. The loop must run again. */
+/* Call this once no process is watched. The loop must run again to free the reaper. */
 void reaper_close(struct reaper *reaper);
 /* False where the kernel does not let the server adopt orphans. */
 bool reaper_adopts(const struct reaper *reaper);

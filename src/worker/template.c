@@ -14,12 +14,13 @@ struct template {
     struct reaper *reaper;
     struct process process;
     uv_poll_t poll;
-    struct buf greeting; /* What it needs to know of the model. It goes with every fork request. */
+    /* What the template must know of the model. Sent with every fork request. */
+    struct buf greeting;
     struct list fork_requests;
-    struct fork_request *asked; /* The first of them, once it has been sent. */
+    struct fork_request *asked; /* The first of `fork_requests`, once it has been sent. */
     bool has_forked;
     enum template_state state;
-    int refs; /* The owner, the process, and each handle that is closing. */
+    int refs; /* One each for the owner, the process, and every handle that is closing. */
 };
 
 static void unref(struct template *template) {
@@ -52,7 +53,7 @@ static void let_go(struct template *template) {
     close_handle(template, &process->errors.pipe);
 }
 
-/* The first reason counts. */
+/* Kills the template. Only the first call has an effect, so the first `state` is kept. */
 static void end(struct template *template, enum template_state state) {
     if (template->state != TEMPLATE_OPEN)
         return;
@@ -72,8 +73,9 @@ static void refuse_fork_requests(struct template *template) {
 static void on_exit_of_process(void *data, int status) {
     (void)status;
     struct template *template = data;
-    int32_t pid =
-        0; /* A worker that it forked at the last moment has that fork request's descriptors. */
+    /* The template may have forked a worker just before it exited. That worker already has the
+     * fork request's descriptors, so use it instead of starting another. */
+    int32_t pid = 0;
     if (template->asked != NULL &&
         recv(template->process.socket_fd, &pid, sizeof pid, MSG_DONTWAIT) == sizeof pid &&
         pid > 1) {
@@ -88,7 +90,8 @@ static void on_exit_of_process(void *data, int status) {
     unref(template);
 }
 
-/* One at a time, so that descriptors never pile up in the socket. */
+/* Sends the next fork request. Only one is outstanding at a time, so that descriptors never pile up
+ * in the socket. */
 static void ask_next(struct template *template) {
     if (template->asked != NULL || list_empty(&template->fork_requests) ||
         template->state != TEMPLATE_OPEN)
@@ -115,7 +118,7 @@ static void on_exit_unwanted(void *data, int status) {
     (void)data, (void)status;
 }
 
-/* With nothing to share, the template's own process has become the worker. */
+/* Handles a template that found nothing to share, and so became the worker itself. */
 static void give_way(struct template *template, struct fork_request *fork_request) {
     template->state = TEMPLATE_USELESS;
     reaper_watch(template->reaper, template->process.pid, on_exit_unwanted, NULL);
@@ -216,5 +219,6 @@ void template_cancel(struct template *template, struct fork_request *fork_reques
     if (template->asked != fork_request)
         return;
     template->asked = NULL;
-    end(template, TEMPLATE_LOST); /* It may hang in an import, and must not hold up the others. */
+    /* The template may be stuck in an import, which must not delay the other fork requests. */
+    end(template, TEMPLATE_LOST);
 }

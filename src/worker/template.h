@@ -1,7 +1,7 @@
 /* template: a Python process that has imported a model's heavy libraries, and forks its workers.
  *
- * Whatever goes wrong with it, the worker is told to start by itself, and so reports any real fault
- * in the usual way. */
+ * If anything goes wrong with the template, the worker is started directly instead. Any real fault
+ * in the model is then reported in the usual way. */
 #pragma once
 
 #include "base/jsonx.h"
@@ -14,7 +14,8 @@ struct template; /* Opaque. */
 struct fork_request {
     struct list link;
     const struct process *process; /* Opened, and not started. */
-    /* Called once, from the loop, with a child of ours that has `process->theirs`, or else -1. */
+    /* Called once, from the loop. `pid` is a child of the server that has the descriptors in
+     * `process->theirs`, or -1 if the template could not fork one. */
     void (*done)(struct fork_request *fork_request, int pid);
 };
 
@@ -26,10 +27,11 @@ struct template_options {
     const json_t *load; /* A worker's load command. */
 };
 
-/* NULL if it cannot be started. Keeps no option's memory. */
+/* Returns NULL if the template cannot be started. Keeps no pointer into `options`. */
 struct template *template_start(uv_loop_t *loop, struct reaper *reaper,
                                 const struct template_options *options);
-/* Ends the process, and not its workers. Fork requests that wait are refused. Accepts NULL. */
+/* Kills the template's process, but not the workers that it forked. Pending fork requests fail.
+ * Accepts NULL. */
 void template_close(struct template *template);
 
 enum template_state {

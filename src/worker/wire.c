@@ -128,7 +128,7 @@ bool wire_parse_results(struct str payload, const struct wire_expectation *expec
     return payload.len == 0 || error_set(error, ERROR_INTERNAL, "bytes after the last result");
 }
 
-/* Searches from `*index` round, since chunks mostly come in the batch's order. */
+/* Starts at `*index` and wraps around, because chunks mostly come in the batch's order. */
 static bool find_member(const struct wire_expectation *expected, uint64_t id, uint32_t *index) {
     for (uint32_t tries = 0; tries < expected->count; tries++) {
         if (expected->ids[*index] == id)

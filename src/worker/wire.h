@@ -7,9 +7,11 @@
 
 /* A request, as a member of a batch that goes to a worker. */
 struct wire_item {
-    uint64_t id; /* The worker's results name the request by this. */
+    uint64_t id; /* The worker's results identify the request by this id. */
     struct request *request;
-    bool resumed;   /* The worker has the params from the step before, so they are left out. */
+    /* The worker has the params from the previous step of continuous batching, so they are left
+     * out. */
+    bool resumed;
     uint32_t index; /* Its place among the batch's `count` members. */
     uint32_t count;
 };
@@ -28,7 +30,8 @@ enum wire_mode {
 struct wire_expectation {
     enum wire_mode mode;
     bool loaded;
-    uint32_t count; /* The size of the batch that it may speak of, or 0 if there is none. */
+    /* The size of the batch that the next frame may be about, or 0 if there is none. */
+    uint32_t count;
     const uint64_t *ids;
     uint64_t body_bytes_max;
 };
@@ -39,7 +42,7 @@ struct wire_result {
     bool streamed;
     bool more;
     bool silent; /* With `more`: there is nothing to send yet. */
-    bool failed; /* Then `body` is the error's message and `reason` is its detail. */
+    bool failed; /* If set, `body` is the error's message and `reason` is its detail. */
     struct str content_type;
     struct str reason;
     struct str headers;
@@ -51,18 +54,18 @@ struct wire_failure {
     struct str message;
     struct str cause;
     struct str detail;
-    json_t *owner; /* Holds the views. The caller releases it. */
+    json_t *owner; /* Owns the memory of the views above. The caller releases it. */
 };
 
 void wire_add_head(struct buf *out, struct wire_head head);
 /* The size of a request's whole item. */
 uint64_t wire_item_size(const struct wire_item *item);
-/* An item is its start, and then for each parameter its start and its value. Values are left to the
- * caller, which need not copy them. */
+/* To write an item, call wire_add_item_start. Then, for each parameter, call wire_add_param_start
+ * and send the value. Values are left to the caller so that it can avoid copying them. */
 void wire_add_item_start(struct buf *out, const struct wire_item *item);
 void wire_add_param_start(struct buf *out, const struct request_param *param);
 
-/* Reads the first WIRE_HEAD_BYTES of `bytes`, and refuses a frame that is not due or too large. */
+/* Reads the first WIRE_HEAD_BYTES of `bytes`. Fails for a frame that is unexpected or too large. */
 bool wire_parse_head(const char *bytes, const struct wire_expectation *expected,
                      struct wire_head *head, struct error *error);
 /* Fills `expected->count` results with views into `payload`. */

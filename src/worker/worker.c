@@ -9,7 +9,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-/* A worker whose socket has closed is usually exiting. It gets this long to give its own status. */
+/* A worker whose socket has closed is usually exiting. Wait this long before killing it, so that
+ * its own exit status is the one reported. */
 #define EXIT_GRACE_MS 200
 
 struct worker {
@@ -18,9 +19,9 @@ struct worker {
     uv_timer_t timer;
     int open_handles;
 
-    /* For starting it, which may wait for the template. */
+    /* What is needed to start the process, which may first have to wait for the template. */
     struct reaper *reaper;
-    struct template *template; /* Only during that wait. */
+    struct template *template; /* Set only while waiting for the template. */
     struct fork_request fork_request;
     struct strlist argv;
     char *directory;
@@ -67,7 +68,7 @@ static void finish(struct worker *worker) {
     close_handle(worker, &worker->process.errors.pipe);
 }
 
-/* The first cause wins: what follows it is only our own kill. */
+/* Keeps only the first cause, because a later one would just describe the server's own kill. */
 static void set_cause(struct worker *worker, enum worker_end end, const char *cause) {
     if (worker->cause_known)
         return;
@@ -110,7 +111,8 @@ static void take_bytes(struct worker *worker, size_t count) {
     }
 }
 
-/* An answer that was sent just before the exit still counts, and its batch must not run again. */
+/* Reads what is left in the socket of a worker that has exited. An answer that was sent just before
+ * the exit is still valid, and its batch must not run again. */
 static void read_remains(struct worker *worker) {
     uv_os_fd_t fd = -1;
     CHECK(uv_fileno((uv_handle_t *)&worker->socket, &fd) == 0);
@@ -139,7 +141,7 @@ static const char *signal_name(int signal) {
 static void on_process_exit(void *data, int status) {
     struct worker *worker = data;
     int signal = WIFSIGNALED(status) ? WTERMSIG(status) : 0;
-    kill(-worker->process.pid, SIGKILL); /* Whatever the handler started goes with it. */
+    kill(-worker->process.pid, SIGKILL); /* Also ends any process that the handler started. */
     worker->exited = true;
     read_remains(worker);
     output_finish(&worker->process.output);
@@ -184,7 +186,7 @@ static void give_up(struct worker *worker, int status) {
     uv_timer_start(&worker->timer, on_never_started, 0, 0);
 }
 
-/* Takes `forked` as its process, or else starts one. */
+/* Adopts `forked` as the worker's process. If that is -1 or has gone, starts a new process. */
 static void start(struct worker *worker, int forked) {
     int status = 0;
     if (forked > 0 && reaper_watch(worker->reaper, forked, on_process_exit, worker)) {
@@ -272,6 +274,7 @@ void worker_pause(struct worker *worker, bool paused) {
 }
 
 void worker_flush(struct worker *worker) {
-    if (worker->process.pid > 0) /* Only then is its lifeline armed. */
+    /* Send nothing before the process has started, because only then is its lifeline armed. */
+    if (worker->process.pid > 0)
         outbox_flush(&worker->outbox, (uv_stream_t *)&worker->socket);
 }

@@ -1,4 +1,4 @@
-/* worker: one worker process, from its start to its exit. It decides nothing. */
+/* worker: one worker process, from its start to its exit. All policy is left to its owner. */
 #pragma once
 
 #include "worker/inbox.h"
@@ -12,29 +12,31 @@ enum worker_end {
     WORKER_END_EXIT,     /* It exited, or could not be started. */
     WORKER_END_SIGNAL,   /* A signal that we did not send. */
     WORKER_END_PROTOCOL, /* It broke the protocol, and we killed it. */
-    WORKER_END_KILLED,   /* By worker_kill. */
+    WORKER_END_KILLED,   /* Killed by worker_kill. */
 };
 
 struct worker_exit {
     enum worker_end end;
     int signal;
-    char cause[128];         /* Safe to show to any client. */
-    const char *explanation; /* For operators only: its last error line, or why it never started. */
+    char cause[128]; /* Safe to show to any client. */
+    /* For operators only: the worker's last line on stderr, or why it never started. */
+    const char *explanation;
 };
 
 struct worker_options {
     struct reaper *reaper;
-    struct template *template; /* An open one to fork from, or NULL. */
-    const char *program;       /* A native worker, or NULL for `python`. */
+    struct template *template; /* An open template to fork from, or NULL. */
+    const char *program;       /* The path of a native worker, or NULL to run `python`. */
     const char *python;
-    const char *label; /* Names it in logs and in `ps`. */
+    const char *label; /* Names the worker in logs and in `ps`. */
     const char *directory;
     char **environment; /* Must outlive the worker. */
     const json_t *load;
     enum wire_mode mode;
     uint64_t body_bytes_max;
 
-    /* Never called from inside a worker_ function. Every message comes before the exit. */
+    /* These callbacks are never called from inside a worker_ function. Every `on_message` comes
+     * before `on_exit`. */
     void (*on_message)(void *owner, const struct inbox_message *message);
     void (*on_exit)(void *owner, const struct worker_exit *exit);
     void *owner;
@@ -42,16 +44,16 @@ struct worker_options {
 
 /* Cannot fail: a process that does not start is reported as an exit. Copies the options' texts. */
 struct worker *worker_spawn(uv_loop_t *loop, const struct worker_options *options);
-/* -1 until it has started. */
+/* Returns -1 until the process has started. */
 int worker_pid(const struct worker *worker);
 
 /* Adds one member of a batch. Nothing is written until worker_flush. */
 void worker_send(struct worker *worker, const struct wire_item *item);
 void worker_cancel(struct worker *worker, uint64_t request_id);
-/* Only between two batches. */
+/* Call this only between two batches. */
 void worker_set_threads(struct worker *worker, uint32_t count);
 void worker_flush(struct worker *worker);
-/* Stops reading what it sends, or starts again. Its exit is noticed either way. */
+/* Stops or resumes reading from the worker. The worker's exit is noticed either way. */
 void worker_pause(struct worker *worker, bool paused);
-/* Kills its whole process group. */
+/* Kills the worker's whole process group. */
 void worker_kill(struct worker *worker);

@@ -10,27 +10,31 @@ struct workflow {
     struct workflow_manifest manifest;
     struct workflow_spec spec;
     struct strlist model_names; /* One for each node. */
-    struct package package;     /* The functions run in it. */
+    struct package package;     /* The workflow's functions run in this package's folder. */
     const struct model_host *host;
     struct registry *registry;
 
-    /* The manager's. */
+    /* Set by the manager. */
     struct list link;
     bool provisional; /* Its name is taken, and its nodes are not ready yet. */
     void (*on_gone)(void *data);
     void *gone_data;
 
     struct model_owner owner;
-    size_t refs; /* The manager's, and one for each of its models and each request under way. */
+    /* One for the manager, and one for each of the workflow's models and running requests. */
+    size_t refs;
 };
 
-/* The one reference is the manager's, which sets `on_gone` before it lets go. */
+/* The new workflow has one reference, the manager's. The manager sets `on_gone` before it releases
+ * that reference. */
 struct workflow *workflow_new(const struct model_host *host, struct registry *registry);
-/* Unpacks the archive and reads it. Blocks, so use it in a task. A NULL name is the manifest's. */
+/* Unpacks the archive and reads it. Blocks, so use it in a task. If `name` is NULL, the manifest's
+ * name is used. */
 bool workflow_open(struct workflow *workflow, const char *url, const char *name,
                    const atomic_bool *cancelled, struct error *error);
 struct workflow *workflow_ref(struct workflow *workflow);
-/* The last one deletes its files and its download, and then calls `on_gone`. */
+/* Releasing the last reference deletes the workflow's files and download, and then calls
+ * `on_gone`. */
 void workflow_unref(struct workflow *workflow);
 
 /* workflow_run.c. Takes over the duty to answer `request`. */

@@ -1,4 +1,4 @@
-/* WAR-INF/MANIFEST.json. */
+/* workflow_manifest: reads a workflow's WAR-INF/MANIFEST.json. */
 #include "base/mem.h"
 #include "store/manifest.h"
 #include "store/unpack.h"

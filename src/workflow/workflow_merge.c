@@ -1,4 +1,4 @@
-/* The answer of a workflow that has several final nodes. */
+/* workflow_merge: builds the answer of a workflow that has several final nodes. */
 #include "base/text.h"
 #include "workflow/workflow.h"
 
@@ -13,7 +13,8 @@ static bool is_json(struct str text) {
     return parsed;
 }
 
-/* Copying the text keeps every digit. No JSON string holds a bare line break. */
+/* Copies the JSON as text instead of parsing it, so that numbers keep every digit. Indenting after
+ * each line break is safe, because a JSON string cannot hold a bare one. */
 static void add_indented(struct buf *out, struct str json) {
     for (buf_add(out, str_cut(&json, '\n')); json.ptr != NULL; buf_add(out, str_cut(&json, '\n')))
         buf_add(out, STR("\n  "));

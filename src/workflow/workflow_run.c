@@ -1,28 +1,31 @@
-/* One request's way through a workflow. Each try of a node is a request of its own.
+/* workflow_run: takes one request through a workflow. Each attempt to run a node, called a try, is
+ * a request of its own.
  *
- * Submitting or cancelling a try can make a model answer others on the spot. So callbacks only note
- * what has happened, and `advance` acts on it, one call at a time. */
+ * Submitting or cancelling a try can make a model answer other tries at once. So the callbacks only
+ * record what has happened, and `advance`, which never runs inside itself, acts on it. */
 #include "base/units.h"
 #include "workflow/workflow.h"
 
 #include <inttypes.h>
 
-/* A node, as one request meets it. */
+/* The state of one node in one run. */
 struct visit {
     struct run *run;
     const struct workflow_node *node;
     struct model_claim claim;
-    struct list link; /* Among the due, or among the running. */
+    struct list link; /* In the run's `due` or `running` list. */
 
     struct visit **inputs; /* Its predecessors, in the order that they finished. */
     uint32_t input_count;
-    struct request *try; /* Submitted, and still wanted. */
+    struct request *try; /* The current try, or NULL if none is awaited. */
     uint32_t tries;
     uint64_t deadline_ms;
 
     struct str output;
     struct blob *output_owner;
-    uint32_t readers; /* Successors that have not finished, and their tries that are not freed. */
+    /* How many still need `output`: unfinished successors, and their tries that are not yet
+     * freed. */
+    uint32_t readers;
 };
 
 struct run {
@@ -34,10 +37,10 @@ struct run {
     struct list running;
     struct visit **finals; /* In the order that they finished. */
     uint32_t final_count;
-    struct error *error; /* The first, or NULL. */
+    struct error *error; /* The first error, or NULL. */
     bool advancing;
     bool ended;
-    unsigned refs; /* The timer's, and one for each try that is not freed. */
+    unsigned refs; /* One for the timer, and one for each try that is not yet freed. */
     uint32_t visit_count;
     struct visit visits[];
 };
@@ -56,7 +59,8 @@ static void release_inputs(const struct visit *visit) {
     }
 }
 
-/* The workflow may be gone by now. The run itself is in its request's arena. */
+/* Must not use `run->workflow`, which may be gone by now. The run itself is in its request's arena,
+ * so releasing the request frees it. */
 static void run_unref(struct run *run) {
     if (--run->refs > 0)
         return;
@@ -82,7 +86,8 @@ static void fail(struct run *run, const struct error *error) {
     *run->error = *error;
 }
 
-/* TorchServe has 500 for a node that cannot take the request. */
+/* Fails the run because a node cannot take the request. As in TorchServe the status is 500, unless
+ * the server is shutting down. */
 static void refuse(struct run *run, struct str message, struct str detail) {
     struct error error;
     error_set(&error, run->workflow->host->stopping ? ERROR_UNAVAILABLE : ERROR_INTERNAL, "%.*s",
@@ -163,7 +168,7 @@ static void on_try_reply(struct request *try, const struct reply *reply) {
 
 static void on_timer(uv_timer_t *timer);
 
-/* A timer that fires early finds nothing overdue, so it is moved only to be sooner. */
+/* The timer is only ever moved earlier. If it fires too early, it just finds nothing overdue. */
 static void wake_by(struct run *run, uint64_t deadline_ms) {
     if (deadline_ms >= run->timer_ms)
         return;
@@ -172,7 +177,8 @@ static void wake_by(struct run *run, uint64_t deadline_ms) {
                    deadline_ms - min_u64(deadline_ms, uv_now(run->timer.loop)), 0);
 }
 
-/* Ends one try at most, since that can end the run. The timer fires again for the next. */
+/* Times out at most one try, because doing so can end the run. The timer fires again for the next
+ * overdue try. */
 static void on_timer(uv_timer_t *timer) {
     struct run *run = timer->data;
     struct visit *late = NULL;
@@ -191,7 +197,8 @@ static void on_timer(uv_timer_t *timer) {
                              late->node->options.timeout_ms);
     retry_or_fail(late, str_of(cause));
     free(cause);
-    run->advancing = true; /* The old try leaves the queue before the new one needs its place. */
+    /* Hold back the retry until the old try has left the model's queue, which may be full. */
+    run->advancing = true;
     request_abandon(try);
     run->advancing = false;
     advance(run);
@@ -236,7 +243,7 @@ static void start_try(struct visit *visit) {
     }
     visit->try = new_try(visit);
     visit->tries++;
-    /* The loop's time is rounded down, and a try must get all of its own. */
+    /* Round up, because the loop's clock is rounded down and a try must get its full timeout. */
     visit->deadline_ms = uv_hrtime() / NS_PER_MS + 1 + (uint64_t)visit->node->options.timeout_ms;
     list_append(&run->running, &visit->link);
     wake_by(run, visit->deadline_ms);
@@ -341,7 +348,8 @@ void workflow_submit(struct workflow *workflow, struct request *request) {
     struct run *run = new_run(workflow, request);
     request->holder = run;
     request->on_abandon = on_abandon;
-    /* Claiming every node now is what lets the later ones run during a drain. */
+    /* Claim every node's model now, so that later nodes can still run if their models begin to
+     * drain. */
     for (uint32_t i = 0; i < run->visit_count; i++) {
         if (!serving_claim(workflow->registry, str_of(workflow->model_names.items[i]),
                            &run->visits[i].claim))

@@ -101,7 +101,7 @@ static bool read_node(struct workflow_spec *spec, struct workflow_node *node, js
             continue;
         strlist_add(warnings, "models.%s.%s is ignored; did you mean %s?", node->name, name,
                     nearest_key(name));
-        break; /* One for each model bounds the log. */
+        break; /* Warn only once for each model, so that the log stays bounded. */
     }
     node->options = spec->defaults;
     return read_options(&node->options, model, node->name, error);
@@ -197,7 +197,8 @@ static bool read_graph(struct workflow_spec *spec, json_t *dag, struct error *er
     return ok;
 }
 
-/* Walks the graph as a request would. A node that it never reaches waits on a cycle. */
+/* Checks for one start node and no cycle, by walking the graph as a request would. A node that the
+ * walk never reaches is in a cycle, or follows one. */
 static bool check_graph(struct workflow_spec *spec, struct error *error) {
     uint32_t reached[WORKFLOW_NODES_MAX];
     uint32_t arrived[WORKFLOW_NODES_MAX] = {0};

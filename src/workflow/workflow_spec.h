@@ -20,10 +20,10 @@ struct workflow_manifest {
 };
 
 struct workflow_options {
-    int64_t min_workers; /* Only shown. */
+    int64_t min_workers; /* Shown by the management API, but not used. */
     int64_t max_workers;
     int64_t batch_size;
-    int64_t batch_delay_ms; /* Below 0 if nobody gave one. */
+    int64_t batch_delay_ms; /* Below 0 if the specification gives none. */
     int64_t retries;
     int64_t timeout_ms;
 };

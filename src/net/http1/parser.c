@@ -4,7 +4,8 @@
 #include "net/body.h"
 #include "request/headers.h"
 
-/* A body of one-byte chunks has five bytes of framing for each. */
+/* The framing allowed for each byte of body. The worst honest case, a body of one-byte chunks,
+ * needs five. */
 #define FRAMING_BYTES_PER_BODY_BYTE 8
 
 static int malformed(struct http1_parser *parser, const char *reason) {
@@ -14,7 +15,8 @@ static int malformed(struct http1_parser *parser, const char *reason) {
     return -1;
 }
 
-/* The target is gathered in the header buffer, which it leaves before the first header comes. */
+/* The target is collected in the header buffer. on_url_complete moves it out before the first
+ * header arrives. */
 static int on_url(llhttp_t *llhttp, const char *at, size_t len) {
     struct http1_parser *parser = llhttp->data;
     if (parser->request->headers.len + len > HTTP1_TARGET_BYTES_MAX)
@@ -90,7 +92,7 @@ static int on_header_value_complete(llhttp_t *llhttp) {
     struct str name = {headers->ptr + parser->header_start,
                        parser->value_start - 1 - parser->header_start};
     struct str value = str_skip(buf_str(headers), parser->value_start);
-    if (name.len == 0) /* llhttp 8 lets it through. */
+    if (name.len == 0) /* llhttp 8 accepts an empty header name. */
         return malformed(parser, "a header has no name");
     bool forward = false;
     if (str_is_nocase(name, "transfer-encoding")) {
@@ -120,7 +122,8 @@ static bool reserve_body(struct http1_parser *parser, uint64_t size, uint64_t ca
 
 static int on_headers_complete(llhttp_t *llhttp) {
     struct http1_parser *parser = llhttp->data;
-    llhttp->upgrade = 0; /* We stay with HTTP/1.1, so what follows is still ours to parse. */
+    /* Ignore an Upgrade header, so that llhttp goes on parsing what follows as HTTP/1.1. */
+    llhttp->upgrade = 0;
     parser->head_done = true;
     parser->has_length = (llhttp->flags & F_CONTENT_LENGTH) != 0;
     parser->line.old_version = llhttp->http_minor == 0;
@@ -179,7 +182,8 @@ static void begin_request(struct http1_parser *parser) {
     parser->llhttp.data = parser;
 }
 
-/* llhttp joins a folded header line, which a proxy in front may read as two headers. */
+/* Folded header lines must be refused. llhttp would join such a line to the one before, while a
+ * proxy in front of the server may have read it as a separate header. */
 static bool has_folded_line(struct http1_parser *parser, struct str head) {
     bool line_start = parser->last_byte == '\n';
     if (head.len > 0)
@@ -223,7 +227,8 @@ static bool execute(struct http1_parser *parser, struct str *input) {
 enum http1_event http1_parser_feed(struct http1_parser *parser, struct str *input,
                                    struct error *error) {
     if (parser->request == NULL) {
-        /* Some clients end a body with a spare line, which must not start a request's clock. */
+        /* Some clients send an extra line break after a body. Skip it, so that it does not begin a
+         * request that would then time out. */
         while (input->len > 0 && (input->ptr[0] == '\r' || input->ptr[0] == '\n'))
             *input = str_skip(*input, 1);
         if (input->len == 0)

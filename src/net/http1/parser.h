@@ -10,7 +10,8 @@ enum {
     HTTP1_HEAD_BYTES_MAX = 64 * 1024,
 };
 
-/* What the answer and the access log need to know of a request. The views live as long as it. */
+/* What the answer and the access log need to know of a request. The views live as long as the
+ * request. */
 struct http1_line {
     struct str method;
     struct str target;
@@ -25,14 +26,15 @@ struct http1_parser {
     request_reply_fn *on_reply;
     void *client;
 
-    struct request *request; /* The one being read, or NULL between two. */
+    struct request *request; /* The request being read, or NULL between requests. */
     struct http1_line line;
 
     llhttp_t llhttp;
     struct error *error;
     size_t header_start;
     size_t value_start;
-    uint64_t framing_bytes; /* Of the head, and after it all but the body's own. */
+    /* Counts the bytes of the head. After the head, counts chunk framing and trailers instead. */
+    uint64_t framing_bytes;
     char last_byte;
     bool head_done;
     bool body_done;
@@ -49,10 +51,11 @@ enum http1_event {
     HTTP1_REFUSED,  /* `request` must be answered with `error`, and nothing more may be fed. */
 };
 
-/* Takes what it uses off `*input`. */
+/* Parses from `*input`, and advances `*input` past the bytes that were used. */
 enum http1_event http1_parser_feed(struct http1_parser *parser, struct str *input,
                                    struct error *error);
-/* Hands `request` to the caller, and makes ready for the next. `line` stays until the next feed. */
+/* Hands `request` to the caller, and prepares for the next request. `line` stays valid until the
+ * next feed. */
 struct request *http1_parser_take(struct http1_parser *parser);
 /* Where the rest of a large body belongs, so that it can be read in place. Otherwise NULL. */
 char *http1_parser_body_space(const struct http1_parser *parser, size_t *size);

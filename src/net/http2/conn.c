@@ -13,7 +13,7 @@ struct http2_conn {
     unsigned tag;
     bool refuses;
     struct list flush_link;
-    uv_timer_t timer; /* For deadlines, which cannot wait for a sweep. */
+    uv_timer_t timer; /* For gRPC deadlines, which cannot wait for the next sweep. */
     uint64_t timer_ms;
 };
 

@@ -12,9 +12,10 @@ struct http2_conn *http2_conn_new(struct channel *channel, const struct listener
 void http2_conn_free(struct http2_conn *conn);
 
 void http2_conn_receive(struct http2_conn *conn, struct str bytes);
-/* Sends what there is before the loop next waits, so that a turn's answers share one write. */
+/* Sends pending output before the loop next waits, so that all answers from one turn of the loop
+ * share one write. */
 void http2_conn_flush_soon(struct http2_conn *conn);
-/* For the connection at `link` in `flushable`. */
+/* Sends the output of the connection whose link in the net's `flushable` list is `link`. */
 void http2_conn_flush(struct list *link);
-/* Applies the time limits, and net_close. */
+/* Applies the time limits, and begins to close the connection after net_close. */
 void http2_conn_sweep(struct http2_conn *conn);

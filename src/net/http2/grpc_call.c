@@ -1,24 +1,27 @@
-/* A stream that is a gRPC call. Each message from the client becomes a request, and their answers
- * go back in the same order, since nothing else tells a client whose they are. */
+/* grpc_call: an HTTP/2 stream that is a gRPC call.
+ *
+ * Each message from the client becomes a request. The answers go back in the same order, because
+ * only the order tells a client which answer belongs to which message. */
 #include "net/body.h"
 #include "net/http2/grpc_wire.h"
 #include "net/http2/internal.h"
 
-/* With this many unanswered, a call's further messages wait in its flow-control window. */
+/* Once this many messages of a call are unanswered, further ones are not parsed. Flow control then
+ * makes the client wait. */
 #define ANSWERS_OWED_MAX 64
 
 /* A request's place among the answers. */
 struct answer {
     struct list link;
     struct stream *stream;
-    struct request *request; /* NULL once it is answered. */
-    struct buf held;         /* Its messages, while it is not the first. */
+    struct request *request; /* NULL once the request is answered. */
+    struct buf held;         /* Messages that are held back until the earlier answers are sent. */
     struct buf trailers;     /* If not empty, the call ends here. */
     enum grpc_code code;
 };
 
 struct call {
-    char uuid[UUID_CHARS + 1]; /* Its first request's. */
+    char uuid[UUID_CHARS + 1]; /* The id of the call's first request. */
     struct str authorization;
     struct str encoding;
 
@@ -107,7 +110,7 @@ static void abandon_all(struct stream *stream) {
     }
 }
 
-/* `call->trailers` has been filled. */
+/* The caller must have filled `call->trailers`. */
 static void end_call(struct stream *stream, enum grpc_code code) {
     struct call *call = stream->state;
     abandon_all(stream);
@@ -124,14 +127,16 @@ static void end_now(struct stream *stream, enum grpc_code code, const char *mess
 }
 
 static void resume_soon(struct stream *stream) {
-    /* Not at once: whoever gave the answer may not be ready for another request. */
+    /* Parse the waiting messages later, not now. The code that gave the answer is still on the
+     * stack, and may not be ready for another request. */
     if (((struct call *)stream->state)->backlog.len > 0 && list_empty(&stream->resume_link)) {
         list_append(&stream->http2->resumable, &stream->resume_link);
         http2_changed(stream->http2);
     }
 }
 
-/* Sends what was waiting for the answers that are over. */
+/* Removes finished answers from the front of the list, and sends the messages that were held back
+ * behind them. */
 static void advance(struct stream *stream) {
     struct call *call = stream->state;
     for (struct answer *answer; !call->ended && (answer = first_answer(call)) != NULL;) {
@@ -184,7 +189,9 @@ static void add_message(struct answer *answer, struct str message) {
 static void on_reply(struct request *request, const struct reply *reply) {
     struct answer *answer = request->client;
     struct stream *stream = answer->stream;
-    /* Making its worker wait could hold up the very answer that it is waiting behind. */
+    /* An answer that is held back behind an earlier one fails if it grows too large. Pausing its
+     * worker instead could deadlock, because the same worker may still have to produce the earlier
+     * answer. */
     bool overfull =
         answer->held.len > stream->http2->options.response_bytes_max + HTTP2_AHEAD_BYTES;
     if (reply->body.ptr != NULL && !overfull)
@@ -235,7 +242,8 @@ static bool is_trusted(const struct stream *stream) {
     return options->trusts(options->owner, ((const struct call *)stream->state)->reading);
 }
 
-/* Its owner knows what is wrong with the call, and ends it. */
+/* Submits a placeholder for a large message that is not trusted. The connection's owner knows why
+ * the call is refused, and ends it with the right status. */
 static void hand_on_unread(struct stream *stream) {
     stop_input(stream);
     hand_on(stream, new_request(stream, METHOD_GRPC_UNREAD));
@@ -284,7 +292,7 @@ static void end_message(struct stream *stream) {
     hand_on(stream, request);
 }
 
-/* Returns what must wait. */
+/* Parses as many messages as the call can take now, and returns the rest of `input`. */
 static struct str read_messages(struct stream *stream, struct str input) {
     struct call *call = stream->state;
     while (input.len > 0 && call->takes_input) {
@@ -352,7 +360,9 @@ static void on_data(struct stream *stream, struct str bytes) {
 
 static void resume(struct stream *stream) {
     struct call *call = stream->state;
-    struct buf backlog = call->backlog; /* Reading it may end the call, which empties that. */
+    /* Take the backlog out of the call first. Parsing may end the call, which frees
+     * `call->backlog`. */
+    struct buf backlog = call->backlog;
     call->backlog = (struct buf){0};
     size_t used = backlog.len - read_messages(stream, buf_str(&backlog)).len;
     stream_consume(stream, used);
@@ -376,7 +386,7 @@ static void begin(struct stream *stream) {
     list_init(&call->answers);
     random_uuid(call->uuid);
     stream_open_access(stream, STR("gRPC"), str_skip(stream->target, 1), call->uuid);
-    note_code(stream, GRPC_CANCELLED); /* Unless the call gets to its end. */
+    note_code(stream, GRPC_CANCELLED); /* Replaced if the call ends with a status of its own. */
     struct str timeout = headers_get(headers, "grpc-timeout");
     uint64_t timeout_ms = 0;
     if (grpc_parse_timeout(timeout, &timeout_ms))

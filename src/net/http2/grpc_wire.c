@@ -68,7 +68,7 @@ bool grpc_inflate(struct request *request, uint64_t bytes_max, struct error *err
 static void add_escaped(struct buf *block, struct str name, struct str text) {
     size_t len = min_u64(text.len, GRPC_TEXT_BYTES_MAX);
     while (len > 0 && len < text.len && ((unsigned char)text.ptr[len] & 0xC0U) == 0x80U)
-        len--; /* Not in the middle of a character. */
+        len--; /* Do not cut in the middle of a UTF-8 character. */
     buf_add(block, name);
     buf_add_char(block, '\0');
     for (size_t i = 0; i < len; i++) {

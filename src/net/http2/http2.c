@@ -6,9 +6,11 @@
 #define STREAM_WINDOW_BYTES (1024 * 1024)
 #define CONNECTION_WINDOW_BYTES (16 * 1024 * 1024)
 #define HEADER_OVERHEAD_BYTES 32 /* What RFC 9113 counts for each header beside its text. */
-/* A client that makes us answer, and reads none of it, must not grow nghttp2's queue. */
+/* A client can make the server queue frames, such as replies to PING. Drop a client that never
+ * reads them, or nghttp2's queue would grow without limit. */
 #define QUEUED_FRAMES_MAX (16 * HTTP2_STREAMS_MAX)
-/* Between the two GOAWAY frames, for requests that were already on their way. */
+/* The time between the warning GOAWAY and the final one, which lets requests that were already on
+ * their way arrive. */
 #define NOTICE_MS 1000
 /* After an early answer, a client may go on sending for LINGER_MS, with pauses up to QUIET_MS. */
 #define LINGER_MS 30000
@@ -27,7 +29,7 @@ static struct stream *find_stream(const struct http2 *http2, int32_t id) {
     return nghttp2_session_get_stream_user_data(http2->session, id);
 }
 
-/* The streams that were taken so far are still served. */
+/* Sends the final GOAWAY. Streams that were already accepted are still served. */
 static void say_goodbye(struct http2 *http2, uint32_t error_code) {
     if (http2->said_goodbye)
         return;
@@ -62,8 +64,8 @@ static int on_header(nghttp2_session *session, const nghttp2_frame *frame, const
     if (stream == NULL)
         return 0;
     stream->head_bytes += name_len + value_len + HEADER_OVERHEAD_BYTES;
-    /* A little too much gets an error that says so. Compression makes far too much cheap to send.
-     */
+    /* Headers slightly over the limit get an error response that explains it. At twice the limit
+     * the stream is just reset, because header compression makes huge headers cheap to send. */
     if (stream->head_bytes > 2 * HTTP2_HEAD_BYTES_MAX)
         return NGHTTP2_ERR_TEMPORAL_CALLBACK_FAILURE;
     if (!stream->head_done) /* Trailers are dropped. */
@@ -75,7 +77,8 @@ static int on_header(nghttp2_session *session, const nghttp2_frame *frame, const
 static int on_data(nghttp2_session *session, uint8_t flags, int32_t id, const uint8_t *bytes,
                    size_t len, void *data) {
     (void)flags;
-    /* Each stream's window holds its own client back, so one that waits blocks no other. */
+    /* Reopen the connection's window at once. Each stream's own window limits its input, so a
+     * stream that has to wait does not block the others. */
     CHECK(nghttp2_session_consume_connection(session, len) == 0);
     struct stream *stream = find_stream(data, id);
     if (stream != NULL && stream->kind != NULL) {
@@ -111,7 +114,9 @@ static int on_frame_sent(nghttp2_session *session, const nghttp2_frame *frame, v
     stream->finished = true;
     stream_end_access(stream);
     stream->finished_ms = stream->progress_ms = http2_now_ms(data);
-    /* Some HTTP clients lose the answer if their upload is cut short; gRPC's expect it. */
+    /* The answer is complete, but the client is still sending. gRPC clients expect a reset now.
+     * Other streams get none, because some HTTP clients lose the answer if their upload is cut
+     * short. */
     if (!stream->input_ended && stream->kind == &grpc_call_kind)
         stream_reset(stream, NGHTTP2_NO_ERROR);
     return 0;
@@ -126,7 +131,8 @@ static int on_frame_not_sent(nghttp2_session *session, const nghttp2_frame *fram
     return 0;
 }
 
-/* nghttp2 limits the client's resets. This also counts those that it provokes from us. */
+/* Limits the rate of stream resets. nghttp2 counts only those that the client sends, while this
+ * also counts those that the client provokes from the server. */
 static void count_reset(struct http2 *http2) {
     const uint64_t each_ms = 1000 / HTTP2_RESETS_PER_S;
     uint64_t now_ms = http2_now_ms(http2);
@@ -146,7 +152,8 @@ static int on_stream_closed(nghttp2_session *session, int32_t id, uint32_t error
     nghttp2_session_set_stream_user_data(session, id, NULL);
     stream_free(stream);
     http2->idle_since_ms = http2_now_ms(http2);
-    /* Any sooner, GOAWAY would overtake the answer's body, which Python's h2 then refuses. */
+    /* Send GOAWAY only now that the stream has closed. Sent sooner, it would overtake the answer's
+     * body, which Python's h2 library then refuses. */
     if (http2->drains_next)
         give_notice(http2);
     return 0;
@@ -242,7 +249,8 @@ bool http2_is_over(const struct http2 *http2) {
                              nghttp2_session_want_write(http2->session) == 0);
 }
 
-/* Answers leave one after another, so one that only waits for its turn is not to blame. */
+/* Whether the stream is only queued behind other streams that are making progress. Answers are sent
+ * one after another, so such a stream has not stalled. */
 static bool waits_for_others(const struct stream *stream, uint64_t now_ms) {
     const struct http2 *http2 = stream->http2;
     return nghttp2_session_get_stream_remote_window_size(http2->session, stream->id) > 0 &&
@@ -254,7 +262,8 @@ static void tick_stream(struct stream *stream, uint64_t now_ms) {
     uint64_t quiet_ms = now_ms - stream->progress_ms;
     bool stalled = quiet_ms >= http2->options.stall_ms;
     if (stream->kind == NULL) {
-        /* Nothing else can arrive in the middle of a head. */
+        /* No other frame can arrive in the middle of a head, so a stalled head blocks the whole
+         * connection. */
         http2->broken = http2->broken || (!stream->head_done && stalled);
     } else if (stream->finished) {
         if (quiet_ms >= QUIET_MS || now_ms - stream->finished_ms >= LINGER_MS)

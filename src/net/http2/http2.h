@@ -21,7 +21,7 @@ struct http2_options {
     uint64_t response_bytes_max;
     uint64_t stall_ms;
     uint64_t idle_ms;
-    uint64_t age_ms; /* UINT64_MAX for no limit, here and in the next. */
+    uint64_t age_ms; /* UINT64_MAX for no limit, as for `age_grace_ms`. */
     uint64_t age_grace_ms;
     struct str client; /* For each request's context. */
     struct str default_headers;
@@ -30,16 +30,17 @@ struct http2_options {
     uint64_t (*now_ms)(void *owner);
     /* Takes over the duty to answer `request`. */
     void (*on_request)(void *owner, struct request *request);
-    /* As a net_trust_fn. */
+    /* Whether a large gRPC message is worth reading. See net_trust_fn. */
     bool (*trusts)(void *owner, const struct request *request);
-    /* There may be output, or an earlier wake-up. It must call nothing here. */
+    /* Called when there may be new output, or an earlier wake-up time. It must not call any http2_
+     * function. */
     void (*on_change)(void *owner);
     /* Called with each response's open record, after its last frame or when its stream is lost. */
     void (*on_access)(void *owner, struct access *access);
     void *owner;
 };
 
-/* Whether a connection that starts with `bytes` speaks HTTP/2, or may yet turn out to. */
+/* Whether `bytes` starts with HTTP/2's preface; and whether it is still too short to tell. */
 bool http2_is_preface(struct str bytes);
 bool http2_may_be_preface(struct str bytes);
 
@@ -58,8 +59,8 @@ void http2_tick(struct http2 *http2);
 /* The earliest deadline of a call, or UINT64_MAX. */
 uint64_t http2_wakeup_ms(const struct http2 *http2);
 
-/* When a stream next ends, asks the client to use another connection. What it has sent meanwhile is
- * still served. */
+/* When the next stream ends, sends GOAWAY to ask the client to use another connection. Requests
+ * that the client has sent by then are still served. */
 void http2_drain(struct http2 *http2);
-/* Takes no more streams, and ends those that only wait for their client. */
+/* Refuses new streams, and ends the streams that are only waiting for input from the client. */
 void http2_close(struct http2 *http2);

@@ -8,7 +8,7 @@
 
 #include <nghttp2/nghttp2.h>
 
-/* A stream may be this far ahead of its client before its source is asked to wait. */
+/* When more than this much of a stream's output is unsent, its source is asked to wait. */
 #define HTTP2_AHEAD_BYTES MIB
 
 struct http2 {
@@ -22,9 +22,10 @@ struct http2 {
     uint64_t idle_since_ms;
     uint64_t sent_ms; /* When any stream's output last made progress. */
     uint64_t wakeup_ms;
-    uint64_t resets_paid_ms; /* When the resets so far will have been allowed for. */
+    /* For the rate limit on resets: each reset moves this time further into the future. */
+    uint64_t resets_paid_ms;
     uint64_t drained_ms;
-    bool drains_next; /* When a stream next ends. */
+    bool drains_next; /* Begin to drain when the next stream ends. */
     bool draining;
     bool said_goodbye;
     bool broken;
@@ -34,12 +35,12 @@ struct stream;
 
 /* What differs between an ordinary request and a gRPC call. */
 struct stream_kind {
-    /* `stream->headers` is whole. */
+    /* Called once `stream->headers` is complete. */
     void (*begin)(struct stream *stream);
     /* Must pass the bytes to stream_consume, now or later. */
     void (*on_data)(struct stream *stream, struct str bytes);
     void (*on_input_end)(struct stream *stream);
-    /* Answers with `error` in place of what the client has yet to send, if there is any. */
+    /* If the client has not finished sending, stops reading and answers with `error`. */
     void (*refuse)(struct stream *stream, const struct error *error);
     /* All that was written has been sent. */
     void (*on_drained)(struct stream *stream);
@@ -59,7 +60,7 @@ struct stream {
     struct http2 *http2;
     int32_t id;
     const struct stream_kind *kind; /* NULL before the head is whole, and after `drop`. */
-    void *state;                    /* The kind's. */
+    void *state;                    /* Private to `kind`. */
 
     struct arena arena;
     struct str method;
@@ -69,7 +70,7 @@ struct stream {
     size_t head_bytes;
     bool head_done;
     bool input_ended;
-    bool uploading; /* The client owes the rest of something. */
+    bool uploading; /* The client is in the middle of sending a body or a message. */
 
     struct buf out;
     size_t out_sent;
@@ -81,7 +82,7 @@ struct stream {
     uint64_t finished_ms;
     uint64_t deadline_ms; /* UINT64_MAX for none. */
     uint64_t progress_ms;
-    uint64_t progress_bytes; /* Sent or received since then. */
+    uint64_t progress_bytes; /* Sent or received since `progress_ms`. */
 };
 
 static inline uint64_t http2_now_ms(const struct http2 *http2) {
@@ -92,11 +93,11 @@ static inline void http2_changed(const struct http2 *http2) {
     http2->options.on_change(http2->options.owner);
 }
 
-/* http2_stream.c */
+/* stream.c */
 struct stream *stream_new(struct http2 *http2, int32_t id);
 void stream_free(struct stream *stream);
 void stream_add_header(struct stream *stream, struct header header);
-/* Chooses its kind, once its head is whole. */
+/* Chooses the stream's kind and starts it. Call this once the head is complete. */
 void stream_begin(struct stream *stream);
 void stream_note_progress(struct stream *stream, size_t bytes);
 /* Lets the client send this much more. */
@@ -112,7 +113,7 @@ void stream_add_trailers(struct stream *stream, struct str trailers);
 void stream_write(struct stream *stream, struct str bytes);
 void stream_end(struct stream *stream);
 size_t stream_unsent_bytes(const struct stream *stream);
-/* Drops its kind at once, so the caller must not touch `state` afterwards. */
+/* Calls the kind's `drop` at once, so the caller must not touch `state` afterwards. */
 void stream_reset(struct stream *stream, uint32_t error_code);
 /* Fills the context of a request that came by this stream. */
 void stream_read_context(const struct stream *stream, struct request *request, struct str headers);

@@ -1,11 +1,11 @@
-/* A stream that is an ordinary HTTP request. */
+/* plain: an HTTP/2 stream that is an ordinary HTTP request, not a gRPC call. */
 #include "net/body.h"
 #include "net/http2/internal.h"
 #include "net/reply_head.h"
 
 struct exchange {
     struct request *reading;
-    struct request *current; /* Handed on, and not answered. */
+    struct request *current; /* The request while it is being served, or NULL. */
     uint64_t body_bytes_max;
     bool has_length;
     bool sends_body;
@@ -106,7 +106,7 @@ static void begin(struct stream *stream) {
     request->headers = stream->headers;
     stream->headers = (struct buf){0};
 
-    /* nghttp2 holds the body to this length. */
+    /* nghttp2 checks that the body has exactly this length. */
     int64_t length = 0;
     exchange->has_length =
         str_to_int(headers_get(buf_str(&request->headers), "content-length"), &length);
@@ -141,7 +141,9 @@ static void on_input_end(struct stream *stream) {
 
 static void on_drained(struct stream *stream) {
     const struct exchange *exchange = stream->state;
-    if (exchange->broken_off) /* Not at once: a reset would overtake the frame being made. */
+    /* Reset the stream later, in `resume`. A reset now would overtake the DATA frame that nghttp2
+     * is building. */
+    if (exchange->broken_off)
         list_append(&stream->http2->resumable, &stream->resume_link);
     else if (exchange->current != NULL && exchange->current->on_drained != NULL)
         exchange->current->on_drained(exchange->current);

@@ -1,4 +1,4 @@
-/* One stream: its head, its output and what it costs. */
+/* stream: one HTTP/2 stream, with its head, its output and its share of the memory budget. */
 #include "base/text.h"
 #include "net/http1/parser.h"
 #include "net/http2/internal.h"
@@ -47,7 +47,8 @@ void stream_add_header(struct stream *stream, struct header header) {
         stream->method = arena_copy(&stream->arena, header.value);
     } else if (str_is(header.name, ":path")) {
         stream->target = arena_copy(&stream->arena, header.value);
-    } else if (str_is(header.name, "cookie")) { /* HTTP/2 may send it in pieces. */
+        /* HTTP/2 may split the cookie header into several. */
+    } else if (str_is(header.name, "cookie")) {
         buf_add(&stream->cookie, stream->cookie.len > 0 ? STR("; ") : STR_NONE);
         text_add_latin1(&stream->cookie, header.value);
     } else {
@@ -74,7 +75,8 @@ static bool check_head(const struct stream *stream, struct error *error) {
         *error = *http2->refusal;
         return false;
     }
-    /* As with HTTP/1.1, a connection's one request is always let in, so that probes still work. */
+    /* As with HTTP/1.1, a connection's only request is accepted even when the memory budget is used
+     * up, so that health probes still work. */
     if (http2->stream_count > 1 && !budget_has_room(http2->options.budget, 0))
         return budget_refuse(http2->options.budget, error);
     bool long_target = stream->target.len > HTTP1_TARGET_BYTES_MAX;
@@ -168,7 +170,9 @@ static struct buf list_fields(struct str block) {
     for (struct header header; headers_next(&block, &header);) {
         nghttp2_nv field = {(uint8_t *)header.name.ptr, (uint8_t *)header.value.ptr,
                             header.name.len, header.value.len, NGHTTP2_NV_FLAG_NONE};
-        if (str_is(header.name, "x-request-id")) /* It would only push others out of the table. */
+        /* Each id is unique, so indexing it would only evict useful headers from the HPACK
+         * table. */
+        if (str_is(header.name, "x-request-id"))
             field.flags = NGHTTP2_NV_FLAG_NO_INDEX;
         buf_add_bytes(&fields, &field, sizeof field);
     }
@@ -194,7 +198,7 @@ void stream_add_trailers(struct stream *stream, struct str trailers) {
 }
 
 static void wake_output(struct stream *stream) {
-    /* It fails, harmlessly, if nghttp2 was not waiting for us. */
+    /* This call fails harmlessly if nghttp2 was not waiting for more output. */
     (void)nghttp2_session_resume_data(stream->http2->session, stream->id);
     http2_changed(stream->http2);
 }
