@@ -73,3 +73,16 @@ def test_a_long_chain_or_a_broken_file_does_not_stop_the_survey(tmp_path):
         (tmp_path / f"link{number}.py").write_text(f"import link{number + 1}")
     (tmp_path / "broken.py").write_text("def (")
     assert read(tmp_path, "import broken, link0, torch").modules == {"link450", "torch"}
+
+
+def test_generated_code_does_not_stop_the_survey(tmp_path):
+    branches = "".join(f"elif x == {number}: pass\n" for number in range(1200))
+    code = f"if {'+'.join(['x'] * 400)}: pass\n{branches}else: import timm\nimport torch"
+    assert read(tmp_path, code).modules == {"timm", "torch"}
+
+
+def test_a_huge_file_is_searched_but_not_parsed(tmp_path):
+    table = "import timm\ntorch.set_num_threads(1)\n" + "x = 1\n" * 200_000
+    (tmp_path / "table.py").write_text(table)
+    found = read(tmp_path, "import table, torch")
+    assert (found.modules, found.sets_threads) == ({"torch"}, True)

@@ -16,7 +16,6 @@ from importlib.machinery import ModuleSpec, PathFinder
 from typing import NamedTuple
 
 _CATCH_IMPORT_ERRORS = {"ImportError", "ModuleNotFoundError", "Exception", "BaseException"}
-_NEVER_TRUE = {"TYPE_CHECKING", "typing.TYPE_CHECKING", "__name__ == '__main__'"}
 
 
 class Import(NamedTuple):
@@ -51,14 +50,19 @@ class ImportScan:
         *,
         dependency_path: Sequence[str] = (),
         follow_guarded: bool = False,
+        file_bytes_max: int = sys.maxsize,
     ) -> None:
-        """`dependency_path` has the folders of installed packages that `sys.path` lacks."""
+        """`dependency_path` has the folders of installed packages that `sys.path` lacks.
+
+        Of a file above `file_bytes_max`, only that much is kept and its imports are not followed.
+        """
         #: The contents of each file that has been read, by its path.
         self.sources: dict[str, bytes] = {}
         self._model_dir = model_dir
         self._folders = list(folders)
         self._dependency_path = list(dependency_path)
         self._follow_guarded = follow_guarded
+        self._file_bytes_max = file_bytes_max
         self._was_certain: dict[str, bool] = {}  # For each file, whether its import was certain.
 
     def is_own(self, module: str) -> bool:
@@ -121,13 +125,16 @@ class ImportScan:
         try:
             with open(file, "rb") as source, warnings.catch_warnings():
                 warnings.simplefilter("ignore")  # The real import will give the parser's warnings.
-                self.sources[file] = source.read()
+                size = os.fstat(source.fileno()).st_size
+                self.sources[file] = source.read(min(size, self._file_bytes_max))
+                if size > self._file_bytes_max:
+                    return
                 tree = ast.parse(self.sources[file], shown)
         except (SyntaxError, ValueError, OSError, RecursionError, MemoryError) as error:
             yield Import(name, (), shown, certain, problem=f"{type(error).__name__}: {error}")
             return
         package = name if spec.submodule_search_locations is not None else name.rpartition(".")[0]
-        for statement in _list_imports(tree, shown, certain, guarded=False):
+        for statement in _list_imports(tree, shown, certain):
             if self._follow_guarded or not statement.guarded:
                 yield _absolute(statement, package)
 
@@ -148,29 +155,49 @@ def _absolute(statement: Import, package: str) -> Import:
         return statement._replace(problem=problem)
 
 
-def _list_imports(node: ast.AST, file: str, certain: bool, guarded: bool) -> Iterator[Import]:
-    """The import statements under `node`. A relative one's module keeps its leading dots."""
-    guarded_children: Sequence[ast.AST] = ()
-    if isinstance(node, ast.Import):
-        for alias in node.names:
-            yield Import(alias.name, (), f"{file}:{node.lineno}", certain, guarded)
-    elif isinstance(node, ast.ImportFrom):
-        module = "." * node.level + (node.module or "")
-        names = tuple(alias.name for alias in node.names if alias.name != "*")
-        yield Import(module, names, f"{file}:{node.lineno}", certain, guarded)
-    elif isinstance(node, ast.If) and ast.unparse(node.test) in _NEVER_TRUE:
-        guarded_children = node.body
-    elif isinstance(node, ast.Try) and any(map(_survives_import_error, node.handlers)):
-        guarded_children, certain = node.body, False
-    elif isinstance(node, ast.With) and "suppress(" in ast.unparse(node.items[0]):
-        guarded_children = node.body
-    elif not isinstance(node, (ast.Module, ast.ClassDef, ast.Try, ast.With)):
-        certain = False
-    for child in ast.iter_child_nodes(node):
-        if child in guarded_children:
-            yield from _list_imports(child, file, certain=False, guarded=True)
-        elif not isinstance(child, ast.expr):
-            yield from _list_imports(child, file, certain, guarded)
+def _list_imports(tree: ast.AST, file: str, certain: bool) -> Iterator[Import]:
+    """The import statements of a file. A relative one's module keeps its leading dots."""
+    stack = [(tree, certain, False)]  # Not recursion, since each `elif` nests one level deeper.
+    while stack:
+        node, certain, guarded = stack.pop()
+        guarded_children: set[ast.AST] = set()
+        if isinstance(node, ast.Import):
+            for alias in node.names:
+                yield Import(alias.name, (), f"{file}:{node.lineno}", certain, guarded)
+        elif isinstance(node, ast.ImportFrom):
+            module = "." * node.level + (node.module or "")
+            names = tuple(alias.name for alias in node.names if alias.name != "*")
+            yield Import(module, names, f"{file}:{node.lineno}", certain, guarded)
+        elif isinstance(node, ast.If) and _is_never_true(node.test):
+            guarded_children = set(node.body)
+        elif isinstance(node, ast.Try) and any(map(_survives_import_error, node.handlers)):
+            guarded_children, certain = set(node.body), False
+        elif isinstance(node, ast.With) and _is_suppress(node.items[0].context_expr):
+            guarded_children = set(node.body)
+        elif not isinstance(node, (ast.Module, ast.ClassDef, ast.Try, ast.With)):
+            certain = False
+        stack += [
+            (child, False, True) if child in guarded_children else (child, certain, guarded)
+            for child in reversed(list(ast.iter_child_nodes(node)))
+            if not isinstance(child, ast.expr)
+        ]
+
+
+def _last_name(node: ast.expr) -> str | None:
+    """`name` for both `name` and `module.name`."""
+    return node.attr if isinstance(node, ast.Attribute) else getattr(node, "id", None)
+
+
+def _is_never_true(test: ast.expr) -> bool:
+    """Whether the test is `TYPE_CHECKING` or `__name__ == "__main__"`."""
+    if not isinstance(test, ast.Compare):
+        return _last_name(test) == "TYPE_CHECKING"
+    is_main = getattr(test.comparators[0], "value", None) == "__main__"
+    return _last_name(test.left) == "__name__" and isinstance(test.ops[0], ast.Eq) and is_main
+
+
+def _is_suppress(manager: ast.expr) -> bool:
+    return isinstance(manager, ast.Call) and _last_name(manager.func) == "suppress"
 
 
 def _survives_import_error(handler: ast.ExceptHandler) -> bool:

@@ -13,6 +13,8 @@ from flambeau.files.model_files import manifest_field
 from flambeau.sagemaker import program
 
 _FILES_MAX = 500
+# A larger file is nearly always generated data, and parsing takes over 100 times a file's size.
+_FILE_BYTES_MAX = 1024 * 1024
 # Matches code that changes the environment or `sys.path`, or installs packages. Such code must run
 # before the libraries are imported, so they cannot be preloaded.
 _PREPARES = (
@@ -43,7 +45,7 @@ def _survey(model_dir: str, handler: str, model_file: str) -> Survey:
     if handler == program.HANDLER:
         module = program.module_name()
         folders.insert(0, os.path.join(model_dir, program.CODE_FOLDER))
-    scan = ImportScan(model_dir, folders, follow_guarded=True)
+    scan = ImportScan(model_dir, folders, follow_guarded=True, file_bytes_max=_FILE_BYTES_MAX)
     if handler == program.HANDLER and not (program.named_program() or scan.is_own(module)):
         module = "torch"  # With no inference script, the default hooks run, and they use torch.
     starts = [module]
