@@ -130,7 +130,7 @@ static void on_worker_exit(void *owner, const struct worker_exit *exit) {
     slot->worker = NULL;
     explain_exit(slot, exit);
     bool load_failed = !slot->loaded && !slot->retired;
-    bool was_ordered = !sched_worker_is_optional(model->sched, slot->id);
+    bool was_required = !sched_worker_is_optional(model->sched, slot->id);
     slot->proven = slot->loaded;
     if (slot->retired)
         log_info("%s has stopped", slot->label);
@@ -141,7 +141,7 @@ static void on_worker_exit(void *owner, const struct worker_exit *exit) {
     error_set(&error, slot->out_of_memory ? ERROR_OUT_OF_MEMORY : ERROR_INTERNAL, "%s",
               slot->last_error);
     model_handle_event(model, (struct sched_event){.kind = SCHED_EXITED, .worker = slot->id}, NULL);
-    if (load_failed && was_ordered)
+    if (load_failed && was_required)
         model_end_waits(model, MODEL_LOAD_FAILED, &error);
 }
 

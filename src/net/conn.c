@@ -282,9 +282,10 @@ static void drop_requests(struct conn *conn) {
     http1_parser_clear(&conn->parser);
     struct request *request = conn->current;
     conn->current = NULL;
-    end_access(conn);
-    if (request != NULL)
+    if (request != NULL) {
+        end_access(conn);
         request_abandon(request);
+    }
 }
 
 /* A client that has closed only its sending side looks the same as one that has left, so its
@@ -297,6 +298,7 @@ static void on_end(struct channel *channel) {
 static void on_closed(struct channel *channel) {
     struct conn *conn = conn_of(channel);
     drop_requests(conn);
+    end_access(conn); /* That of an answer which was not sent in full. */
     channel->net->conn_count--;
     list_remove(&conn->link);
     list_remove(&conn->resume_link);

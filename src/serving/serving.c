@@ -32,7 +32,9 @@ bool serving_submit(struct registry *registry, struct serving_target target,
                          spec->name, operation_name(request->operation));
     if (spec->package.takes_raw_body && request->body.len > 0)
         request_take_body_whole(request, STR("application/octet-stream"));
-    if (target.claim == NULL && !serving_admit(request, error))
+    /* Describing is a management call, and those are served however full the server is. */
+    bool needs_admission = target.claim == NULL && request->operation != OPERATION_DESCRIBE;
+    if (needs_admission && !serving_admit(request, error))
         return false;
     model_submit(model, request, target.version.ptr != NULL);
     return true;

@@ -107,5 +107,7 @@ def test_unsent_answers_count_against_the_buffer_limit(site):
         connection.send(LARGE_ANSWER)
         wait_for_unsent_answer(server)
         assert "max_buffered_size" in server.predict("scripted", b"{}").error()[2]
+        described = server.management.get("/models/scripted?customized=true")
+        assert "max_buffered_size" not in described.text
         assert len(connection.read_reply().body) == ANSWER_BYTES
     assert server.predict("scripted", b"{}").text == "ok"

@@ -83,15 +83,17 @@ def test_a_client_that_leaves_a_stream_is_logged_as_having_left(server):
     assert [status for status, _ in wait_until(lambda: lines(server, "model?left"), "it")] == [499]
 
 
-@pytest.mark.parametrize("reads_it_all", [True, False])
-def test_an_answer_larger_than_the_sockets_hold_is_logged_once_it_has_left(server, reads_it_all):
-    target, body = f"/predictions/echo?{reads_it_all}", bytes(48 * 2**20)
+@pytest.mark.parametrize("client", ["reads", "half-closes", "leaves"])
+def test_an_answer_larger_than_the_sockets_hold_is_logged_once_it_has_left(server, client):
+    target, body = f"/predictions/echo?{client}", bytes(48 * 2**20)
     with server.connect() as connection:
         connection.send(encode_request("POST", target, body))
         connection.socket.recv(1, socket.MSG_PEEK)
+        if client == "half-closes":
+            connection.socket.shutdown(socket.SHUT_WR)
         pause()
         assert lines(server, target) == []
-        if reads_it_all:
+        if client != "leaves":
             assert connection.read_reply().body == body
     ((status, duration_ms),) = wait_until(lambda: lines(server, target), "the line")
     assert status == 200 and duration_ms >= PAUSE_MS
