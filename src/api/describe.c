@@ -21,6 +21,7 @@ static void add_worker(void *workers, const struct model_worker *worker) {
         jsonx_set_int(entry, "restarts", worker->restarts);
         jsonx_set_text(entry, "lastError", worker->last_error);
     }
+    jsonx_set_text(entry, "acceleration", worker->acceleration);
     json_array_append_new(workers, entry);
 }
 
@@ -66,6 +67,8 @@ static json_t *describe_model(const struct model *model) {
         jsonx_set_bool(entry, "asleep", true);
     jsonx_set_bool(entry, "loadedAtStartup", spec->loaded_at_startup);
 
+    if (model_acceleration(model) != NULL)
+        json_object_set(entry, "acceleration", model_acceleration(model));
     json_t *workers = json_array();
     model_each_worker(model, add_worker, workers);
     json_object_set_new(entry, "workers", workers);

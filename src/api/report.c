@@ -15,6 +15,7 @@ static void add_worker(void *workers, const struct model_worker *worker) {
         jsonx_set_int(entry, "gpu", worker->gpu);
     jsonx_set_int(entry, "restarts", worker->restarts);
     jsonx_set_text(entry, "lastError", worker->last_error);
+    jsonx_set_text(entry, "acceleration", worker->acceleration);
     json_array_append_new(workers, entry);
 }
 
@@ -44,6 +45,8 @@ static json_t *report_model(const struct registry_entry *registered) {
     jsonx_set_int(entry, "queueSize", options->queue_size);
     jsonx_set_int(entry, "queued", (int64_t)status.queued);
     json_object_set_new(entry, "totals", model_stats_totals(model_stats(model)));
+    if (model_acceleration(model) != NULL)
+        json_object_set(entry, "acceleration", model_acceleration(model));
     json_t *workers = json_array();
     model_each_worker(model, add_worker, workers);
     json_object_set_new(entry, "workers", workers);

@@ -87,6 +87,7 @@ struct config {
     char *service_envelope;
     int64_t NUM_WORKERS;
     bool fork_workers;
+    int default_acceleration;
     int image_decoding;
     bool decode_input_request;
     bool limit_max_image_pixels;

@@ -16,10 +16,16 @@ enum key_kind {
     KEY_DEVICE_TYPE,
     KEY_DEVICE_IDS,
     KEY_FLAG,
+    KEY_WORD,
     KEY_PARALLEL_TYPE,
     KEY_TORCHRUN,
     KEY_KNOWN, /* Read elsewhere. */
 };
+
+static const char *const envelopes[] = {"none",     "body",    "json", "kserve",
+                                        "kservev2", "tensors", NULL};
+/* In the order of the choices of `default_acceleration`. */
+static const char *const accelerations[] = {"none", "auto", "float32", "int8", NULL};
 
 static const struct key {
     const char *name;
@@ -28,6 +34,7 @@ static const struct key {
     int64_t min;
     int64_t max;
     bool yaml_only;
+    const char *const *words; /* Ends in NULL. */
 } keys[] = {
 #define FIELD(field) offsetof(struct model_options, field)
 #define NUMBER(name, field, ...)                                                                   \
@@ -53,6 +60,8 @@ static const struct key {
     NUMBER("parallelLevel", parallel_level, 0, MODEL_DEVICES_MAX, true),
     {.name = "deviceType", .kind = KEY_DEVICE_TYPE},
     {.name = "deviceIds", .kind = KEY_DEVICE_IDS},
+    {"serviceEnvelope", KEY_WORD, FIELD(envelope), .words = envelopes},
+    {"acceleration", KEY_WORD, FIELD(acceleration), .words = accelerations},
     FLAG("continuousBatching", continuous_batching),
     FLAG("sequenceBatching", sequence_batching),
     FLAG("asyncCommunication", async_communication),
@@ -154,6 +163,20 @@ static void read_flag(struct model_options *options, const struct key *key, cons
         strlist_add(warnings, "%s is ignored: it must be true or false, without quotes", key->name);
 }
 
+static void read_word(struct model_options *options, const struct key *key, const json_t *value,
+                      struct strlist *warnings) {
+    const char **field = (const char **)(void *)((char *)options + key->offset);
+    struct buf words = {0};
+    for (const char *const *word = key->words; *word != NULL; word++) {
+        if (str_is_nocase(str_trim(jsonx_str(value)), *word))
+            *field = *word;
+        buf_format(&words, "%s%s", words.len > 0 ? ", " : "", *word);
+    }
+    if (*field == NULL)
+        strlist_add(warnings, "%s is ignored: it must be one of %s", key->name, buf_cstr(&words));
+    buf_free(&words);
+}
+
 static void read_parallel_type(struct model_options *options, const json_t *value,
                                struct strlist *warnings) {
     static const char *const types[] = {"pp", "tp", "pptp", "custom"};
@@ -180,6 +203,8 @@ static void read_key(struct model_options *options, enum model_source source, co
         read_device_ids(options, value, warnings);
     } else if (key->kind == KEY_FLAG) {
         read_flag(options, key, value, warnings);
+    } else if (key->kind == KEY_WORD) {
+        read_word(options, key, value, warnings);
     } else if (key->kind == KEY_PARALLEL_TYPE) {
         read_parallel_type(options, value, warnings);
     } else if (key->kind == KEY_TORCHRUN && json_object_get(value, ranks.name) != NULL) {
@@ -325,6 +350,10 @@ struct model_options model_options_resolve(const struct config *config,
         FIRST_SET(yaml->idle_timeout_s, property->idle_timeout_s, config->default_idle_timeout);
     options.worker_requests_max =
         FIRST_SET(yaml->worker_requests_max, property->worker_requests_max, 0);
+    options.envelope = yaml->envelope != NULL ? yaml->envelope : property->envelope;
+    options.acceleration = yaml->acceleration != NULL ? yaml->acceleration : property->acceleration;
+    if (options.acceleration == NULL)
+        options.acceleration = accelerations[config->default_acceleration];
     options.fork_workers = yaml->fork_workers && config->fork_workers;
     return options;
 }

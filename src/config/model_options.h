@@ -33,6 +33,9 @@ struct model_options {
     enum model_device device;
     uint32_t device_ids[MODEL_DEVICES_MAX];
     uint32_t device_count;
+    /* Each is one of its key's words, and static. Both are NULL until some source gives them. */
+    const char *envelope;
+    const char *acceleration;
 
     /* Only a model's YAML sets these. */
     bool continuous_batching;

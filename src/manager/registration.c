@@ -129,14 +129,23 @@ static bool choose_worker(const struct config *config, struct model_spec *spec,
 
 /* The traits from hub_gather describe the handler that it chose. They do not apply if the
  * registration names another handler. */
-static bool read_traits(const struct config *config, struct model_spec *spec, struct error *error) {
+static bool read_traits(struct model_spec *spec, struct error *error) {
     const struct package *package = &spec->package;
     bool gathered =
         package->traits != NULL && str_is(str_of(package->manifest.handler), spec->handler);
-    bool ok = gathered ? traits_read(&spec->traits, package->traits, error)
-                       : traits_of_handler(&spec->traits, spec->handler, error);
-    spec->envelope = spec->traits.envelope ? config->service_envelope : NULL;
-    return ok;
+    return gathered ? traits_read(&spec->traits, package->traits, error)
+                    : traits_of_handler(&spec->traits, spec->handler, error);
+}
+
+static void choose_envelope(const struct config *config, struct model_spec *spec,
+                            struct strlist *warnings) {
+    const char *own = spec->options.envelope;
+    bool wants_none = str_is(str_of(own), "none");
+    if (spec->traits.envelope && !wants_none)
+        spec->envelope = own != NULL ? own : config->service_envelope;
+    else if (own != NULL && !wants_none)
+        strlist_add(warnings, "serviceEnvelope is ignored: the handler %s reads requests itself",
+                    spec->handler);
 }
 
 bool registration_resolve(const struct registration *registration, const struct config *config,
@@ -155,7 +164,7 @@ bool registration_resolve(const struct registration *registration, const struct 
     spec->loaded_at_startup = registration->loaded_at_startup;
     if (!check_identity(spec, error))
         return explain_workflow(spec->url, error);
-    if (!read_traits(config, spec, error))
+    if (!read_traits(spec, error))
         return false;
 
     struct strlist warnings = {0};
@@ -179,9 +188,15 @@ bool registration_resolve(const struct registration *registration, const struct 
         choices.yaml.continuous_batching = true;
         choices.yaml.async_communication = false;
     }
-    if (ok)
+    if (ok) {
         spec->options = model_options_resolve(config, &choices, &warnings);
+        choose_envelope(config, spec, &warnings);
+    }
     ok = ok && choose_worker(config, spec, error);
+    if (spec->native &&
+        (choices.yaml.acceleration != NULL || choices.property.acceleration != NULL))
+        strlist_add(&warnings,
+                    "acceleration is ignored: an ONNX model already runs on ONNX Runtime");
     if (ok && spec->options.workers_max == 0)
         ok =
             error_set(error, ERROR_NO_DEVICE, "No enough gpu devices for model:%s parallelLevel:%d",

@@ -51,6 +51,8 @@ void model_wait(struct model *model, model_wait_fn *done, void *data);
 const struct model_spec *model_spec(const struct model *model);
 /* The model's tensors, as a worker last described them, or NULL. Borrowed. */
 const json_t *model_signature(const struct model *model);
+/* The report on acceleration of the worker that has come furthest, or NULL. Borrowed. */
+json_t *model_acceleration(const struct model *model);
 bool model_offers(const struct model *model, enum operation operation);
 /* Whether a request would be run: a worker is ready, or the model is asleep and would start one. */
 bool model_is_ready(const struct model *model);
@@ -67,7 +69,8 @@ struct model_worker {
     int pid;            /* -1 while it has no process. */
     int gpu;            /* -1 for none. */
     uint32_t restarts;
-    const char *last_error; /* How its last process ended, or NULL. */
+    const char *acceleration; /* The `state` of its own report on that, or NULL. */
+    const char *last_error;   /* How its last process ended, or NULL. */
     /* From the latest measurement of the machine: 0 and NULL if there has been none. */
     int64_t memory_bytes;
     const char *gpu_usage;

@@ -62,6 +62,7 @@ struct model_slot {
     struct metric_series *load_time;
 
     struct worker *worker; /* NULL between processes. */
+    json_t *acceleration;  /* What its present process last reported, or NULL. */
     uint64_t spawned_ns;
     bool loaded;
     bool proven;    /* The most recent load that finished was a success. */

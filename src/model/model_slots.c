@@ -84,6 +84,11 @@ static void on_message(void *owner, const struct inbox_message *message) {
         on_chunks(slot, message);
         return;
     }
+    if (message->kind == WIRE_ACCELERATION) {
+        json_decref(slot->acceleration);
+        slot->acceleration = json_incref(message->acceleration);
+        return;
+    }
     if (message->kind == WIRE_METRICS) {
         catalog_record(model->host->metrics, message->metrics,
                        model->host->config->model_metrics_auto_detect);
@@ -128,6 +133,8 @@ static void on_worker_exit(void *owner, const struct worker_exit *exit) {
     struct model_slot *slot = owner;
     struct model *model = slot->model;
     slot->worker = NULL;
+    json_decref(slot->acceleration);
+    slot->acceleration = NULL;
     explain_exit(slot, exit);
     bool load_failed = !slot->loaded && !slot->retired;
     bool was_required = !sched_worker_is_optional(model->sched, slot->id);
@@ -181,6 +188,7 @@ static json_t *load_command(const struct model_slot *slot) {
     jsonx_set_text(load, "model_name", spec->name);
     jsonx_set_text(load, "model_dir", spec->package.directory);
     jsonx_set_text(load, "handler", spec->handler);
+    jsonx_set_text(load, "acceleration", spec->options.acceleration);
     jsonx_set_text(load, "envelope", spec->envelope);
     json_object_set(load, "manifest",
                     spec->package.manifest.json != NULL ? spec->package.manifest.json
@@ -308,8 +316,21 @@ void model_each_worker(const struct model *model,
                   .gpu = slot->gpu,
                   .restarts = slot->restarts,
                   .last_error = slot->last_error,
+                  .acceleration = json_string_value(json_object_get(slot->acceleration, "state")),
                   .memory_bytes = system_monitor_memory_bytes(monitor, pid),
                   .gpu_usage = slot->gpu >= 0 ? system_monitor_gpu_usage(monitor, slot->gpu) : NULL,
               });
     }
+}
+
+json_t *model_acceleration(const struct model *model) {
+    static const char *const best_first[] = {"active", "preparing", "declined"};
+    for (size_t i = 0; i < COUNT_OF(best_first); i++) {
+        LIST_EACH (link, &model->slots) {
+            json_t *report = CONTAINER_OF(link, struct model_slot, link)->acceleration;
+            if (str_is(jsonx_str(json_object_get(report, "state")), best_first[i]))
+                return report;
+        }
+    }
+    return NULL;
 }

@@ -18,7 +18,7 @@ struct model_spec {
     char *url; /* NULL for a workflow's function. */
     char *handler;
     char *runtime;
-    const char *envelope; /* Part of the config, or NULL. */
+    const char *envelope; /* Static or part of the config. NULL for none. */
     bool handler_overridden;
     bool signed_for_s3;
     bool loaded_at_startup;

@@ -58,6 +58,7 @@ static void release_message(struct inbox *inbox) {
     blob_unref(inbox->message.owner);
     json_decref(inbox->message.failure.owner);
     json_decref(inbox->message.metrics);
+    json_decref(inbox->message.acceleration);
     json_decref(inbox->message.signature);
     free_batch(inbox->answered);
     inbox->answered = NULL;
@@ -193,6 +194,10 @@ static enum inbox_status parse_frame(struct inbox *inbox, struct wire_head head,
         ok = parse_failure(inbox, payload, error);
     } else if (head.kind == WIRE_SELECT) {
         ok = select_batch(inbox, head.count, error);
+    } else if (head.kind == WIRE_ACCELERATION) {
+        message->acceleration = json_loadb(payload.ptr, payload.len, 0, NULL);
+        ok = json_is_object(message->acceleration) ||
+             error_set(error, ERROR_INTERNAL, "a malformed report on acceleration");
     } else if (head.kind == WIRE_METRICS) {
         message->metrics = wire_parse_metrics(payload, error);
         ok = message->metrics != NULL;

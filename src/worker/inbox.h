@@ -17,7 +17,8 @@ struct inbox_message {
     uint64_t handler_ns;
     struct wire_failure failure; /* LOAD_FAILED and BATCH_FAILED */
     json_t *metrics;
-    json_t *signature; /* LOADED: what the worker says of its tensors, or NULL. */
+    json_t *acceleration; /* ACCELERATION: an object. */
+    json_t *signature;    /* LOADED: what the worker says of its tensors, or NULL. */
 };
 
 enum inbox_status {

@@ -20,6 +20,7 @@ enum wire_kind {
     WIRE_CANCEL = 9,
     WIRE_SELECT = 10,
     WIRE_THREADS = 11,
+    WIRE_ACCELERATION = 12,
 };
 
 enum wire_outcome {

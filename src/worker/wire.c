@@ -49,6 +49,8 @@ static bool is_due(struct wire_head head, const struct wire_expectation *expecte
         return expected->count > 0 && head.count == expected->count;
     case WIRE_CHUNKS:
         return expected->count > 0 && head.count <= expected->count;
+    case WIRE_ACCELERATION:
+        return expected->loaded;
     case WIRE_SELECT:
         return expected->mode == WIRE_MODE_ASYNC && head.size == 0;
     case WIRE_BATCH_FAILED:

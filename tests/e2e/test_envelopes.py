@@ -117,3 +117,19 @@ def test_a_batch_that_cannot_be_shared_out_runs_again_from_what_the_clients_sent
     bodies = [json.dumps({"instances": [{"x": x}]}).encode() for x in (255, 510)]
     pending = [server.inference.begin("POST", "/v1/models/sum:predict", b, JSON) for b in bodies]
     assert [reply.result().ok()["predictions"] for reply in pending] == [[1], [2]]
+
+
+def test_a_models_own_envelope_overrides_the_servers(site):
+    handler = "def handle(data, context): return data and [str(sorted(row)) for row in data]"
+    own = {"servers": None, "none": " None", "yaml": "json", "entry": None, "wrong": "jason"}
+    for name, envelope in own.items():
+        site.add_model(name, handler, config={"serviceEnvelope": envelope})
+    entries = {name: {"1.0": {"serviceEnvelope": "none"}} for name in ("yaml", "entry")}
+    properties = {"service_envelope": "body", "models": json.dumps(entries)}
+    server = site.torchserve("--models", "all", properties=properties)
+    body, headers = b'{"instances": [{"a": 1}]}', {"Content-Type": "application/json"}
+    seen = {name: server.predict(name, body, headers).text for name in own}
+    assert json.loads(seen.pop("yaml")) == {"predictions": ["['a']"]}
+    unwrapped, plain = "['instances']", "['body']"
+    assert seen == {"servers": unwrapped, "none": plain, "entry": plain, "wrong": unwrapped}
+    server.wait_for_output("wrong 1.0: serviceEnvelope is ignored: it must be one of none, body")
