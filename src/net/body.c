@@ -28,6 +28,16 @@ bool body_reserve(struct request *request, uint64_t size, uint64_t capacity, uin
     return true;
 }
 
+bool body_add_of(struct request *request, struct str bytes, uint64_t total, struct error *error) {
+    /* Growing a buffer can copy it, so it takes its final size early. A client must first have sent
+     * a part, or it could fill the budget by only announcing large bodies on many streams. */
+    uint64_t size = request->body.len + bytes.len;
+    bool ok =
+        body_reserve(request, size, size >= BODY_SMALL_BYTES ? total : 2 * size, total, error);
+    buf_add(&request->body, ok ? bytes : STR_NONE);
+    return ok;
+}
+
 bool body_add(struct request *request, struct str bytes, uint64_t bytes_max, struct error *error) {
     uint64_t size = request->body.len + bytes.len;
     bool ok = body_reserve(request, size, 2 * size, bytes_max, error);

@@ -14,6 +14,7 @@
 #include "request/context.h"
 #include "request/failure.h"
 #include "request/operation.h"
+#include "request/rope.h"
 
 /* These are bit flags, so that a route can accept several methods. */
 enum request_method {
@@ -39,7 +40,17 @@ struct request_param {
     struct str name;
     struct str content_type;
     struct str value;
+    /* Further bytes of the value, which a worker gets as one. gRPC's tensors come in these. */
+    const struct str *tail;
+    size_t tail_count;
 };
+
+static inline size_t request_param_size(const struct request_param *param) {
+    size_t size = param->value.len;
+    for (size_t i = 0; i < param->tail_count; i++)
+        size += param->tail[i].len;
+    return size;
+}
 
 /* An answer, or one chunk of a streamed answer. Every view is valid only during the call that
  * receives the reply. */
@@ -51,6 +62,7 @@ struct reply {
     struct str body;
     /* If set, this blob holds `body`, so the receiver can take a reference instead of copying. */
     struct blob *body_owner;
+    const struct rope *message; /* Only for gRPC. If set, it is sent in place of `body`. */
     /* The reply is a chunk of a stream. After the first chunk, only `body` is used. */
     bool streamed;
     bool more;                     /* More chunks will follow. */

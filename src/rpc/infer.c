@@ -1,6 +1,7 @@
 /* ModelInfer. */
 #include "rpc/infer.h"
 
+#include "base/units.h"
 #include "request/headers.h"
 #include "request/tensor.h"
 #include "rpc/methods.h"
@@ -10,20 +11,17 @@ bool infer_start(struct rpc *rpc, struct error *error) {
     struct request *request = rpc->call.request;
     if (message->model_name[0] == '\0')
         return error_set(error, ERROR_BAD_REQUEST, "Parameter model_name is required.");
-    size_t json_len = 0;
-    bool ok = infer_request_to_http(message, &request->body, &json_len, error);
-    request_charge(request, request->body.capacity);
-    if (!ok) {
-        /* A bad tensor is INVALID_ARGUMENT in both the standard gRPC package and TorchServe's. */
+    struct request_param param = {STR("body"), rpc->style == RPC_STANDARD
+                                                   ? STR(TENSOR_CONTENT_TYPE)
+                                                   : STR(TENSOR_CONTENT_TYPE "+base64")};
+    if (!infer_request_to_http(request, message, &param, error)) {
         rpc->style = RPC_STANDARD;
         return false;
     }
     buf_add(&request->headers, STR(TENSOR_JSON_LENGTH_HEADER "\0"));
-    buf_add_uint(&request->headers, json_len);
+    buf_add_uint(&request->headers, param.value.len);
     buf_add_char(&request->headers, '\0');
-    struct str type =
-        rpc->style == RPC_STANDARD ? STR(TENSOR_CONTENT_TYPE) : STR(TENSOR_CONTENT_TYPE "+base64");
-    request_add_param(request, (struct request_param){STR("body"), type, buf_str(&request->body)});
+    request_add_param(request, param);
     rpc_name_model(rpc, message->model_name, message->model_version);
     return inference_submit(&rpc->call, OPERATION_PREDICT, error);
 }
@@ -48,6 +46,15 @@ static json_t *split_answer(const struct reply *reply, struct str *raw, struct e
     return json;
 }
 
+/* A small negative integer takes ten bytes in protobuf, so typed contents can be far larger than
+ * the worker's answer. Any answer may take max_response_size. A larger one must fit in the budget.
+ */
+static size_t typed_bytes_max(const struct rpc *rpc) {
+    const struct budget *budget = rpc->call.request->budget;
+    return max_u64((uint64_t)rpc->call.api->config->max_response_size,
+                   budget->limit_bytes - min_u64(budget->limit_bytes, budget->used_bytes));
+}
+
 void infer_encode(struct rpc *rpc, const struct reply *reply) {
     const Inference__ModelInferRequest *message = rpc->message;
     struct failure failure;
@@ -55,22 +62,20 @@ void infer_encode(struct rpc *rpc, const struct reply *reply) {
         rpc_end(rpc, reply, &failure);
         return;
     }
-    Inference__ModelInferResponse response = INFERENCE__MODEL_INFER_RESPONSE__INIT;
-    response.model_name = message->model_name;
-    response.model_version = message->model_version;
-    response.id = message->id;
-    struct arena arena = {0};
+    struct rope response = {0};
     struct error error;
-    struct str raw = STR_NONE;
-    json_t *json = split_answer(reply, &raw, &error);
-    if (json != NULL && infer_response_from_http(&response, &arena, json, raw,
-                                                 message->n_raw_input_contents > 0, &error))
-        rpc_send(rpc, &response, false);
-    else
-        rpc_end(rpc, reply,
-                &(struct failure){.status = error_status(ERROR_INTERNAL),
-                                  .message = STR("The answer is not an Open Inference response."),
-                                  .detail = str_of(error.message)});
+    struct infer_answer answer = {.raw_owner = reply->body_owner,
+                                  .typed_bytes_max = typed_bytes_max(rpc)};
+    json_t *json = split_answer(reply, &answer.raw, &error);
+    answer.json = json;
+    if (json != NULL && infer_response_from_http(message, answer, &response, &error)) {
+        rpc_send_encoded(rpc, &response, false);
+    } else {
+        if (error.code != ERROR_OUT_OF_MEMORY)
+            error_wrap(&error, ERROR_INTERNAL, "The answer is not an Open Inference response.");
+        failure = failure_of(&error);
+        rpc_end(rpc, reply, &failure);
+    }
+    rope_free(&response);
     json_decref(json);
-    arena_free(&arena);
 }

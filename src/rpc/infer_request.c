@@ -1,6 +1,7 @@
 #include "base/text.h"
 #include "request/tensor.h"
 #include "rpc/infer.h"
+#include "rpc/methods.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -63,8 +64,7 @@ static void add_parameter(struct buf *json, const char *key,
 
 /* Protobuf has no integers narrower than 32 bits, so INT8, INT16 and their unsigned forms arrive
  * widened. Returns false if a value does not fit `type`. */
-static bool add_narrowed(struct buf *raw, const struct tensor_type *type, const void *values,
-                         size_t count) {
+static bool narrow_in_place(const struct tensor_type *type, void *values, size_t count) {
     int64_t range = INT64_C(1) << (8 * type->element_bytes);
     int64_t least = type->kind == TENSOR_SIGNED ? -range / 2 : 0;
     for (size_t i = 0; i < count; i++) {
@@ -72,14 +72,14 @@ static bool add_narrowed(struct buf *raw, const struct tensor_type *type, const 
                                                       : ((const int32_t *)values)[i];
         if (value < least || value >= least + range)
             return false;
-        buf_add_bytes(raw, &value, type->element_bytes);
+        memcpy((char *)values + i * type->element_bytes, &value, type->element_bytes);
     }
     return true;
 }
 
 /* The field that holds elements of `type`, or NULL if it is empty or there is none. */
-static const void *field_of(const Inference__InferTensorContents *contents,
-                            const struct tensor_type *type, size_t *count) {
+static void *field_of(const Inference__InferTensorContents *contents,
+                      const struct tensor_type *type, size_t *count) {
     bool wide = type->element_bytes == sizeof(uint64_t);
     switch (type->kind) {
     case TENSOR_BOOL:
@@ -87,14 +87,14 @@ static const void *field_of(const Inference__InferTensorContents *contents,
         return contents->bool_contents;
     case TENSOR_SIGNED:
         *count = wide ? contents->n_int64_contents : contents->n_int_contents;
-        return wide ? (const void *)contents->int64_contents : contents->int_contents;
+        return wide ? (void *)contents->int64_contents : contents->int_contents;
     case TENSOR_UNSIGNED:
         *count = wide ? contents->n_uint64_contents : contents->n_uint_contents;
-        return wide ? (const void *)contents->uint64_contents : contents->uint_contents;
+        return wide ? (void *)contents->uint64_contents : contents->uint_contents;
     case TENSOR_FLOAT:
         *count = wide ? contents->n_fp64_contents : contents->n_fp32_contents;
         *count = type->element_bytes >= sizeof(float) ? *count : 0;
-        return wide ? (const void *)contents->fp64_contents : contents->fp32_contents;
+        return wide ? (void *)contents->fp64_contents : contents->fp32_contents;
     default:
         *count = contents->n_bytes_contents;
         return contents->bytes_contents;
@@ -114,26 +114,37 @@ static bool refuse(const input_tensor *tensor, const char *reason, struct error 
                      tensor->datatype, reason);
 }
 
-static bool add_contents(struct buf *raw, const input_tensor *tensor, struct error *error) {
+static bool join_elements(struct request *request, const ProtobufCBinaryData *elements,
+                          size_t count, struct str *raw, struct error *error) {
+    size_t size = count * sizeof(uint32_t);
+    for (size_t i = 0; i < count; i++)
+        size += elements[i].len;
+    struct buf joined = {.ptr = rpc_allocate(request, size, error), .capacity = size};
+    if (joined.ptr == NULL)
+        return false;
+    for (size_t i = 0; i < count; i++)
+        tensor_add_bytes_element(&joined, (struct str){(char *)elements[i].data, elements[i].len});
+    *raw = buf_str(&joined);
+    return true;
+}
+
+/* Sets `*raw` to the raw form of the tensor's typed contents, if it has any. */
+static bool convert_contents(struct request *request, const input_tensor *tensor, struct str *raw,
+                             struct error *error) {
     const struct tensor_type *type = tensor_type_find(str_of(tensor->datatype));
     if (type == NULL)
         return refuse(tensor, "has an unknown datatype", error);
     if (count_all(tensor->contents) == 0)
         return true;
     size_t count = 0;
-    const void *values = field_of(tensor->contents, type, &count);
+    void *values = field_of(tensor->contents, type, &count);
     if (count != count_all(tensor->contents))
         return refuse(tensor, "has contents in the field of another datatype", error);
-    if (type->kind == TENSOR_BYTES) {
-        const ProtobufCBinaryData *elements = values;
-        for (size_t i = 0; i < count; i++)
-            tensor_add_bytes_element(raw, (struct str){(char *)elements[i].data, elements[i].len});
-    } else if (type->element_bytes >= sizeof(uint32_t)) {
-        buf_add_bytes(raw, values, count * type->element_bytes);
-    } else if (!add_narrowed(raw, type, values, count)) {
-        return refuse(tensor, "has a value outside the range of its datatype", error);
-    }
-    return true;
+    if (type->kind == TENSOR_BYTES)
+        return join_elements(request, values, count, raw, error);
+    *raw = (struct str){values, count * type->element_bytes};
+    return type->element_bytes >= sizeof(uint32_t) || narrow_in_place(type, values, count) ||
+           refuse(tensor, "has a value outside the range of its datatype", error);
 }
 
 static void describe_input(struct buf *json, const input_tensor *tensor, size_t raw_bytes) {
@@ -148,10 +159,9 @@ static void describe_input(struct buf *json, const input_tensor *tensor, size_t 
     buf_format(json, "\"binary_data_size\":%zu}},", raw_bytes);
 }
 
-/* Appends "inputs" to `json`. Inputs that have typed `contents` are appended to `converted` as raw
- * tensors. */
-static bool describe_inputs(const Inference__ModelInferRequest *message, struct buf *json,
-                            struct buf *converted, struct error *error) {
+/* Sets each input's raw form in `tensors`. */
+static bool describe_inputs(struct request *request, const Inference__ModelInferRequest *message,
+                            struct buf *json, struct str *tensors, struct error *error) {
     bool is_raw = message->n_raw_input_contents > 0;
     if (is_raw && message->n_raw_input_contents != message->n_inputs)
         return error_set(error, ERROR_BAD_REQUEST,
@@ -160,15 +170,16 @@ static bool describe_inputs(const Inference__ModelInferRequest *message, struct 
     buf_add(json, STR("\"inputs\":["));
     for (size_t i = 0; i < message->n_inputs; i++) {
         const input_tensor *tensor = message->inputs[i];
-        size_t before = converted->len;
+        tensors[i] = is_raw ? (struct str){(const char *)message->raw_input_contents[i].data,
+                                           message->raw_input_contents[i].len}
+                            : STR_NONE;
         if (tensor->n_shape > TENSOR_DIMENSIONS_MAX)
             return refuse(tensor, "has more than 64 dimensions", error);
         if (is_raw && count_all(tensor->contents) > 0)
             return refuse(tensor, "has contents beside raw_input_contents", error);
-        if (!add_contents(converted, tensor, error))
+        if (!convert_contents(request, tensor, &tensors[i], error))
             return false;
-        describe_input(json, tensor,
-                       is_raw ? message->raw_input_contents[i].len : converted->len - before);
+        describe_input(json, tensor, tensors[i].len);
     }
     close_with(json, ']');
     return true;
@@ -185,25 +196,35 @@ static void describe_outputs(const Inference__ModelInferRequest *message, struct
     close_with(json, ']');
 }
 
-bool infer_request_to_http(const Inference__ModelInferRequest *message, struct buf *body,
-                           size_t *json_len, struct error *error) {
-    buf_add_char(body, '{');
+static bool describe_request(struct request *request, const Inference__ModelInferRequest *message,
+                             struct buf *json, struct str *tensors, struct error *error) {
+    buf_add_char(json, '{');
     if (message->id[0] != '\0')
-        add_text(body, "id", message->id);
-    add_text(body, "model_name", message->model_name);
-    struct buf converted = {0};
-    bool ok = describe_inputs(message, body, &converted, error);
-    if (ok) {
-        if (message->n_outputs > 0)
-            describe_outputs(message, body);
-        OPEN_PARAMETERS(body, message);
-        buf_add(body, STR("\"binary_data_output\":true}}"));
-        *json_len = body->len;
-        buf_add(body, buf_str(&converted));
-        for (size_t i = 0; i < message->n_raw_input_contents; i++)
-            buf_add_bytes(body, message->raw_input_contents[i].data,
-                          message->raw_input_contents[i].len);
+        add_text(json, "id", message->id);
+    add_text(json, "model_name", message->model_name);
+    if (!describe_inputs(request, message, json, tensors, error))
+        return false;
+    if (message->n_outputs > 0)
+        describe_outputs(message, json);
+    OPEN_PARAMETERS(json, message);
+    buf_add(json, STR("\"binary_data_output\":true}}"));
+    return true;
+}
+
+bool infer_request_to_http(struct request *request, const Inference__ModelInferRequest *message,
+                           struct request_param *param, struct error *error) {
+    struct str *tensors = rpc_allocate(request, message->n_inputs * sizeof *tensors, error);
+    struct buf json = {0};
+    char *kept = tensors != NULL && describe_request(request, message, &json, tensors, error)
+                     ? rpc_allocate(request, json.len, error)
+                     : NULL;
+    if (kept != NULL) {
+        param->value = (struct str){memcpy(kept, json.ptr, json.len), json.len};
+        param->tail = tensors;
+        param->tail_count = message->n_inputs;
     }
-    buf_free(&converted);
-    return ok;
+    buf_free(&json);
+    return kept != NULL &&
+           (request_param_size(param) <= UINT32_MAX ||
+            error_set(error, ERROR_TOO_LARGE, "The inputs together are above the limit of 4 GiB."));
 }

@@ -1,7 +1,16 @@
 #include "request/tensor.h"
+#include "rpc/fields.h"
 #include "rpc/infer.h"
+#include "rpc/methods.h"
 
 typedef Inference__ModelInferResponse__InferOutputTensor output_tensor;
+
+/* The fields that are written here, and not by protobuf-c. */
+enum {
+    RESPONSE_OUTPUTS = 5,
+    RESPONSE_RAW_CONTENTS = 6,
+    TENSOR_CONTENTS = 5,
+};
 
 #define NEW(arena, pointer, count) ((pointer) = arena_alloc((arena), (count) * sizeof *(pointer)))
 
@@ -54,57 +63,77 @@ static Inference__InferParameter *parameter_of(struct arena *arena, const char *
         }                                                                                          \
     } while (false)
 
-/* Copies the elements to aligned memory, and widens those of fewer than 32 bits. */
-static void *widen(struct arena *arena, const struct tensor_type *type, struct str raw,
-                   size_t count) {
+/* The number of the field of InferTensorContents that holds elements of `type`. */
+static unsigned contents_field(const struct tensor_type *type) {
+    static const unsigned narrow[] = {[TENSOR_BOOL] = 1,
+                                      [TENSOR_SIGNED] = 2,
+                                      [TENSOR_UNSIGNED] = 4,
+                                      [TENSOR_FLOAT] = 6,
+                                      [TENSOR_BYTES] = 8};
+    return narrow[type->kind] + (type->element_bytes == sizeof(uint64_t));
+}
+
+/* The element at `place`, as protobuf encodes it: a negative number always has 64 bits. */
+static uint64_t element_at(const struct tensor_type *type, const char *place) {
     size_t size = type->element_bytes;
-    if (size >= sizeof(int32_t))
-        return memcpy(arena_alloc(arena, raw.len), raw.ptr, raw.len);
-    int32_t *values = arena_alloc(arena, count * sizeof *values);
-    int32_t range = 1 << (8 * size);
-    for (size_t i = 0; i < count; i++) {
-        values[i] = 0;
-        memcpy(&values[i], raw.ptr + i * size, size);
-        if (type->kind == TENSOR_SIGNED && values[i] >= range / 2)
-            values[i] -= range;
-    }
-    return values;
-}
-
-static void fill_contents(Inference__InferTensorContents *contents, struct arena *arena,
-                          const struct tensor_type *type, struct str raw) {
-    size_t count = 0;
-    CHECK(tensor_count_elements(type, raw, &count));
-    if (count == 0)
-        return;
-    if (type->kind == TENSOR_BYTES) {
-        NEW(arena, contents->bytes_contents, count);
-        for (struct str element; tensor_next_bytes_element(&raw, &element);)
-            contents->bytes_contents[contents->n_bytes_contents++] =
-                (ProtobufCBinaryData){element.len, (uint8_t *)element.ptr};
-        return;
-    }
-    void *values = widen(arena, type, raw, count);
-    bool wide = type->element_bytes == sizeof(uint64_t);
+    uint64_t value = 0;
+    memcpy(&value, place, size);
     if (type->kind == TENSOR_BOOL)
-        contents->bool_contents = values, contents->n_bool_contents = count;
-    else if (type->kind == TENSOR_SIGNED && wide)
-        contents->int64_contents = values, contents->n_int64_contents = count;
-    else if (type->kind == TENSOR_SIGNED)
-        contents->int_contents = values, contents->n_int_contents = count;
-    else if (type->kind == TENSOR_UNSIGNED && wide)
-        contents->uint64_contents = values, contents->n_uint64_contents = count;
-    else if (type->kind == TENSOR_UNSIGNED)
-        contents->uint_contents = values, contents->n_uint_contents = count;
-    else if (wide)
-        contents->fp64_contents = values, contents->n_fp64_contents = count;
-    else
-        contents->fp32_contents = values, contents->n_fp32_contents = count;
+        return value != 0;
+    uint64_t sign = type->kind == TENSOR_SIGNED ? UINT64_C(1) << (8 * size - 1) : 0;
+    return (value ^ sign) - sign;
 }
 
-/* Takes the tensor's own bytes off `*raw`, into `*own`. */
-static bool read_output(output_tensor *tensor, struct arena *arena, const json_t *json,
-                        struct str *raw, ProtobufCBinaryData *own, struct error *error) {
+static bool add_integers(struct rope *contents, const struct tensor_type *type, struct str raw,
+                         struct infer_answer *answer, struct error *error) {
+    size_t size = 0;
+    for (size_t at = 0; at < raw.len; at += type->element_bytes)
+        size += fields_varint_size(element_at(type, raw.ptr + at));
+    if (size > answer->typed_bytes_max)
+        return error_set(
+            error, ERROR_OUT_OF_MEMORY,
+            "As typed contents, the answer is above max_response_size and what is left "
+            "of max_buffered_size. Send raw_input_contents to get a raw answer.");
+    answer->typed_bytes_max -= size;
+    struct blob *encoded = blob_new(size);
+    char *end = encoded->bytes;
+    for (size_t at = 0; at < raw.len; at += type->element_bytes)
+        end = fields_put_varint(end, element_at(type, raw.ptr + at));
+    fields_add_head(contents, contents_field(type), size);
+    rope_add(contents, (struct str){encoded->bytes, size}, encoded);
+    blob_unref(encoded);
+    return true;
+}
+
+/* Appends the fields of an InferTensorContents. */
+static bool add_contents(struct rope *contents, const struct tensor_type *type, struct str raw,
+                         struct infer_answer *answer, struct error *error) {
+    if (raw.len == 0)
+        return true;
+    if (type->kind == TENSOR_FLOAT) { /* Packed floats are the raw form. */
+        fields_add_head(contents, contents_field(type), raw.len);
+        rope_add(contents, raw, answer->raw_owner);
+        return true;
+    }
+    if (type->kind != TENSOR_BYTES)
+        return add_integers(contents, type, raw, answer, error);
+    for (struct str element; tensor_next_bytes_element(&raw, &element);) {
+        fields_add_head(contents, contents_field(type), element.len);
+        rope_add(contents, element, answer->raw_owner);
+    }
+    return true;
+}
+
+struct output {
+    output_tensor tensor;
+    const struct tensor_type *type;
+    struct str raw;
+};
+
+/* Takes the tensor's own bytes off `*raw`. */
+static bool read_output(struct output *output, struct arena *arena, const json_t *json,
+                        struct str *raw, struct error *error) {
+    output_tensor *tensor = &output->tensor;
     inference__model_infer_response__infer_output_tensor__init(tensor);
     take_text(&tensor->name, json, "name");
     take_text(&tensor->datatype, json, "datatype");
@@ -124,39 +153,65 @@ static bool read_output(output_tensor *tensor, struct arena *arena, const json_t
         !tensor_count_elements(type, bytes, &count))
         return error_set(error, ERROR_INTERNAL, "output \"%.200s\" is not a whole binary tensor",
                          tensor->name);
-    *own = (ProtobufCBinaryData){bytes.len, (uint8_t *)bytes.ptr};
+    output->type = type;
+    output->raw = bytes;
     *raw = str_skip(*raw, bytes.len);
     return true;
 }
 
-bool infer_response_from_http(Inference__ModelInferResponse *response, struct arena *arena,
-                              const json_t *json, struct str raw, bool as_raw,
-                              struct error *error) {
-    const json_t *outputs = json_object_get(json, "outputs");
-    if (!json_is_array(outputs))
+/* A message's fields may come in any order, so the tensors can follow what protobuf-c encodes. */
+static bool add_output(struct rope *response, const struct output *output, bool as_raw,
+                       struct infer_answer *answer, struct error *error) {
+    struct rope tensor = {0};
+    struct rope contents = {0};
+    rpc_pack_rope(&tensor, &output->tensor);
+    bool ok = as_raw || add_contents(&contents, output->type, output->raw, answer, error);
+    if (!as_raw)
+        fields_add_rope(&tensor, TENSOR_CONTENTS, &contents);
+    fields_add_rope(response, RESPONSE_OUTPUTS, &tensor);
+    return ok;
+}
+
+static bool encode(const Inference__ModelInferRequest *message, struct infer_answer *answer,
+                   struct arena *arena, struct rope *response, struct error *error) {
+    const json_t *described = json_object_get(answer->json, "outputs");
+    if (!json_is_array(described))
         return error_set(error, ERROR_INTERNAL, "it has no list of outputs");
-    take_text(&response->model_name, json, "model_name");
-    take_text(&response->model_version, json, "model_version");
-    take_text(&response->id, json, "id");
-    TAKE_PARAMETERS(arena, response, json, inference__model_infer_response__parameters_entry__init);
-    size_t count = response->n_outputs = json_array_size(outputs);
-    NEW(arena, response->outputs, count);
-    NEW(arena, response->raw_output_contents, count);
+    size_t count = json_array_size(described);
+    struct output *outputs = arena_alloc(arena, count * sizeof *outputs);
+    bool as_raw = message->n_raw_input_contents > 0;
     for (size_t i = 0; i < count; i++) {
-        output_tensor *tensor = NEW(arena, response->outputs[i], 1);
-        if (!read_output(tensor, arena, json_array_get(outputs, i), &raw,
-                         &response->raw_output_contents[i], error))
+        if (!read_output(&outputs[i], arena, json_array_get(described, i), &answer->raw, error))
             return false;
-        const struct tensor_type *type = tensor_type_find(str_of(tensor->datatype));
+        const struct tensor_type *type = outputs[i].type;
         as_raw = as_raw || (type->kind == TENSOR_FLOAT && type->element_bytes < sizeof(float));
     }
-    response->n_raw_output_contents = as_raw ? count : 0;
-    for (size_t i = 0; i < count && !as_raw; i++) {
-        output_tensor *tensor = response->outputs[i];
-        ProtobufCBinaryData own = response->raw_output_contents[i];
-        inference__infer_tensor_contents__init(NEW(arena, tensor->contents, 1));
-        fill_contents(tensor->contents, arena, tensor_type_find(str_of(tensor->datatype)),
-                      (struct str){(const char *)own.data, own.len});
+    Inference__ModelInferResponse head = INFERENCE__MODEL_INFER_RESPONSE__INIT;
+    head.model_name = message->model_name;
+    head.model_version = message->model_version;
+    head.id = message->id;
+    take_text(&head.model_name, answer->json, "model_name");
+    take_text(&head.model_version, answer->json, "model_version");
+    take_text(&head.id, answer->json, "id");
+    TAKE_PARAMETERS(arena, &head, answer->json,
+                    inference__model_infer_response__parameters_entry__init);
+    rpc_pack_rope(response, &head);
+    for (size_t i = 0; i < count; i++) {
+        if (!add_output(response, &outputs[i], as_raw, answer, error))
+            return false;
+    }
+    for (size_t i = 0; as_raw && i < count; i++) {
+        fields_add_head(response, RESPONSE_RAW_CONTENTS, outputs[i].raw.len);
+        rope_add(response, outputs[i].raw, answer->raw_owner);
     }
     return true;
+}
+
+bool infer_response_from_http(const Inference__ModelInferRequest *message,
+                              struct infer_answer answer, struct rope *response,
+                              struct error *error) {
+    struct arena arena = {0};
+    bool ok = encode(message, &answer, &arena, response, error);
+    arena_free(&arena);
+    return ok;
 }

@@ -54,14 +54,19 @@ extern const size_t rpc_methods_count;
 /* Decodes into the request's arena. NULL if `bytes` is not such a message. */
 void *rpc_decode(struct request *request, const ProtobufCMessageDescriptor *type, struct str bytes,
                  struct error *error);
+/* Memory in the request's arena that counts against the budget. NULL if that has no room. */
+void *rpc_allocate(struct request *request, size_t size, struct error *error);
 /* For use in `encode`. `message` is a generated struct. */
 void rpc_send(struct rpc *rpc, const void *message, bool more);
+/* The same, for a message that is already encoded. */
+void rpc_send_encoded(struct rpc *rpc, const struct rope *message, bool more);
 /* For use in `encode`: ends the request with `failure`, even if `reply` has more to come. */
 void rpc_end(struct rpc *rpc, const struct reply *reply, const struct failure *failure);
 /* For use in `start`, in a method with no `encode`: sends a message that needs no translating. */
 void rpc_reply(struct request *request, const void *message, bool more);
 /* Appends the encoded `message`. */
 void rpc_pack(struct buf *out, const void *message);
+void rpc_pack_rope(struct rope *out, const void *message);
 /* Sets the call's model and version. An empty version is the default. */
 void rpc_name_model(struct rpc *rpc, const char *name, const char *version);
 /* The JSON of a route's reply, as a new reference. */

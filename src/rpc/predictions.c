@@ -2,6 +2,7 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "request/headers.h"
+#include "rpc/fields.h"
 #include "rpc/methods.h"
 
 #include <inference.pb-c.h>
@@ -10,6 +11,7 @@
 #define CONSTANT(name) ORG__PYTORCH__SERVE__GRPC__INFERENCE__##name
 
 #define INPUTS_MAX 10000 /* The same limit as for a form's fields. */
+#define PREDICTION_FIELD 1
 #define FAILURE_TEXT_BYTES_MAX (64 * KIB)
 
 bool predictions_ping(struct rpc *rpc, struct error *error) {
@@ -83,9 +85,9 @@ bool predictions_start_in_sequence(struct rpc *rpc, struct error *error) {
     return submit(rpc, true, error);
 }
 
-static void send_response(struct rpc *rpc, struct str body, TYPE(Status) * status, bool more) {
+static void send_response(struct rpc *rpc, struct str body, struct blob *owner,
+                          TYPE(Status) * status, bool more) {
     TYPE(PredictionResponse) response = CONSTANT(PREDICTION_RESPONSE__INIT);
-    response.prediction = (ProtobufCBinaryData){body.len, (uint8_t *)body.ptr};
     response.status = status;
     /* Read the id from the headers, because model_sequence_join may have made one up. A value in a
      * header block ends in a NUL, so it can be used as a C string. */
@@ -97,7 +99,13 @@ static void send_response(struct rpc *rpc, struct str body, TYPE(Status) * statu
             CONSTANT(PREDICTION_RESPONSE__OPTIONAL_SEQUENCE_ID_SEQUENCE_ID);
         response.sequence_id = (char *)sequence.ptr;
     }
-    rpc_send(rpc, &response, more);
+    struct rope message = {0};
+    if (body.len > 0) /* The prediction is added by hand, because protobuf-c would copy it. */
+        fields_add_head(&message, PREDICTION_FIELD, body.len);
+    rope_add(&message, body, owner);
+    rpc_pack_rope(&message, &response);
+    rpc_send_encoded(rpc, &message, more);
+    rope_free(&message);
 }
 
 /* Only a stream's first chunk has a status. */
@@ -111,7 +119,7 @@ static bool end_if_refused(struct rpc *rpc, const struct reply *reply) {
 
 void predictions_encode_chunk(struct rpc *rpc, const struct reply *reply) {
     if (!end_if_refused(rpc, reply))
-        send_response(rpc, reply->body, NULL, reply->more);
+        send_response(rpc, reply->body, reply->body_owner, NULL, reply->more);
 }
 
 void predictions_encode_whole(struct rpc *rpc, const struct reply *reply) {
@@ -119,7 +127,7 @@ void predictions_encode_whole(struct rpc *rpc, const struct reply *reply) {
     if (end_if_refused(rpc, reply))
         return;
     if (!rpc->filter.streaming && !reply->more) {
-        send_response(rpc, reply->body, NULL, false);
+        send_response(rpc, reply->body, reply->body_owner, NULL, false);
         return;
     }
     /* The request's own body has been decoded, so its buffer is free to gather the chunks. */
@@ -134,7 +142,7 @@ void predictions_encode_whole(struct rpc *rpc, const struct reply *reply) {
     buf_add(&request->body, reply->body);
     request_charge(request, reply->body.len);
     if (!reply->more)
-        send_response(rpc, buf_str(&request->body), NULL, false);
+        send_response(rpc, buf_str(&request->body), NULL, NULL, false);
 }
 
 void predictions_send_failure(struct rpc *rpc, const struct failure *failure) {
@@ -155,7 +163,7 @@ void predictions_send_failure(struct rpc *rpc, const struct failure *failure) {
     status.message = buf_cstr(&text);
     status.n_details = 1;
     status.details = (Google__Protobuf__Any *[]){&detail};
-    send_response(rpc, STR_NONE, &status, false);
+    send_response(rpc, STR_NONE, NULL, &status, false);
     buf_free(&text);
     buf_free(&packed);
     free(described.tag);

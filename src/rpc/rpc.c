@@ -3,6 +3,7 @@
 #include "base/list.h"
 #include "base/units.h"
 #include "request/headers.h"
+#include "rpc/infer.h"
 #include "rpc/methods.h"
 
 /* Decoding may allocate this many bytes for each byte of a message, plus DECODED_SPARE_BYTES. Only
@@ -16,10 +17,18 @@ struct decoding {
     struct error *error;
 };
 
+void *rpc_allocate(struct request *request, size_t size, struct error *error) {
+    bool small = request->charged_bytes + size <= DECODED_SPARE_BYTES;
+    if (!small && !budget_has_room(request->budget, size)) {
+        budget_refuse(request->budget, error);
+        return NULL;
+    }
+    request_charge(request, size);
+    return arena_alloc(&request->arena, size);
+}
+
 static void *allocate(void *data, size_t size) {
     struct decoding *decoding = data;
-    struct request *request = decoding->request;
-    bool small = request->charged_bytes + size <= DECODED_SPARE_BYTES;
     if (size > decoding->room_bytes) {
         error_set(decoding->error, ERROR_TOO_LARGE,
                   "The message would take more than %d times its size to decode. For a tensor, use "
@@ -27,13 +36,8 @@ static void *allocate(void *data, size_t size) {
                   DECODED_BYTES_PER_BYTE);
         return NULL;
     }
-    if (!small && !budget_has_room(request->budget, size)) {
-        budget_refuse(request->budget, decoding->error);
-        return NULL;
-    }
     decoding->room_bytes -= size;
-    request_charge(request, size);
-    return arena_alloc(&request->arena, size);
+    return rpc_allocate(decoding->request, size, decoding->error);
 }
 
 static void keep(void *data, void *memory) {
@@ -56,6 +60,18 @@ void *rpc_decode(struct request *request, const ProtobufCMessageDescriptor *type
 void rpc_pack(struct buf *out, const void *message) {
     char *space = buf_reserve(out, protobuf_c_message_get_packed_size(message));
     out->len += protobuf_c_message_pack(message, (uint8_t *)space);
+}
+
+void rpc_pack_rope(struct rope *out, const void *message) {
+    struct buf bytes = {0};
+    rpc_pack(&bytes, message);
+    rope_add(out, buf_str(&bytes), NULL);
+    buf_free(&bytes);
+}
+
+void rpc_send_encoded(struct rpc *rpc, const struct rope *message, bool more) {
+    reply_filter_pass(&rpc->filter,
+                      &(struct reply){.status = GRPC_OK, .message = message, .more = more});
 }
 
 /* The reply borrows `bytes`, which the caller frees. */
@@ -159,8 +175,12 @@ static enum grpc_code decode_request(struct rpc *rpc, struct error *error) {
         error_set(error, ERROR_TOO_LARGE, "This method takes messages of up to 4 KiB.");
         return GRPC_RESOURCE_EXHAUSTED;
     }
-    rpc->message = rpc_decode(request, rpc->method->takes, buf_str(&request->body), error);
-    request_drop_body(request);
+    if (rpc->method->takes == &inference__model_infer_request__descriptor) {
+        rpc->message = infer_request_decode(request, error);
+    } else {
+        rpc->message = rpc_decode(request, rpc->method->takes, buf_str(&request->body), error);
+        request_drop_body(request);
+    }
     return rpc->message != NULL ? GRPC_OK : grpc_code_of_status(error_status(error->code));
 }
 

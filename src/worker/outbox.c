@@ -52,8 +52,11 @@ void outbox_add_request(struct outbox *outbox, const struct wire_item *item) {
     }
     wire_add_item_start(&outbox->bytes, item);
     for (size_t i = 0; i < wire_item_param_count(item); i++) {
-        wire_add_param_start(&outbox->bytes, &request->params[i]);
-        add_value(outbox, request, request->params[i].value);
+        const struct request_param *param = &request->params[i];
+        wire_add_param_start(&outbox->bytes, param);
+        add_value(outbox, request, param->value);
+        for (size_t at = 0; at < param->tail_count; at++)
+            add_value(outbox, request, param->tail[at]);
     }
     outbox->frame_size += wire_item_size(item);
     memcpy(outbox->bytes.ptr + outbox->frame_start, &outbox->frame_size, sizeof outbox->frame_size);

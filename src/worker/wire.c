@@ -15,7 +15,7 @@ uint64_t wire_item_size(const struct wire_item *item) {
     for (size_t i = 0; i < wire_item_param_count(item); i++) {
         const struct request_param *param = &request->params[i];
         size += sizeof(struct wire_param_head) + param->name.len + param->content_type.len +
-                param->value.len;
+                request_param_size(param);
     }
     return size;
 }
@@ -32,9 +32,10 @@ void wire_add_item_start(struct buf *out, const struct wire_item *item) {
 }
 
 void wire_add_param_start(struct buf *out, const struct request_param *param) {
-    CHECK(param->value.len <= UINT32_MAX);
+    size_t value_size = request_param_size(param);
+    CHECK(value_size <= UINT32_MAX);
     struct wire_param_head head = {(uint32_t)param->name.len, (uint32_t)param->content_type.len,
-                                   (uint32_t)param->value.len};
+                                   (uint32_t)value_size};
     buf_add_bytes(out, &head, sizeof head);
     buf_add(out, param->name);
     buf_add(out, param->content_type);

@@ -79,6 +79,10 @@ static void note_message(struct session *session, const struct inbox_message *me
         note_number(&session->account, json_array_size(message->metrics));
         return;
     }
+    if (message->kind == WIRE_ACCELERATION) {
+        CHECK(session->loaded && json_is_object(message->acceleration));
+        return;
+    }
     if (message->kind == WIRE_SELECT) {
         CHECK(session->mode == WIRE_MODE_ASYNC);
         return;

@@ -15,7 +15,7 @@ struct answer {
     struct list link;
     struct stream *stream;
     struct request *request; /* NULL once the request is answered. */
-    struct buf held;         /* Messages that are held back until the earlier answers are sent. */
+    struct rope held;        /* Messages that are held back until the earlier answers are sent. */
     struct buf trailers;     /* If not empty, the call ends here. */
     enum grpc_code code;
 };
@@ -57,10 +57,15 @@ static void respond(struct stream *stream, struct str trailers) {
     call->responded = true;
 }
 
-static void write_output(struct stream *stream, struct str bytes) {
+static void write_output(struct stream *stream, const struct rope *messages) {
     if (!((struct call *)stream->state)->responded)
         respond(stream, STR_NONE);
-    stream_write(stream, bytes);
+    stream_write_rope(stream, messages);
+}
+
+static void drop_held(struct answer *answer) {
+    stream_refund(answer->stream, answer->held.held_bytes);
+    rope_free(&answer->held);
 }
 
 static void stop_input(struct stream *stream) {
@@ -91,8 +96,7 @@ static void free_first_answer(struct stream *stream) {
     struct call *call = stream->state;
     struct answer *answer = CONTAINER_OF(list_pop(&call->answers), struct answer, link);
     call->answer_count--;
-    stream_refund(stream, answer->held.len);
-    buf_free(&answer->held);
+    drop_held(answer);
     buf_free(&answer->trailers);
     free(answer);
 }
@@ -141,9 +145,8 @@ static void advance(struct stream *stream) {
     struct call *call = stream->state;
     for (struct answer *answer; !call->ended && (answer = first_answer(call)) != NULL;) {
         if (answer->held.len > 0)
-            write_output(stream, buf_str(&answer->held));
-        stream_refund(stream, answer->held.len);
-        buf_free(&answer->held);
+            write_output(stream, &answer->held);
+        drop_held(answer);
         if (answer->request != NULL)
             break;
         if (answer->trailers.len > 0) {
@@ -170,20 +173,22 @@ static void refuse(struct stream *stream, const struct error *error) {
         end_after_answers(stream, grpc_code_of_status(error_status(error->code)), error->message);
 }
 
-static void add_message(struct answer *answer, struct str message) {
+static void add_message(struct answer *answer, const struct reply *reply) {
     struct stream *stream = answer->stream;
-    uint8_t bytes[GRPC_PREFIX_BYTES];
-    grpc_make_prefix(bytes, message.len);
-    struct str prefix = {(const char *)bytes, sizeof bytes};
-    if (answer == first_answer(stream->state)) {
-        write_output(stream, prefix);
-        stream_write(stream, message);
-        answer->request->congested = stream_unsent_bytes(stream) > HTTP2_AHEAD_BYTES;
-    } else {
-        buf_add(&answer->held, prefix);
-        buf_add(&answer->held, message);
-        stream_charge(stream, prefix.len + message.len);
-    }
+    uint8_t prefix[GRPC_PREFIX_BYTES];
+    grpc_make_prefix(prefix, reply->message != NULL ? reply->message->len : reply->body.len);
+    size_t held_bytes = answer->held.held_bytes;
+    rope_add(&answer->held, (struct str){(const char *)prefix, sizeof prefix}, NULL);
+    if (reply->message != NULL)
+        rope_add_rope(&answer->held, reply->message);
+    else
+        rope_add(&answer->held, reply->body, reply->body_owner);
+    stream_charge(stream, answer->held.held_bytes - held_bytes);
+    if (answer != first_answer(stream->state))
+        return;
+    write_output(stream, &answer->held);
+    drop_held(answer);
+    answer->request->congested = stream_unsent_bytes(stream) > HTTP2_AHEAD_BYTES;
 }
 
 static void on_reply(struct request *request, const struct reply *reply) {
@@ -194,8 +199,8 @@ static void on_reply(struct request *request, const struct reply *reply) {
      * answer. */
     bool overfull =
         answer->held.len > stream->http2->options.response_bytes_max + HTTP2_AHEAD_BYTES;
-    if (reply->body.ptr != NULL && !overfull)
-        add_message(answer, reply->body);
+    if ((reply->body.ptr != NULL || reply->message != NULL) && !overfull)
+        add_message(answer, reply);
     if (reply->more && !overfull)
         return;
     answer->request = NULL;
@@ -318,7 +323,7 @@ static struct str read_messages(struct stream *stream, struct str input) {
         size_t size = grpc_parse_prefix(call->prefix).size;
         count = min_u64(input.len, size - call->reading->body.len);
         struct error error;
-        if (!body_add(call->reading, (struct str){input.ptr, count}, size, &error))
+        if (!body_add_of(call->reading, (struct str){input.ptr, count}, size, &error))
             refuse(stream, &error);
         else if (call->reading->body.len == size)
             end_message(stream);

@@ -3,6 +3,7 @@
 #include "net/http2/internal.h"
 
 #define PREFACE_START "PRI * HTTP/2"
+#define FRAME_HEAD_BYTES 9
 #define STREAM_WINDOW_BYTES (1024 * 1024)
 #define CONNECTION_WINDOW_BYTES (16 * 1024 * 1024)
 #define HEADER_OVERHEAD_BYTES 32 /* What RFC 9113 counts for each header beside its text. */
@@ -122,6 +123,16 @@ static int on_frame_sent(nghttp2_session *session, const nghttp2_frame *frame, v
     return 0;
 }
 
+/* No frame of ours is padded. */
+static int send_data(nghttp2_session *session, nghttp2_frame *frame, const uint8_t *head,
+                     size_t len, nghttp2_data_source *source, void *data) {
+    (void)session, (void)frame;
+    struct http2 *http2 = data;
+    buf_add_bytes(http2->out, head, FRAME_HEAD_BYTES);
+    stream_take_output(source->ptr, len, http2->out);
+    return http2->out->len < http2->out_enough_bytes ? 0 : NGHTTP2_ERR_PAUSE;
+}
+
 static int on_frame_not_sent(nghttp2_session *session, const nghttp2_frame *frame, int reason,
                              void *data) {
     (void)session, (void)reason;
@@ -167,6 +178,7 @@ static nghttp2_session *open_session(struct http2 *http2) {
     nghttp2_session_callbacks_set_on_header_callback(callbacks, on_header);
     nghttp2_session_callbacks_set_on_data_chunk_recv_callback(callbacks, on_data);
     nghttp2_session_callbacks_set_on_frame_recv_callback(callbacks, on_frame_received);
+    nghttp2_session_callbacks_set_send_data_callback(callbacks, send_data);
     nghttp2_session_callbacks_set_on_frame_send_callback(callbacks, on_frame_sent);
     nghttp2_session_callbacks_set_on_frame_not_send_callback(callbacks, on_frame_not_sent);
     nghttp2_session_callbacks_set_on_stream_close_callback(callbacks, on_stream_closed);
@@ -227,6 +239,8 @@ void http2_receive(struct http2 *http2, struct str bytes) {
 }
 
 void http2_send(struct http2 *http2, struct buf *out, size_t enough_bytes) {
+    http2->out = out;
+    http2->out_enough_bytes = enough_bytes;
     while (!http2->broken && out->len < enough_bytes) {
         struct list *link = list_pop(&http2->resumable);
         if (link != NULL) {

@@ -15,6 +15,8 @@ struct http2 {
     struct http2_options options;
     struct error *refusal;
     nghttp2_session *session;
+    struct buf *out; /* The arguments of the http2_send that is running. */
+    size_t out_enough_bytes;
     struct list streams;
     size_t stream_count;
     struct list resumable; /* Streams with input that had to wait. */
@@ -72,8 +74,7 @@ struct stream {
     bool input_ended;
     bool uploading; /* The client is in the middle of sending a body or a message. */
 
-    struct buf out;
-    size_t out_sent;
+    struct rope out;
     bool out_ended;
     bool finished; /* Its last frame has been sent. */
 
@@ -110,7 +111,11 @@ void stream_set_deadline(struct stream *stream, uint64_t timeout_ms);
 /* Both take a header block. Without `has_body`, the head ends the stream. */
 void stream_respond(struct stream *stream, struct str head, bool has_body);
 void stream_add_trailers(struct stream *stream, struct str trailers);
-void stream_write(struct stream *stream, struct str bytes);
+/* `owner` is as for rope_add. */
+void stream_write(struct stream *stream, struct str bytes, struct blob *owner);
+void stream_write_rope(struct stream *stream, const struct rope *rope);
+/* Moves the next `count` bytes of the stream's output to `out`, for a DATA frame. */
+void stream_take_output(struct stream *stream, size_t count, struct buf *out);
 void stream_end(struct stream *stream);
 size_t stream_unsent_bytes(const struct stream *stream);
 /* Calls the kind's `drop` at once, so the caller must not touch `state` afterwards. */

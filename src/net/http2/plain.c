@@ -57,7 +57,7 @@ static void on_reply(struct request *request, const struct reply *reply) {
     /* A stream that fails ends in a reset, after its chunks so far. */
     exchange->broken_off = request->streaming && reply->failure != NULL;
     if (!exchange->broken_off)
-        stream_write(stream, reply->body);
+        stream_write(stream, reply->body, reply->body_owner);
     request->congested = stream_unsent_bytes(stream) > HTTP2_AHEAD_BYTES;
     if (exchange->broken_off && stream_unsent_bytes(stream) == 0)
         stream_reset(stream, NGHTTP2_INTERNAL_ERROR);
@@ -127,7 +127,8 @@ static void on_data(struct stream *stream, struct str bytes) {
     const struct exchange *exchange = stream->state;
     struct error error;
     if (exchange->reading != NULL &&
-        !body_add(exchange->reading, bytes, exchange->body_bytes_max, &error))
+        !(exchange->has_length ? body_add_of : body_add)(exchange->reading, bytes,
+                                                         exchange->body_bytes_max, &error))
         refuse(stream, &error);
 }
 

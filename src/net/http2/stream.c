@@ -37,7 +37,7 @@ void stream_free(struct stream *stream) {
     arena_free(&stream->arena);
     buf_free(&stream->headers);
     buf_free(&stream->cookie);
-    buf_free(&stream->out);
+    rope_free(&stream->out);
     free(stream);
 }
 
@@ -131,37 +131,41 @@ void stream_set_deadline(struct stream *stream, uint64_t timeout_ms) {
 }
 
 size_t stream_unsent_bytes(const struct stream *stream) {
-    return stream->out.len - stream->out_sent;
+    return stream->out.len;
 }
 
+/* Only says how long the next DATA frame is. nghttp2 then has http2.c write the frame, so that the
+ * bytes do not pass through a buffer of nghttp2's. */
 static ssize_t read_output(nghttp2_session *session, int32_t id, uint8_t *space, size_t size,
                            uint32_t *flags, nghttp2_data_source *source, void *data) {
-    (void)session, (void)id, (void)data;
+    (void)session, (void)id, (void)space, (void)data;
     struct stream *stream = source->ptr;
-    size_t count = min_u64(size, stream_unsent_bytes(stream));
+    size_t count = min_u64(size, stream->out.len);
     if (stream->kind == NULL || (count == 0 && !stream->out_ended))
         return NGHTTP2_ERR_DEFERRED;
-    if (count > 0)
-        memcpy(space, stream->out.ptr + stream->out_sent, count);
-    stream->out_sent += count;
-    stream_note_progress(stream, count);
-    if (stream->progress_bytes == 0 || stream_unsent_bytes(stream) == 0)
-        stream->http2->sent_ms = http2_now_ms(stream->http2);
-    if (stream_unsent_bytes(stream) > 0)
+    *flags |= NGHTTP2_DATA_FLAG_NO_COPY;
+    if (count < stream->out.len || !stream->out_ended)
         return (ssize_t)count;
-    stream_refund(stream, stream->out.len);
-    stream->out_sent = 0;
-    buf_free(&stream->out);
-    stream->progress_ms = http2_now_ms(stream->http2);
-    if (!stream->out_ended) {
-        stream->kind->on_drained(stream);
-    } else if (stream->kind->send_trailers != NULL) {
-        *flags |= NGHTTP2_DATA_FLAG_EOF | NGHTTP2_DATA_FLAG_NO_END_STREAM;
+    *flags |= NGHTTP2_DATA_FLAG_EOF;
+    if (stream->kind->send_trailers != NULL) {
+        *flags |= NGHTTP2_DATA_FLAG_NO_END_STREAM;
         stream->kind->send_trailers(stream);
-    } else {
-        *flags |= NGHTTP2_DATA_FLAG_EOF;
     }
     return (ssize_t)count;
+}
+
+void stream_take_output(struct stream *stream, size_t count, struct buf *out) {
+    size_t held_bytes = stream->out.held_bytes;
+    rope_take(&stream->out, count, out);
+    stream_refund(stream, held_bytes - stream->out.held_bytes);
+    stream_note_progress(stream, count);
+    if (stream->progress_bytes == 0 || stream->out.len == 0)
+        stream->http2->sent_ms = http2_now_ms(stream->http2);
+    if (stream->out.len > 0)
+        return;
+    stream->progress_ms = http2_now_ms(stream->http2);
+    if (!stream->out_ended)
+        stream->kind->on_drained(stream);
 }
 
 /* The result holds nghttp2_nv values that point into `block`. */
@@ -203,18 +207,29 @@ static void wake_output(struct stream *stream) {
     http2_changed(stream->http2);
 }
 
-void stream_write(struct stream *stream, struct str bytes) {
+/* Returns what the output holds before the write. */
+static size_t begin_write(struct stream *stream) {
     CHECK(!stream->out_ended);
-    if (stream->out.len == 0) {
+    if (stream->out.len == 0)
         stream->progress_ms = http2_now_ms(stream->http2);
-    } else if (stream->out_sent > stream->out.len / 2) {
-        stream_refund(stream, stream->out_sent);
-        buf_consume(&stream->out, stream->out_sent);
-        stream->out_sent = 0;
-    }
-    buf_add(&stream->out, bytes);
-    stream_charge(stream, bytes.len);
+    return stream->out.held_bytes;
+}
+
+static void end_write(struct stream *stream, size_t held_before_bytes) {
+    stream_charge(stream, stream->out.held_bytes - held_before_bytes);
     wake_output(stream);
+}
+
+void stream_write(struct stream *stream, struct str bytes, struct blob *owner) {
+    size_t held_bytes = begin_write(stream);
+    rope_add(&stream->out, bytes, owner);
+    end_write(stream, held_bytes);
+}
+
+void stream_write_rope(struct stream *stream, const struct rope *rope) {
+    size_t held_bytes = begin_write(stream);
+    rope_add_rope(&stream->out, rope);
+    end_write(stream, held_bytes);
 }
 
 void stream_end(struct stream *stream) {
