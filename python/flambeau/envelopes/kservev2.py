@@ -121,6 +121,11 @@ def _lists_max(elements: int) -> int:
 
 def _row_data(tensor: Tensor, sent: Any) -> Any:
     values = tensor.data
+    if not isinstance(values, list):
+        try:
+            return values.reshape(tensor.shape).tolist()
+        except ValueError:  # NumPy 1 allows only 32 dimensions.
+            return nest(values.tolist(), tensor.shape)
     if tensor.datatype == "BYTES" and len(values) == 1:
         return sent[0] if isinstance(sent, list) else sent
     if "INT" not in tensor.datatype and set(map(type, values)) == {int, float}:

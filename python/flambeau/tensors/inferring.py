@@ -2,9 +2,19 @@
 
 from __future__ import annotations
 
+import sys
 from typing import Any
 
-from flambeau.tensors.tensor import CODES, RANK_MAX, InvalidTensor, Tensor, checked, flatten
+from flambeau.tensors import raw
+from flambeau.tensors.tensor import (
+    CODES,
+    RANK_MAX,
+    InvalidTensor,
+    Tensor,
+    checked,
+    fit_nesting,
+    flatten,
+)
 
 _PLAIN = {bool, int, float, str}
 
@@ -21,9 +31,14 @@ def is_named_tensors(result: object) -> bool:
 
 
 def to_tensor(value: Any) -> Tensor:
-    """`value` is a `Tensor`, an array, a torch tensor, nested lists or one element."""
+    """`value` is a `Tensor`, an array, a torch tensor, nested lists or one element.
+
+    The result's data is flat. It is a NumPy array if `value` held its numbers in arrays.
+    """
     if isinstance(value, Tensor):
-        return checked(value.datatype, value.shape, _to_lists(value.data, set()))
+        return _stated(value)
+    if found := _numbers_of(value):
+        return Tensor(found[0], list(found[1].shape), found[1].reshape(-1))
     datatypes: set[str | None] = set()
     values, shape = flatten(_to_lists(value, datatypes))
     if _is_array(value):
@@ -32,6 +47,21 @@ def to_tensor(value: Any) -> Tensor:
         return Tensor(datatype, shape, values)
     datatype, values = _common_type(values)
     return Tensor(datatype, shape, values)
+
+
+def _stated(tensor: Tensor) -> Tensor:
+    datatype = tensor.datatype
+    found = _numbers_of(tensor.data) if isinstance(datatype, str) and datatype in CODES else None
+    if found and raw.arrays().fits(datatype, found[1]):
+        array = found[1]
+        return Tensor(datatype, fit_nesting(tensor.shape, list(array.shape)), array.reshape(-1))
+    # An array that does not fit comes here too, so that the error names its first bad element.
+    return checked(datatype, tensor.shape, _to_lists(tensor.data, set()))
+
+
+def _numbers_of(value: Any) -> tuple[str, Any] | None:
+    arrays = raw.arrays() if "numpy" in sys.modules else None  # torch imports NumPy if it can.
+    return None if arrays is None else arrays.numbers_of(value)
 
 
 def _is_array(value: object) -> bool:

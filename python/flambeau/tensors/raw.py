@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import importlib
 import json
 import struct
 from typing import Any
@@ -9,30 +11,52 @@ from typing import Any
 from flambeau.tensors.tensor import CODES, InvalidTensor
 
 _LENGTH = struct.Struct("<I")
+_NUMPY_BYTES_MIN = 1024  # A worker whose tensors are all smaller need not import NumPy.
 
 
-def unpack(datatype: str, raw: memoryview) -> list[Any]:
-    """The elements in `raw`, as a flat list. BYTES elements come as `bytes`."""
+@functools.cache
+def arrays() -> Any:
+    """The module `flambeau.tensors.arrays`, or None if NumPy is not installed."""
+    try:
+        return importlib.import_module("flambeau.tensors.arrays")
+    except ImportError:
+        return None
+
+
+def count_elements(datatype: str, size: int) -> int:
+    """How many numbers of `datatype` there are in `size` bytes."""
+    count, rest = divmod(size, 2 if datatype == "BF16" else struct.calcsize(f"<{CODES[datatype]}"))
+    if rest:
+        raise InvalidTensor(f"its {size} bytes are not a whole number of {datatype} elements")
+    return count
+
+
+def unpack(datatype: str, raw: memoryview) -> Any:
+    """The elements in `raw`, flat: a NumPy array if that is faster, and otherwise a list.
+
+    BYTES elements come as a list of `bytes`.
+    """
     if datatype == "BYTES":
         return _unpack_strings(raw)
-    code = CODES[datatype]
-    size = 2 if datatype == "BF16" else struct.calcsize(f"<{code}")
-    count, rest = divmod(len(raw), size)
-    if rest:
-        raise InvalidTensor(f"its {len(raw)} bytes are not a whole number of {datatype} elements")
+    count = count_elements(datatype, len(raw))
+    if len(raw) >= _NUMPY_BYTES_MIN and arrays() is not None:
+        return arrays().from_raw(datatype, raw)
     if datatype == "BOOL" and bytes(raw).translate(None, b"\0\1"):
         raise InvalidTensor("a BOOL element must be the byte 0 or 1")
     if datatype == "BF16":
         wide = bytearray(4 * count)
         wide[2::4], wide[3::4] = bytes(raw[0::2]), bytes(raw[1::2])
         raw = memoryview(wide)
-    return list(struct.unpack(f"<{count}{code}", raw))
+    return list(struct.unpack(f"<{count}{CODES[datatype]}", raw))
 
 
-def pack(datatype: str, values: list[Any]) -> bytes:
-    """`values` must fit `datatype`."""
+def pack(datatype: str, values: Any) -> bytes | memoryview:
+    """`values` is a flat list or array that fits `datatype`. An array's memory may be shared."""
+    if not isinstance(values, list):
+        view: memoryview = arrays().to_raw(datatype, values)
+        return view
     if datatype == "BYTES":
-        return b"".join(_LENGTH.pack(len(x)) + x for x in map(_element_bytes, values))
+        return b"".join(_LENGTH.pack(len(x)) + x for x in map(element_bytes, values))
     count = len(values)
     raw = struct.pack(
         f"<{count}{CODES[datatype]}", *(map(int, values) if "INT" in datatype else values)
@@ -53,7 +77,7 @@ def _unpack_strings(raw: memoryview) -> list[bytes]:
     return elements
 
 
-def _element_bytes(value: Any) -> bytes:
+def element_bytes(value: Any) -> bytes:
     if isinstance(value, (bytes, bytearray)):
         return bytes(value)
     return (value if isinstance(value, str) else json.dumps(value)).encode()

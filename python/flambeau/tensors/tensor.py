@@ -34,7 +34,7 @@ DATATYPES = (*CODES, "BYTES")
 RANK_MAX = 64
 
 _DIMENSIONS = range(-1, 2**63)
-_BF16_OVERFLOW = float.fromhex("0x1.feffffp127")  # From here on, rounding gives infinity.
+BF16_OVERFLOW = float.fromhex("0x1.feffffp127")  # From here on, rounding gives infinity.
 
 
 @dataclass(frozen=True)
@@ -71,13 +71,19 @@ def checked(datatype: Any, shape: Any, data: Any) -> Tensor:
             return Tensor(datatype, fit_shape(shape, 1), values)
         except InvalidTensor:
             return Tensor(datatype, [1], values)
-    dimensions = fit_shape(shape, len(values))
+    return Tensor(datatype, fit_nesting(shape, nesting), values)
+
+
+def fit_nesting(shape: Any, nesting: list[int]) -> list[int]:
+    """As `fit_shape`, for elements that came nested in the shape `nesting`."""
+    count = math.prod(nesting)
+    dimensions = fit_shape(shape, count)
     # The nesting need not equal the shape. For example, [6] or [1, 2, 3] goes with [2, 3], since
     # dimensions may be merged and those of size 1 added. But [3, 2] does not.
     ours, theirs = _strides(dimensions), _strides(nesting)
-    if values and not (ours <= theirs or theirs <= ours):
+    if count and not (ours <= theirs or theirs <= ours):
         raise InvalidTensor(f"its data is nested as {nesting}, but its shape is {dimensions}")
-    return Tensor(datatype, dimensions, values)
+    return dimensions
 
 
 def check_datatype(datatype: object) -> None:
@@ -112,6 +118,11 @@ def fit_shape(shape: Any, count: int) -> list[int]:
     if -1 in fitted or math.prod(fitted) != count:
         raise InvalidTensor(f"it has {count} elements, which do not fit the shape {dimensions}")
     return fitted
+
+
+def as_list(values: Any) -> list[Any]:
+    """`values` is a list or a flat array."""
+    return values if isinstance(values, list) else values.tolist()
 
 
 def nest(values: list[Any], shape: Sequence[int]) -> Any:
@@ -161,4 +172,4 @@ def _all_fit(datatype: str, values: list[Any]) -> bool:
         struct.pack(f"<{len(values)}{CODES[datatype]}", *values)
     except (struct.error, OverflowError, ValueError):
         return False
-    return datatype != "BF16" or not any(_BF16_OVERFLOW <= abs(x) < math.inf for x in values)
+    return datatype != "BF16" or not any(BF16_OVERFLOW <= abs(x) < math.inf for x in values)

@@ -13,6 +13,7 @@ from flambeau.tensors import raw
 from flambeau.tensors.tensor import InvalidTensor, Tensor, check_datatype, checked, fit_shape, shown
 
 LENGTH_HEADER = "Inference-Header-Content-Length"
+_SHARED_MEMORY = ("shared_memory_region", "shared_memory_byte_size", "shared_memory_offset")
 
 
 class ResponseOptions(NamedTuple):
@@ -22,6 +23,8 @@ class ResponseOptions(NamedTuple):
     #: Maps each output that was asked for to whether it must be binary. Empty means all outputs.
     outputs: dict[str, bool] = {}  # noqa: RUF012 (never changed)
     binary: bool = False
+    #: Maps each output that has the parameter `classification` to the number of classes wanted.
+    classes: dict[str, int] = {}  # noqa: RUF012 (never changed)
 
     @property
     def any_binary(self) -> bool:
@@ -75,13 +78,16 @@ def read_response_options(request: dict[str, Any]) -> ResponseOptions:
     if request_id is not None and not isinstance(request_id, str):
         raise InvalidTensor('"id" must be a string')
     binary = _flag(request, "binary_data_output", False)
-    outputs = {}
+    outputs, classes = {}, {}
     if request.get("outputs") is not None:
         for output in named_objects(request, "outputs"):
             with naming("output", output["name"]):
                 outputs[output["name"]] = _flag(output, "binary_data", binary)
+                _refuse_shared_memory(output)
+                if count := _class_count(output):
+                    classes[output["name"]] = count
     return ResponseOptions(
-        request_id if request_id and request_id.strip() else None, outputs, binary
+        request_id if request_id and request_id.strip() else None, outputs, binary, classes
     )
 
 
@@ -93,6 +99,10 @@ def read_tensor(item: dict[str, Any]) -> Tensor:
 
 
 def read_input(item: dict[str, Any]) -> Tensor:
+    if isinstance(item.get("data"), Tensor):
+        decoded: Tensor = item["data"]  # `decode_binary` has checked it.
+        return decoded
+    _refuse_shared_memory(item)
     if "binary_data_size" in parameters_of(item):
         raise InvalidTensor(f"binary data needs the header {LENGTH_HEADER}")
     tensor = read_tensor(item)
@@ -103,28 +113,53 @@ def read_input(item: dict[str, Any]) -> Tensor:
     return tensor
 
 
+def json_size(header: object, body_size: int) -> int:
+    """The size of a binary request's JSON, from the value of its length header."""
+    length = str(header).strip()
+    if not (length.isascii() and length.isdigit() and len(length) < 20) or int(length) > body_size:
+        raise InvalidTensor(f"{LENGTH_HEADER} must be from 0 to {body_size}, not {shown(header)}")
+    return int(length)
+
+
+def binary_size(item: dict[str, Any], left: int) -> int:
+    """Check an input that has raw data, and return its size. `left` raw bytes are not yet taken."""
+    _refuse_shared_memory(item)
+    size = item["parameters"]["binary_data_size"]
+    if type(size) is not int or not 0 <= size <= left:
+        raise InvalidTensor(f"its binary_data_size is {shown(size)}, but {left} bytes are left")
+    if item.get("data") is not None:
+        raise InvalidTensor('it has both "data" and binary data')
+    check_datatype(item.get("datatype"))
+    return size
+
+
+def check_all_taken(left: int) -> None:
+    if left:
+        raise InvalidTensor(f"the body's last {left} bytes belong to no input")
+
+
 def decode_binary(
-    body: bytes | bytearray, json_length: object, string: Callable[[bytes], object]
+    body: bytes | bytearray,
+    json_length: object,
+    string: Callable[[bytes], object],
+    *,
+    keep_arrays: bool = False,
 ) -> dict[str, Any]:
     """Decode a binary request into the dict that its JSON form would give, with flat data.
 
-    `string` converts each BYTES element.
+    `string` converts each BYTES element. With `keep_arrays`, an input's `data` may instead be a
+    checked `Tensor` that holds an array, which `read_input` accepts as it is.
     """
-    length = str(json_length).strip()
-    if not (length.isascii() and length.isdigit() and len(length) < 20) or int(length) > len(body):
-        raise InvalidTensor(
-            f"{LENGTH_HEADER} must be from 0 to {len(body)}, not {shown(json_length)}"
-        )
-    request = json_object(body[: int(length)], f"the start of the body ({length} bytes)")
-    rest = memoryview(body)[int(length) :]
+    length = json_size(json_length, len(body))
+    request = json_object(body[:length], f"the start of the body ({length} bytes)")
+    rest = memoryview(body)[length:]
     for item in named_objects(request, "inputs"):
         with naming("input", item["name"]):
             if "binary_data_size" in parameters_of(item):
-                rest = _take_binary(item, rest, string)
+                rest = _take_binary(item, rest, string, keep_arrays)
             else:
                 item["data"] = read_input(item).data
-    if len(rest):
-        raise InvalidTensor(f"the body's last {len(rest)} bytes belong to no input")
+    check_all_taken(len(rest))
     return request
 
 
@@ -140,25 +175,40 @@ def base64_text(element: bytes) -> str:
 
 
 def _take_binary(
-    item: dict[str, Any], rest: memoryview, string: Callable[[bytes], object]
+    item: dict[str, Any], rest: memoryview, string: Callable[[bytes], object], keep_arrays: bool
 ) -> memoryview:
     """Moves the input's bytes into its `data`, and returns those that follow."""
-    size = item["parameters"].pop("binary_data_size")
+    size = binary_size(item, len(rest))
+    del item["parameters"]["binary_data_size"]
     if not item["parameters"]:
         del item["parameters"]
-    if type(size) is not int or not 0 <= size <= len(rest):
-        raise InvalidTensor(
-            f"its binary_data_size is {shown(size)}, but {len(rest)} bytes are left"
-        )
-    if item.get("data") is not None:
-        raise InvalidTensor('it has both "data" and binary data')
-    check_datatype(item.get("datatype"))
-    values = raw.unpack(item["datatype"], rest[:size])
-    is_bytes = item["datatype"] == "BYTES"
-    if not is_bytes or len(values) != 1:
-        fit_shape(item.get("shape"), len(values))
-    item["data"] = list(map(string, values)) if is_bytes else values
+    datatype = item["datatype"]
+    values = raw.unpack(datatype, rest[:size])
+    if datatype == "BYTES":
+        if len(values) != 1:
+            fit_shape(item.get("shape"), len(values))
+        item["data"] = list(map(string, values))
+        return rest[size:]
+    shape = fit_shape(item.get("shape"), len(values))
+    if not isinstance(values, list):
+        values = Tensor(datatype, shape, values) if keep_arrays else values.tolist()
+    item["data"] = values
     return rest[size:]
+
+
+def _refuse_shared_memory(item: dict[str, Any]) -> None:
+    for name in _SHARED_MEMORY:
+        if name in parameters_of(item):
+            raise InvalidTensor(
+                f"the parameter {name} is not supported; tensors must travel in the message"
+            )
+
+
+def _class_count(output: dict[str, Any]) -> int:
+    count = parameters_of(output).get("classification", 0)
+    if type(count) is not int or count < 0:
+        raise InvalidTensor("the parameter classification must be a number of classes")
+    return count
 
 
 def _flag(item: dict[str, Any], name: str, default: bool) -> bool:

@@ -7,13 +7,14 @@ from typing import Any, NamedTuple
 
 from flambeau.errors import PredictionException
 from flambeau.tensors import raw
-from flambeau.tensors.tensor import InvalidTensor, Tensor, shown
+from flambeau.tensors.classification import classify
+from flambeau.tensors.tensor import InvalidTensor, Tensor, as_list, shown
 from flambeau.tensors.v2_request import LENGTH_HEADER, ResponseOptions, naming
 
 
 class Output(NamedTuple):
     name: str
-    tensor: Tensor  # Its data is flat, and has been checked against its shape.
+    tensor: Tensor  # Its data is a flat list or array, which has been checked against its shape.
     parameters: dict[str, Any] | None = None
 
 
@@ -29,8 +30,25 @@ def respond(
     to describe them. Without `headers`, it is always a dict.
     """
     is_binary = headers is not None and asked.any_binary
+    described, parts = describe(outputs, asked, is_binary=is_binary)
+    response = {**head, "outputs": described}
+    if headers is None or not is_binary:
+        return response
+    text = compact_json(response)
+    for key in [key for key in headers if str(key).lower() == "content-type"]:
+        del headers[key]
+    headers.update({"content-type": "application/octet-stream", LENGTH_HEADER: str(len(text))})
+    return b"".join([text, *parts])
+
+
+def describe(
+    outputs: list[Output], asked: ResponseOptions, *, is_binary: bool
+) -> tuple[list[dict[str, Any]], list[bytes | memoryview]]:
+    """The JSON objects of the outputs that were asked for, and the raw data of the binary ones."""
     described, parts = [], []
     for name, tensor, parameters in _select(outputs, asked):
+        if name in asked.classes:
+            tensor = classify(tensor, asked.classes[name])
         item: dict[str, Any] = {"name": name, "datatype": tensor.datatype}
         with naming("output", name):
             if is_binary and asked.outputs.get(name, asked.binary):
@@ -42,17 +60,14 @@ def respond(
         if parameters:
             item["parameters"] = parameters
         described.append(item)
-    response = {**head, "outputs": described}
-    if headers is None or not is_binary:
-        return response
+    return described, parts
+
+
+def compact_json(response: dict[str, Any]) -> bytes:
     try:
-        text = json.dumps(response, separators=(",", ":")).encode()
+        return json.dumps(response, separators=(",", ":")).encode()
     except (TypeError, ValueError, RecursionError) as error:
         raise InvalidTensor(f"JSON cannot hold it ({type(error).__name__})") from error
-    for key in [key for key in headers if str(key).lower() == "content-type"]:
-        del headers[key]
-    headers.update({"content-type": "application/octet-stream", LENGTH_HEADER: str(len(text))})
-    return b"".join([text, *parts])
 
 
 def invalid_response(error: InvalidTensor) -> PredictionException:
@@ -72,7 +87,7 @@ def _select(outputs: list[Output], asked: ResponseOptions) -> list[Output]:
     return [output for name in asked.outputs for output in by_name[name]]
 
 
-def _packed(tensor: Tensor) -> bytes:
+def _packed(tensor: Tensor) -> bytes | memoryview:
     try:
         return raw.pack(tensor.datatype, tensor.data)
     except (TypeError, ValueError, RecursionError) as error:
@@ -83,7 +98,7 @@ def _packed(tensor: Tensor) -> bytes:
 
 def _json_data(tensor: Tensor) -> Any:
     if tensor.datatype != "BYTES":
-        return tensor.data
+        return as_list(tensor.data)
     try:
         return [x.decode() if isinstance(x, (bytes, bytearray)) else x for x in tensor.data]
     except UnicodeError:

@@ -11,6 +11,7 @@ from collections.abc import Callable
 from time import perf_counter_ns
 from typing import Any, NoReturn
 
+from flambeau.batch.encoded import EncodedResult
 from flambeau.batch.failures import batch_failure, shape_failure
 from flambeau.errors import BatchCancelled
 from flambeau.metrics.cache import MetricsCache
@@ -52,7 +53,12 @@ class _Job:
 
     async def _run(self, handle: Handle) -> Any:
         results = call(handle, self.rows, self._context)
-        return await results if inspect.isawaitable(results) else results
+        results = await results if inspect.isawaitable(results) else results
+        # Other batches may run before this one is written, and may reuse the handler's arrays.
+        for result in results if isinstance(results, list) else ():
+            if isinstance(result, EncodedResult):
+                result.detach()
+        return results
 
     def _answer(self, task: asyncio.Task[Any]) -> None:
         handler_ns = perf_counter_ns() - self._started_ns

@@ -54,6 +54,15 @@ class BatchContext(Context):
         attributes.pop("request_ids", None)
         attributes.pop("request_processor", None)
 
+    def get_request_id(self, idx: int = 0) -> str | None:
+        if (
+            "request_ids" not in self.__dict__
+            and type(idx) is int
+            and 0 <= idx < len(self._requests)
+        ):
+            return self._requests[idx][1].decode()
+        return super().get_request_id(idx)
+
     @_on_first_use
     def request_ids(self) -> dict[int, str]:
         return {index: request[1].decode() for index, request in enumerate(self._requests)}

@@ -3,15 +3,35 @@
 from __future__ import annotations
 
 import importlib
+import logging
 from collections.abc import Callable
 from types import CoroutineType, ModuleType
 from typing import Any
 
 from flambeau.context import Context
 from flambeau.loading.classes import class_names, list_classes_from_module, most_derived
+from flambeau.worker.reader import Load, Reader
 from flambeau.worker.wire import TensorBatch
 
 Handle = Callable[[Any, Context], Any]
+
+
+def load_model(load: Load, context: Context, reader: Reader) -> Handle:
+    """Load the model's handler, and put it behind the model's envelope."""
+    if not load.envelope:
+        return load_handler(load.handler, context)
+    from flambeau.envelopes.choosing import NOT_CONTINUOUS, choose_envelope
+
+    # Check the name first, since loading the model is slow.
+    wrap = choose_envelope(load.envelope, load.mode)
+    handle = load_handler(load.handler, context)
+    if wrap is None:
+        logging.getLogger(__name__).warning(
+            "service_envelope %s: %s", load.envelope, NOT_CONTINUOUS
+        )
+        return handle
+    reader.envelope = load.envelope
+    return wrap(handle, context)
 
 
 def load_handler(handler: str, context: Context) -> Handle:

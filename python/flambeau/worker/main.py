@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import logging
 import os
 import sys
 from collections.abc import Callable
@@ -17,7 +16,7 @@ from flambeau.metrics.sample import MetricTypes
 from flambeau.metrics.sink import set_sink
 from flambeau.worker.batch_context import BatchContext
 from flambeau.worker.environment import add_model_to_path, prepare_process
-from flambeau.worker.loader import Handle, load_handler
+from flambeau.worker.loader import Handle, load_model
 from flambeau.worker.reader import Load, Reader
 from flambeau.worker.replies import Replies, Role
 from flambeau.worker.results import ResultEncoder
@@ -74,31 +73,13 @@ def _load_and_serve(role: Role) -> None:
         )
         reader.on_threads = Threads(load.threads if is_divided else None).change
         context = _make_context(load)
-        handle = _load_handler(load, context, reader)
+        handle = load_model(load, context, reader)
     except BaseException as error:  # Scripts made into handlers often call `sys.exit`.
         log_failure(f"Model {load.model_name} failed to load", error)
         writer.send_frame(LOAD_FAILED, load_failure(error).to_json())
         return
     writer.send_frame(LOADED)
     serve(handle, context, reader, Replies(writer, ResultEncoder(load.max_response_size), role))
-
-
-def _load_handler(load: Load, context: BatchContext, reader: Reader) -> Handle:
-    if not load.envelope:
-        return load_handler(load.handler, context)
-    from flambeau.envelopes.choosing import NOT_CONTINUOUS, choose_envelope
-
-    # Check the name first, since loading the model is slow.
-    envelope = choose_envelope(load.envelope, load.mode)
-    handle = load_handler(load.handler, context)
-    if envelope is None:
-        logging.getLogger(__name__).warning(
-            "service_envelope %s: %s", load.envelope, NOT_CONTINUOUS
-        )
-        return handle
-    if load.envelope != "body":
-        reader.parse_tensors = True  # The envelope would parse the text anyway.
-    return envelope(handle).handle
 
 
 def _prepare_mode(mode: str) -> Callable[[Handle, BatchContext, Reader, Replies], NoReturn]:

@@ -7,6 +7,7 @@ import re
 import sys
 from typing import Any
 
+from flambeau.batch.encoded import EncodedResult
 from flambeau.batch.failures import INVALID_OUTPUT, log_request_failure, valid_status
 from flambeau.context import RequestFailure, RequestProcessor
 from flambeau.worker import indented_json
@@ -65,6 +66,32 @@ class ResultEncoder:
                 )
                 if type(body) is bytearray or type(body) is bytes:
                     form = FORMAT_NONE
+                elif type(body) is EncodedResult:
+                    if body.size > self._body_bytes_max:
+                        raise self._too_large(body.size)
+                    headers = (
+                        _merged(reason, headers, body.headers)
+                        if headers or reason
+                        else body.headers
+                    )
+                    head = (
+                        RESULT.pack(
+                            request[0],
+                            status,
+                            OUTCOME_ANSWERED,
+                            FORMAT_NONE,
+                            len(reason),
+                            len(headers),
+                            body.size,
+                        )
+                        + reason
+                        + headers
+                    )
+                    parts.append(head)
+                    parts += body.parts
+                    size += len(head) + body.size
+                    index += 1
+                    continue
                 else:
                     body, form = self._serialise(body)
                 if len(body) > self._body_bytes_max:
@@ -140,8 +167,7 @@ class ResultEncoder:
             raise _RequestFailed(503, INVALID_OUTPUT, type(error).__name__) from error
         if status is None:
             raise _RequestFailed(503, INVALID_OUTPUT, "the status is not from 200 to 599")
-        if len(reason) + len(headers) > RESULT_HEAD_BYTES_MAX:
-            raise _RequestFailed(503, INVALID_OUTPUT, "the reason and headers exceed 64 KiB")
+        _check_head_size(reason, headers)
         return status, reason, headers
 
     def _header_block(self, headers: dict[str, Any]) -> bytes:
@@ -156,6 +182,23 @@ class ResultEncoder:
                 raise _RequestFailed(503, INVALID_OUTPUT, "a header holds a control character")
             block += f"{name}\0{text}\0"
         return block.encode()
+
+
+def _merged(reason: bytes, handlers: bytes, own: bytes) -> bytes:
+    """The header block `own`, after those of the handler's headers that it does not replace."""
+    replaced = own.lower().split(b"\0")[:-1:2]
+    fields = iter(handlers.split(b"\0"))
+    kept = [
+        b"%b\0%b\0" % field for field in zip(fields, fields) if field[0].lower() not in replaced
+    ]
+    headers = b"".join([*kept, own])
+    _check_head_size(reason, headers)
+    return headers
+
+
+def _check_head_size(reason: bytes, headers: bytes) -> None:
+    if len(reason) + len(headers) > RESULT_HEAD_BYTES_MAX:
+        raise _RequestFailed(503, INVALID_OUTPUT, "the reason and headers exceed 64 KiB")
 
 
 def _text(value: object) -> str:

@@ -8,7 +8,8 @@ from typing import Any
 from flambeau.batch.failures import fail_request
 from flambeau.batch.rows import HandlerCall, is_success, run, seen_as, spread
 from flambeau.errors import PredictionException
-from flambeau.tensors.tensor import InvalidTensor
+from flambeau.tensors.inferring import to_tensor
+from flambeau.tensors.tensor import InvalidTensor, Tensor
 from flambeau.tensors.v2_request import (
     LENGTH_HEADER,
     ResponseOptions,
@@ -40,7 +41,7 @@ def _answer(handle: Handle, rows: TensorBatch, context: Any) -> HandlerCall:
         if not isinstance(rows[index]["body"], bytearray):
             continue  # A form had a second field of that name.
         try:
-            asked[index] = _decode(rows[index], processors[index], content_type, rows.as_text)
+            asked[index] = _decode(rows[index], processors[index], content_type, rows)
         except InvalidTensor as error:
             fail_request(context, index, bad_request(error))
     kept = [index for index, processor in enumerate(processors) if processor.failure is None]
@@ -56,7 +57,7 @@ def _answer(handle: Handle, rows: TensorBatch, context: Any) -> HandlerCall:
     results = results.copy()  # The handler may keep its list.
     for index, options in asked.items():
         try:
-            if options.any_binary and is_success(processors[index]):
+            if (options.any_binary or options.classes) and is_success(processors[index]):
                 results[index] = _encode(results[index], options, processors[index], context)
         except InvalidTensor as error:
             fail_request(context, index, invalid_response(error))
@@ -66,15 +67,18 @@ def _answer(handle: Handle, rows: TensorBatch, context: Any) -> HandlerCall:
 
 
 def _decode(
-    row: dict[str, Any], processor: Any, content_type: bytes, as_text: bool
+    row: dict[str, Any], processor: Any, content_type: bytes, batch: TensorBatch
 ) -> ResponseOptions:
     """Makes the row and its headers those of a JSON request."""
     string = base64_text if content_type == TENSORS_BASE64 else text_or_bytes
-    request = decode_binary(row["body"], processor.get_request_property(LENGTH_HEADER), string)
+    length = processor.get_request_property(LENGTH_HEADER)
+    request = decode_binary(row["body"], length, string, keep_arrays=batch.keep_arrays)
     asked = read_response_options(request)
     try:
         row["body"] = (
-            bytearray(json.dumps(request, default=base64_text), "ascii") if as_text else request
+            bytearray(json.dumps(request, default=base64_text), "ascii")
+            if batch.as_text
+            else request
         )
     except RecursionError:
         raise InvalidTensor("the JSON is nested too deeply") from None
@@ -106,5 +110,11 @@ def _encode(result: Any, asked: ResponseOptions, processor: Any, context: Any) -
     outputs = []
     for item in named_objects(response, "outputs"):
         with naming("output", item["name"]):
-            outputs.append(Output(item["name"], read_tensor(item), parameters_of(item)))
+            outputs.append(Output(item["name"], _output_tensor(item), parameters_of(item)))
     return respond(head, outputs, asked, headers)
+
+
+def _output_tensor(item: dict[str, Any]) -> Tensor:
+    if hasattr(item.get("data"), "dtype"):
+        return to_tensor(Tensor(item.get("datatype", ""), item.get("shape", ""), item["data"]))
+    return read_tensor(item)

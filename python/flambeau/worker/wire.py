@@ -48,7 +48,7 @@ TENSORS_BASE64 = TENSORS + b"+base64"
 JSON_BYTES_MAX = 1024 * 1024
 RESULT_HEAD_BYTES_MAX = 64 * 1024
 
-Bytes = Union[bytes, bytearray]
+Bytes = Union[bytes, bytearray, memoryview]
 
 #: A request without its values: the item id, the request id, the header block, and each
 #: parameter's content type. A plain tuple, because one is made for every request.
@@ -61,9 +61,12 @@ Batch = tuple[list[dict[str, Any]], list[Request]]
 class TensorBatch(list[dict[str, Any]]):
     """A batch's `data`, if the bodies at the positions in `content_types` are binary tensors."""
 
-    def __init__(self, rows: list[dict[str, Any]], as_text: bool) -> None:
+    def __init__(
+        self, rows: list[dict[str, Any]], as_text: bool, *, keep_arrays: bool = False
+    ) -> None:
         super().__init__(rows)
         self.as_text = as_text  # Whether the handler expects JSON unparsed.
+        self.keep_arrays = keep_arrays  # Whether the envelope makes the lists itself.
         self.content_types: dict[int, bytes] = {}
 
 
