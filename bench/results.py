@@ -6,7 +6,10 @@ from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from typing import Literal
 
-from bench.inputs import BUILD
+from bench.inputs import ROOT
+
+# These files are committed, so that a run of some cases keeps the figures of the others.
+_SAVED = ROOT / "bench/figures"
 
 NAMES = {
     "flambeau": "Flambeau",
@@ -64,10 +67,9 @@ class Result:
             self.failures[name] = f"{type(error).__name__}: {error}".splitlines()[0][:160]
 
     def save(self, case: str) -> None:
-        BUILD.mkdir(parents=True, exist_ok=True)
-        (BUILD / f"{case}.json").write_text(json.dumps(asdict(self), indent=2))
+        (_SAVED / f"{case}.json").write_text(json.dumps(asdict(self), indent=2) + "\n")
 
     @classmethod
     def load(cls, case: str) -> "Result | None":
-        path = BUILD / f"{case}.json"
+        path = _SAVED / f"{case}.json"
         return cls(**json.loads(path.read_text())) if path.exists() else None
