@@ -16,6 +16,7 @@ SANITIZE := build/sanitize
 FUZZ := build/fuzz
 ORACLE := build/oracle
 CLIENTS := build/clients
+RIVALS := build/triton/.installed build/infinity/.installed
 WHEEL_TOOLS := build/wheel
 
 VERSION := $(shell sed -n 's/^__version__ = "\(.*\)"/\1/p' python/flambeau/__init__.py)
@@ -35,7 +36,7 @@ TIDY_FILES = $(filter-out $(if $(wildcard $(RELEASE)/flambeau-onnx),,src/onnx/%)
 
 .DEFAULT_GOAL := help
 .PHONY: help run build test test-sanitize test-oracle bench lint format oracle-env clean packages
-.PHONY: fuzz soak test-tools bench-bodies wheel test-wheel test-install
+.PHONY: fuzz soak test-tools bench-env bench-bodies wheel test-wheel test-install
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-14s %s\n", $$1, $$2 }' Makefile
@@ -79,8 +80,7 @@ fuzz: $(FUZZ)/build.ninja ## Fuzz each parser for FUZZ_SECONDS (ARGS go to libFu
 	@cmake --build $(FUZZ)
 	tests/fuzz/run $(FUZZ) $(FUZZ_SECONDS) "$(FUZZ_TARGETS)" $(ARGS)
 
-bench: build oracle-env ## Measure Flambeau beside TorchServe, mosec and LitServe (ARGS=--help for options)
-	@scripts/system-packages bench
+bench: build bench-env ## Measure Flambeau beside other model servers (ARGS=--help for options)
 	@PYTHONPATH=tests $(BIN)/python -m bench $(ARGS)
 
 bench-bodies: build ## Measure how time and memory grow with a body's size
@@ -107,6 +107,9 @@ format: $(VENV)/.installed ## Format the C and Python sources
 
 oracle-env: $(ORACLE)/.installed ## Install the real TorchServe in build/oracle
 	@scripts/system-packages oracle
+
+bench-env: oracle-env $(RIVALS) ## Install the benchmark's rivals and load generators
+	@scripts/system-packages bench
 
 test-tools: $(CLIENTS)/.installed ## Install the servers and the clients that the tests use in build/
 	@scripts/conda-env --optional seaweedfs seaweedfs=4.18
@@ -139,6 +142,12 @@ $(CLIENTS)/.installed: pyproject.toml tests/clients/constraints.txt | $(BIN)/uv
 	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python $(CLIENTS)
 	$(BIN)/uv pip install --quiet --compile-bytecode --constraint tests/clients/constraints.txt \
 		--python $(CLIENTS)/bin/python --group clients
+	@touch $@
+
+$(RIVALS): build/%/.installed: pyproject.toml bench/constraints/%.txt | $(BIN)/uv
+	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python $(@D)
+	$(BIN)/uv pip install --quiet --compile-bytecode --constraint bench/constraints/$*.txt \
+		--python $(@D)/bin/python --group $*
 	@touch $@
 
 $(WHEEL): $(WHEEL_SOURCES) $(WHEEL_TOOLS)/conda/.installed $(WHEEL_TOOLS)/python/.installed

@@ -10,15 +10,23 @@ from collections.abc import Iterator
 from contextlib import closing
 from functools import partial
 
-from bench import report, startup, translation
+from bench import large_tensor, report, startup, translation
 from bench.cases import CASES, Case
+from bench.ceiling import start_bare
 from bench.contenders import TorchServe, start_flambeau
+from bench.infinity import start_infinity
 from bench.machine import describe_machine, describe_versions, find_gpu
 from bench.measure import measure
 from bench.results import NAMES, Result
-from bench.rivals import start_app, start_bare
+from bench.rivals import start_app
+from bench.triton import start_triton
 
-_OWN_MODULE = {"scale": startup.scale, "launch": startup.launch, "translation": translation.run}
+_OWN_MODULE = {
+    "scale": startup.scale,
+    "launch": startup.launch,
+    "translation": translation.run,
+    "tensor-100mb": large_tensor.run,
+}
 
 
 def positive(kind: type, text: str) -> float:
@@ -53,11 +61,17 @@ def run_cases(cases: list[Case], options: argparse.Namespace) -> Iterator[tuple[
     ):
         starts = {
             "flambeau": start_flambeau,
+            "flambeau-split": start_flambeau,
+            "flambeau-int8": start_flambeau,
+            "triton": start_triton,
+            "infinity": partial(start_infinity, "torch"),
+            "infinity-onnx": partial(start_infinity, "optimum"),
             "torchserve": tuned.start,
             "torchserve-default": default.start,
             "mosec": partial(start_app, "mosec"),
             "litserve": partial(start_app, "litserve"),
             "bare": start_bare,
+            "bare-int8": start_bare,
         }
         # Large bodies go last, so that the heap they grow is not in another case's memory.
         for case in sorted(cases, key=lambda case: case.body_bytes):

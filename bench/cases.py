@@ -16,6 +16,7 @@ class Setup:
     batch: int | None = None
     wait_ms: int = 0
     fast_queue: bool = False
+    int8: bool = False
 
     def __str__(self) -> str:
         words = [
@@ -24,6 +25,7 @@ class Setup:
             self.batch and f"batch {self.batch}",
             self.wait_ms and f"{self.wait_ms} ms wait",
             self.fast_queue and "`fast_queue`",
+            self.int8 and "int8",
         ]
         return ", ".join(filter(None, words)) or "defaults"
 
@@ -35,18 +37,30 @@ class Case:
     targets: list[Target]
     # By contender. A case without them has a module of its own.
     candidates: dict[str, list[Setup]] = field(default_factory=dict)
-    work: Literal["noop", "resnet18", "onnx", "sentiment", "cuda"] = "noop"
+    work: Literal["noop", "tensor", "resnet18", "onnx", "sentiment", "embeddings", "cuda"] = "noop"
     body_bytes: int = 64
     connections: int = 64
     # A workflow is a chain of three copies of the model.
     route: Literal["http", "grpc", "workflow"] = "http"
 
     @property
-    def model(self) -> str:
-        """The example whose weights and inputs are used."""
-        return "sentiment" if self.work == "sentiment" else "resnet18"
+    def model(self) -> str | None:
+        """The model whose weights and inputs are used, if the work has one."""
+        return _MODELS.get(self.work)
+
+    @property
+    def is_accelerated(self) -> bool:
+        """Whether Flambeau must have moved the model onto a faster engine before it is timed."""
+        return self.work in ("resnet18", "embeddings")
 
 
+_MODELS = {
+    "resnet18": "resnet18",
+    "onnx": "resnet18",
+    "cuda": "resnet18",
+    "sentiment": "sentiment",
+    "embeddings": "minilm",
+}
 _TORCHSERVE = ("torchserve", "torchserve-default")
 _OTHERS = ("mosec", "litserve")
 _DEFAULTS = [Setup()]
@@ -82,11 +96,125 @@ _BATCHED = {
 _ONE_WORKER = {"flambeau": _PLAIN[:1], "torchserve": _PLAIN[:1]}
 _MODEL = [Setup(CORES, 1, 1), Setup(CORES, 1, 4, 2), Setup(1, CORES, 8, 2)]
 _MODEL_RIVALS = {"torchserve": _MODEL, "mosec": _MODEL, "litserve": _with_fast_queue(_MODEL)}
-_BARE = [Setup(CORES, 1, 1), Setup(1, CORES, 1)]
+_BARE = [Setup(CORES, 1, 1), Setup(CORES, 1, 4), Setup(1, CORES, 4)]
+_SPLITS = [Setup(CORES, 1), Setup(1, CORES)]
+_INFINITY = [Setup(batch=2), Setup(batch=4), Setup(batch=16)]
 _BODY_TARGETS = [_rate(4, *_TORCHSERVE), _rate(1, *_OTHERS)]
-_NOISE = 0.05
+_CEILING = Target("rate", "at most", 1, ("bare",))
+_NEAR_BEST_SPLIT = _rate(0.9, "flambeau-split")
 
+
+def _tensor_cases(name: str, size: str, body_bytes: int, ratio: float) -> list[Case]:
+    """The case over HTTP, where Flambeau must reach `ratio` times Triton, and the one over gRPC."""
+    is_small = body_bytes < 1000
+    # Batches save a trip to the worker for each request, which matters most for small tensors.
+    batched = [Setup(1, batch=32), Setup(CORES, batch=16)] if is_small else [Setup(CORES, batch=4)]
+    setups = [*_PLAIN, *batched]
+    over_http = Case(
+        f"tensor-{name}",
+        f"A tensor of {size}, doubled",
+        [_rate(ratio, "triton")],
+        {"flambeau": setups, "triton": [*setups, Setup(2 * CORES, batch=1)]},
+        work="tensor",
+        body_bytes=body_bytes,
+        connections=64 if is_small else 8,
+    )
+    over_grpc = replace(
+        over_http,
+        name=f"{over_http.name}-grpc",
+        title=f"{over_http.title}, over gRPC",
+        targets=[_rate(1, "triton")],
+        route="grpc",
+    )
+    return [over_http, over_grpc]
+
+
+# The page shows the cases in this order, with real models first.
 CASES = [
+    Case(
+        "resnet",
+        "ResNet-18",
+        [
+            _rate(1.4, "triton", "torchserve", *_OTHERS),
+            Target("score_error", "at most", 0.0001),
+            _NEAR_BEST_SPLIT,
+            _CEILING,
+        ],
+        {
+            "flambeau": _DEFAULTS,
+            "flambeau-split": [*_SPLITS, Setup(CORES, 1, 4)],
+            "triton": _MODEL,
+            **_MODEL_RIVALS,
+            "bare": _BARE,
+        },
+        work="resnet18",
+        connections=8 * CORES,
+    ),
+    Case(
+        "embeddings",
+        "MiniLM embeddings, texts of mixed length",
+        [
+            _rate(1.9, "infinity"),
+            _rate(1, "infinity-onnx"),
+            Target("cosine", "at least", 0.9999),
+            _NEAR_BEST_SPLIT,
+            _CEILING,
+            Target("rate", "at least", 2.8, ("infinity",), subject="flambeau-int8"),
+            Target("cosine", "at least", 0.99, subject="flambeau-int8"),
+            Target("rate", "at most", 1, ("bare-int8",), subject="flambeau-int8"),
+        ],
+        {
+            "flambeau": _DEFAULTS,
+            "flambeau-split": _SPLITS,
+            "flambeau-int8": [Setup(int8=True)],
+            "infinity": _INFINITY,
+            "infinity-onnx": _INFINITY,
+            "bare": _BARE,
+            "bare-int8": [replace(setup, int8=True) for setup in _BARE],
+        },
+        work="embeddings",
+        connections=64,
+    ),
+    Case(
+        "onnx",
+        "ResNet-18 as ONNX, against eager TorchServe",
+        [_rate(2, "torchserve-default", or_else=_rate(0.9, "bare")), _CEILING],
+        {"flambeau": _DEFAULTS, "torchserve-default": _DEFAULTS, "bare": _BARE},
+        work="onnx",
+        connections=8 * CORES,
+    ),
+    Case(
+        "distilbert",
+        "DistilBERT, texts of mixed length",
+        [_rate(1.5, "torchserve", *_OTHERS)],
+        {"flambeau": [Setup(), Setup(CORES, None, 8, 5)], **_MODEL_RIVALS},
+        work="sentiment",
+        connections=8 * CORES,
+    ),
+    Case(
+        "cuda",
+        "ResNet-18 on a GPU, 110 KB JPEGs",
+        [_rate(5000)],
+        {"flambeau": [Setup(1, batch=64), Setup(2, batch=64), Setup(4, batch=64)]},
+        work="cuda",
+        connections=512,
+    ),
+    Case(
+        "translation",
+        "Translation",
+        [
+            Target("sentence_rate", "at least", 3, ("baseline",)),
+            Target("memory_mb", "at most", 0.5, ("baseline",)),
+        ],
+    ),
+    *_tensor_cases("64b", "64 bytes", 64, 3),
+    *_tensor_cases("602kb", "602 KB", 3 * 224 * 224 * 4, 2),
+    *_tensor_cases("4mb", "4 MB", 4_000_000, 1.5),
+    Case(
+        "tensor-100mb",
+        "A tensor of 100 MB, echoed",
+        [Target("peak_ratio", "at most", 3), Target("time_ratio", "at most", 2)],
+    ),
     Case(
         "noop",
         "No-op, 64 bytes",
@@ -110,41 +238,6 @@ CASES = [
         route="workflow",
     ),
     Case(
-        "resnet",
-        "ResNet-18",
-        [
-            _rate(1.4, "torchserve-default", or_else=_rate(0.9, "bare")),
-            _rate(1 - _NOISE, *_TORCHSERVE, *_OTHERS),
-        ],
-        {"flambeau": _DEFAULTS, "torchserve-default": _DEFAULTS, **_MODEL_RIVALS, "bare": _BARE},
-        work="resnet18",
-        connections=8 * CORES,
-    ),
-    Case(
-        "onnx",
-        "ResNet-18 as ONNX, against eager TorchServe",
-        [_rate(2, "torchserve-default", or_else=_rate(0.9, "bare"))],
-        {"flambeau": _DEFAULTS, "torchserve-default": _DEFAULTS, "bare": _BARE},
-        work="onnx",
-        connections=8 * CORES,
-    ),
-    Case(
-        "distilbert",
-        "DistilBERT, texts of mixed length",
-        [_rate(1.5, "torchserve", *_OTHERS)],
-        {"flambeau": [Setup(), Setup(CORES, None, 8, 5)], **_MODEL_RIVALS},
-        work="sentiment",
-        connections=8 * CORES,
-    ),
-    Case(
-        "cuda",
-        "ResNet-18 on a GPU, 110 KB JPEGs",
-        [_rate(5000)],
-        {"flambeau": [Setup(1, batch=64), Setup(2, batch=64), Setup(4, batch=64)]},
-        work="cuda",
-        connections=512,
-    ),
-    Case(
         "scale",
         "ResNet-18, from one worker to four",
         [
@@ -156,13 +249,5 @@ CASES = [
         "launch",
         "Launch, with a handler that needs no torch",
         [Target("launch_s", "at most", 1 / 10, ("torchserve-default",))],
-    ),
-    Case(
-        "translation",
-        "Translation",
-        [
-            Target("sentence_rate", "at least", 3, ("baseline",)),
-            Target("memory_mb", "at most", 0.5, ("baseline",)),
-        ],
     ),
 ]

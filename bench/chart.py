@@ -20,6 +20,8 @@ text { font: 12px system-ui, sans-serif; fill: #1f2328 }
 
 
 def number(value: float) -> str:
+    if 0.95 < value < 1:  # A cosine would otherwise be rounded up to its target, or to 1.
+        return f"{value:.4g}"
     return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
 
 
@@ -56,7 +58,7 @@ def _panel(case: Case, result: Result) -> list[str]:
     ]
     for row, (name, value) in enumerate(values.items()):
         y, length = _HEADING + row * _ROW, max(1, _BAR_WIDTH * value / max(values.values()))
-        kind = "ours" if name == "flambeau" else "theirs"
+        kind = "ours" if name.startswith("flambeau") else "theirs"
         shapes += [
             f'<text y="{y + 11}">{escape(NAMES[name])}</text>',
             f'<rect class="{kind}" x="{_LABEL_WIDTH}" y="{y}" width="{length:.1f}" height="14"/>',

@@ -6,15 +6,16 @@ import math
 import statistics
 import threading
 import time
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass
 from urllib.parse import urlsplit
 
+from bench.answers import Echo
 from bench.h2load import run_h2load
 from bench.inputs import Sample
 from bench.wrk import Run, run_wrk
-from support import rpc
 from support.ports import HOST
 from support.processes import Process
 from support.waiting import PATIENCE_S
@@ -26,27 +27,24 @@ _WRK_CHECK_BYTES_MAX = 1_000_000  # wrk is slow to collect a larger reply.
 class Endpoint:
     url: str
     process: Process  # The server itself, without its workers.
-    grpc_model: str | None = None
+    # Puts a sample into the format that this server takes.
+    adapt: Callable[[Sample], Sample] | None = None
+    is_grpc: bool = False
 
     def load(
         self, samples: list[Sample], connections: int, seconds: float, *, check: bool = False
     ) -> Run:
         """With one sample, the client is in C and compares bodies only with `check`."""
-        first = samples[0]
-        if self.grpc_model:
-            if check:  # A first call can take longer than a short run.
-                with rpc.Channel(urlsplit(self.url).port) as channel:
-                    first.check(channel.predict(self.grpc_model, first.body))
-            call = (self.url, self.grpc_model, first.body, first.body)
-            return run_h2load(*call, connections=connections, seconds=seconds, check=check)
-        if len(samples) > 1 or (check and (first.scores or len(first.body) > _WRK_CHECK_BYTES_MAX)):
+        samples = list(map(self.adapt, samples)) if self.adapt else samples
+        first, load = samples[0], {"connections": connections, "seconds": seconds}
+        if self.is_grpc:
+            return run_h2load(self.url, first, **load, check=check)
+        can_wrk_check = isinstance(first.answer, Echo) and len(first.body) <= _WRK_CHECK_BYTES_MAX
+        if len(samples) > 1 or (check and not can_wrk_check):
             return run_laps(self.url, samples, connections, seconds)
-        if check:  # As above, and each worker has a first request.
+        if check:  # A worker's first request can take longer than a short run.
             run_laps(self.url, samples, connections, 0)
-        expected = first.body if check else None
-        run = run_wrk(
-            self.url, first.body, connections=connections, seconds=seconds, expected_reply=expected
-        )
+        run = run_wrk(self.url, first, **load, expected_reply=first.body if check else None)
         ask(self.url, first)  # Waits behind the requests that wrk abandoned.
         return run
 
@@ -98,11 +96,10 @@ def run_laps(url: str, samples: list[Sample], connections: int, seconds: float) 
     with ThreadPoolExecutor(connections) as clients:
         calls = list(itertools.chain(*clients.map(send, range(connections))))
     elapsed_s = time.perf_counter() - start
-    for sample, reply, _ in calls:
-        sample.check(reply)
+    distance = max(sample.check(reply) for sample, reply, _ in calls)
     latencies_us = [latency_s * 1e6 for *_, latency_s in calls]
     percentiles = statistics.quantiles(latencies_us, n=100, method="inclusive")
-    return Run(len(calls) / elapsed_s, percentiles[49], percentiles[98])
+    return Run(len(calls) / elapsed_s, percentiles[49], percentiles[98], distance)
 
 
 def _connect(url: str) -> http.client.HTTPConnection:
@@ -110,8 +107,7 @@ def _connect(url: str) -> http.client.HTTPConnection:
 
 
 def _post(connection: http.client.HTTPConnection, url: str, sample: Sample) -> bytes:
-    headers = {"Content-Type": sample.content_type}
-    connection.request("POST", urlsplit(url).path, sample.body, headers)
+    connection.request("POST", urlsplit(url).path, sample.body, sample.headers)
     response = connection.getresponse()
     reply = response.read()
     if response.status != 200:

@@ -7,20 +7,31 @@ import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
+from bench.acceleration import wait_for_acceleration
 from bench.cases import Case, Setup
 from bench.clients import Endpoint
-from bench.h2load import PREDICTIONS
-from bench.inputs import APPS, EXAMPLES, SENTIMENT, echo_sample, model_files
+from bench.grpc_calls import MODEL_INFER, PREDICTIONS, as_model_infer, as_predictions
+from bench.inputs import (
+    APPS,
+    EXAMPLES,
+    MINILM,
+    SENTIMENT,
+    echo_sample,
+    model_files,
+    warm_up_samples,
+)
 from bench.machine import CORES
+from bench.programs import NO_GPU
 from support import Server, Site, wait_until
 from support.ports import HOST, is_listening
 from support.workflows import write_workflow
 
-NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}
+TENSORS_ENVELOPE = {"serviceEnvelope": "tensors"}
 NOOP_HANDLER = (APPS / "noop_handler.py").read_text()
 # TorchServe's worker logs two lines a request, and its server parses them even with logging off.
 _QUIET = "\nimport logging\nlogging.disable()\n"
@@ -31,16 +42,20 @@ _QUEUE_SIZE = 2000
 @contextmanager
 def start_flambeau(case: Case, setup: Setup) -> Iterator[Endpoint]:
     with Site() as site:
-        if case.work in ("resnet18", "onnx"):
+        if case.work == "onnx":
             shutil.copy(_image_archive(case.work), site.store / "model.mar")
             defaults = {"default_workers_per_model": None}
             server = site.torchserve("--models", "model=model.mar", properties=defaults, env=NO_GPU)
         else:
-            options = ["--job-queue-size", str(_QUEUE_SIZE), *_serve_options(site, case, setup)]
-            server = site.serve(*options, env=None if case.work == "cuda" else NO_GPU)
+            env = {} if case.work == "cuda" else dict(NO_GPU)
+            if setup.threads:
+                env["OMP_NUM_THREADS"] = str(setup.threads)
+            server = site.serve(*_serve_options(site, case, setup), env=env)
             server.management = server.management.with_key(server.key("management"))
         server.wait_for_workers("model", server.describe("model")["minWorkers"])
-        endpoint = _route(site, server, case.route, "model")
+        endpoint = _route(site, server, case, "model")
+        if case.is_accelerated:
+            wait_for_acceleration(server, endpoint.url, warm_up_samples(case.model))
         yield endpoint
         server.stop()
         if _logged_path(endpoint) not in server.log("access_log.log"):
@@ -49,6 +64,10 @@ def start_flambeau(case: Case, setup: Setup) -> Iterator[Endpoint]:
 
 def _serve_options(site: Site, case: Case, setup: Setup) -> list[str]:
     options = ["--management-address", f"http://{HOST}:{site.ports.management}"]
+    if not case.is_accelerated:  # The accelerated cases measure the defaults.
+        options += ["--job-queue-size", str(_QUEUE_SIZE)]
+    if setup.int8:
+        options += ["--default-acceleration", "int8"]
     if case.route == "grpc":
         options += ["--grpc-inference-port", str(site.ports.grpc_inference)]
     if case.route == "workflow":
@@ -56,11 +75,16 @@ def _serve_options(site: Site, case: Case, setup: Setup) -> list[str]:
     if case.work == "noop":
         archive = site.add_model("model", NOOP_HANDLER + _QUIET, config=_model_config(setup))
         return [*options, str(archive)]
+    if case.work == "tensor":
+        handler, config = (APPS / "tensor_handler.py").read_text(), _model_config(setup)
+        return [*options, str(site.add_model("model", handler, config=config | TENSORS_ENVELOPE))]
     if config := _model_config(setup):
         options += ["--models", json.dumps({"model": {"1.0": config}})]
     if case.work == "cuda":
-        return [*options, "--image-decoding", "device", f"model={_image_archive('resnet18')}"]
-    return [*options, f"model=hf://{SENTIMENT}"]
+        options += ["--image-decoding", "device"]
+    if case.model == "resnet18":
+        return [*options, f"model={_image_archive(case.work)}"]
+    return [*options, f"model=hf://{MINILM if case.model == 'minilm' else SENTIMENT}"]
 
 
 class TorchServe:
@@ -120,7 +144,7 @@ class TorchServe:
                 query = f"url={name}.mar&model_name={name}&initial_workers={workers}"
                 management.post(f"/models?{query}&synchronous=true").ok()
                 self._server.wait_for_workers(name, workers)
-            yield _route(self._site, self._server, case.route, name)
+            yield _route(self._site, self._server, case, name)
 
     def _unregister(self, name: str) -> None:
         self._server.management.delete(f"/models/{name}")
@@ -154,12 +178,17 @@ def _model_config(setup: Setup) -> dict[str, Any]:
     return config
 
 
-def _route(site: Site, server: Server, route: str, model: str) -> Endpoint:
-    if route == "grpc":
+def _route(site: Site, server: Server, case: Case, model: str) -> Endpoint:
+    if case.route == "grpc":
         wait_until(lambda: is_listening(site.ports.grpc_inference), "the gRPC port")
-        url = f"http://{HOST}:{site.ports.grpc_inference}{PREDICTIONS}"
-        return Endpoint(url, server.process, model)
-    if route == "workflow":
+        address = f"http://{HOST}:{site.ports.grpc_inference}"
+        if case.work == "tensor":
+            return Endpoint(address + MODEL_INFER, server.process, as_model_infer, is_grpc=True)
+        adapt = partial(as_predictions, model)
+        return Endpoint(address + PREDICTIONS, server.process, adapt, is_grpc=True)
+    if case.work == "tensor":
+        return Endpoint(f"{server.inference.url}/v2/models/{model}/infer", server.process)
+    if case.route == "workflow":
         models = {node: {"url": f"{model}.mar"} for node in "abc"}
         write_workflow(site.store / "chain.war", {"a": ["b"], "b": ["c"]}, models=models)
         server.management.post("/workflows?url=chain.war").ok()

@@ -5,61 +5,85 @@ import os
 import random
 import subprocess
 import sys
-from dataclasses import dataclass
+from array import array
+from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
+
+from bench.answers import Answer, Echo, Scores, Tensor, Vector
+from support import oip
 
 ROOT = Path(__file__).resolve().parents[1]
 APPS = ROOT / "bench/apps"
 BUILD = ROOT / "build/bench"
 EXAMPLES = ROOT / "build/examples"
 SENTIMENT = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
-# Room for another JPEG decoder and another order of sums, but not for another input's answer.
-_SCORE_TOLERANCE = 0.05
+MINILM = "sentence-transformers/all-MiniLM-L6-v2"
+_BINARY = {"Content-Type": "application/octet-stream"}
+_TEXT = {"Content-Type": "text/plain"}
+_PATTERN_LENGTH = 10_007  # A prime, so that a block of numbers in the wrong place is noticed.
 
 
 @dataclass(frozen=True)
 class Sample:
     body: bytes
-    # A model's scores by label. Without them, the reply must be the body.
-    scores: dict[str, float] | None = None
-    content_type: str = "application/octet-stream"
+    answer: Answer | None  # None accepts any reply that is a success.
+    headers: dict[str, str] = field(default_factory=_BINARY.copy)
 
-    def check(self, reply: bytes) -> None:
-        if not (reply == self.body if self.scores is None else self._has_best_label(reply)):
-            raise RuntimeError(f"wrong reply {reply[:200]!r}; expected {self.scores or 'an echo'}")
-
-    def _has_best_label(self, reply: bytes) -> bool:
-        scores = json.loads(reply)
-        if isinstance(scores, list):
-            scores = {each["label"]: each["score"] for each in scores}
-        best = max(self.scores, key=self.scores.get)
-        is_same = max(scores, key=scores.get) == best
-        return is_same and abs(scores[best] - self.scores[best]) <= _SCORE_TOLERANCE
+    def check(self, reply: bytes) -> float:
+        return self.answer.check(reply) if self.answer else 0
 
 
 def echo_sample(size: int) -> Sample:
-    return Sample(random.Random(0).randbytes(size))
+    body = random.Random(0).randbytes(size)
+    return Sample(body, Echo(body))
+
+
+def tensor_sample(size: int, factor: int = 2) -> Sample:
+    """A binary request with the FP32 tensor `x`, whose answer is `factor` times `x`."""
+    chance, shape = random.Random(0), [1, size // 4]
+    pattern = array("f", (chance.uniform(-1, 1) for _ in range(_PATTERN_LENGTH)))
+
+    def repeat(numbers: array) -> bytes:
+        return (numbers.tobytes() * (shape[1] // _PATTERN_LENGTH + 1))[:size]
+
+    tensor = oip.tensor(repeat(pattern), "FP32", shape)
+    body, headers = oip.binary_request(tensor, parameters={"binary_data_output": True})
+    return Sample(body, Tensor(shape, repeat(array("f", (factor * x for x in pattern)))), headers)
 
 
 def model_samples(name: str) -> dict[str, Sample]:
     folder = model_files(name)
-    kind = "text/plain" if name == "sentiment" else "application/octet-stream"
+    headers = _BINARY if name == "resnet18" else _TEXT
+    kind = Vector if name == "minilm" else Scores
     return {
-        file: Sample((folder / file).read_bytes(), scores, kind)
-        for file, scores in json.loads((folder / "answers.json").read_text()).items()
+        file: Sample((folder / file).read_bytes(), kind(answer), headers)
+        for file, answer in json.loads((folder / "answers.json").read_text()).items()
     }
+
+
+def warm_up_samples(name: str) -> list[Sample]:
+    """What a server sees while it prepares an engine. MiniLM is checked on other texts."""
+    if name != "minilm":
+        return list(model_samples(name).values())
+    texts = json.loads((model_files(name) / "warm_up.json").read_text())
+    return [Sample(text.encode(), None, _TEXT) for text in texts]
 
 
 @cache
 def model_files(name: str) -> Path:
     """Prepared by another process: torch's pages in this one would lower the servers' PSS."""
     folder, archive = BUILD / name, EXAMPLES / f"{name}.mar"
-    answers, sources = folder / "answers.json", [APPS / "prepare.py", APPS / "work.py"]
-    if not archive.exists():
-        subprocess.run([sys.executable, ROOT / "examples/prepare.py", EXAMPLES, name], check=True)
+    if name == "minilm":
+        script, arguments = APPS / "prepare_embeddings.py", [MINILM, folder]
+    else:
+        script, arguments = APPS / "prepare.py", [name, archive, folder]
+        if not archive.exists():
+            command = [sys.executable, ROOT / "examples/prepare.py", EXAMPLES, name]
+            subprocess.run(command, check=True)
+    answers, sources = folder / "answers.json", [script, APPS / "work.py"]
     if not answers.exists() or answers.stat().st_mtime < max(s.stat().st_mtime for s in sources):
         print(f"Preparing {name}", flush=True)
-        command = [sys.executable, APPS / "prepare.py", name, archive, folder]
-        subprocess.run(command, check=True, env={**os.environ, "PYTHONPATH": str(ROOT / "tests")})
+        env = {**os.environ, "PYTHONPATH": str(ROOT / "tests")}
+        subprocess.run([sys.executable, script, *arguments], check=True, env=env)
     return folder

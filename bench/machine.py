@@ -9,9 +9,15 @@ from importlib import metadata
 from pathlib import Path
 
 import flambeau
-from support.site import ORACLE_BIN_DIR
+from support.site import ROOT
 
 CORES = len(os.sched_getaffinity(0))
+# The rivals' packages, by their environment in build/.
+_RIVALS = {
+    "oracle": ("TorchServe", "mosec", "LitServe"),
+    "triton": ("nvidia-pytriton",),
+    "infinity": ("infinity-emb",),
+}
 
 
 def describe_machine(*, with_load: bool = True) -> str:
@@ -22,11 +28,12 @@ def describe_machine(*, with_load: bool = True) -> str:
 
 
 def describe_versions() -> str:
-    folders = [str(folder) for folder in ORACLE_BIN_DIR.parent.glob("lib/*/site-packages")]
-    theirs = {each.name.lower(): each.version for each in metadata.distributions(path=folders)}
     versions = {"Flambeau": flambeau.__version__}
-    for name in ("TorchServe", "mosec", "LitServe"):
-        versions[name] = theirs.get(name.lower(), "not installed")
+    for environment, names in _RIVALS.items():
+        folders = [str(each) for each in (ROOT / "build" / environment).glob("lib/*/site-packages")]
+        for name in names:
+            found = next(iter(metadata.distributions(name=name, path=folders)), None)
+            versions[name] = found.version if found else "not installed"
     if shutil.which("java"):
         versions["Java"] = subprocess.check_output(["java", "--version"], text=True).split()[1]
     versions["Python"] = platform.python_version()

@@ -14,14 +14,14 @@ from statistics import median
 
 from bench.cases import Case, Setup
 from bench.clients import Endpoint
-from bench.inputs import Sample, echo_sample, model_samples
+from bench.inputs import Sample, echo_sample, model_samples, tensor_sample
 from bench.machine import StealMeter
 from bench.results import NAMES, Result
 
 Start = Callable[[Case, Setup], AbstractContextManager[Endpoint]]
 
 _SWEEP_S = 1.0
-_MODEL_SWEEP_S = 3.0  # In less, a model answers too few requests to rank the settings.
+_MODEL_SWEEP_S = 2.0  # In less, a model answers too few requests to rank the settings.
 _CHECK_S = 0.5
 
 
@@ -53,6 +53,8 @@ def measure(case: Case, starts: dict[str, Start], options: argparse.Namespace) -
 def _samples(case: Case) -> list[Sample]:
     if case.work == "noop":
         return [echo_sample(case.body_bytes)]
+    if case.work == "tensor":
+        return [tensor_sample(case.body_bytes)]
     samples = model_samples(case.model)
     return [samples["big.jpg"]] if case.work == "cuda" else list(samples.values())
 
@@ -100,7 +102,7 @@ def _sweep(
             pause_all_but(endpoint)
             rates[setup] = _check(case, endpoint, samples)
             if len(setups) > 1:
-                sweep_s = _SWEEP_S if case.work == "noop" else _MODEL_SWEEP_S
+                sweep_s = _MODEL_SWEEP_S if case.model else _SWEEP_S
                 seconds = min(sweep_s, 2 * options.seconds)
                 rates[setup] = endpoint.load(samples, case.connections, seconds).rate
                 print(f"{name}: {setup}: {rates[setup]:,.1f} a second", flush=True)
@@ -113,7 +115,7 @@ def _sweep(
         raise errors[0]
     best = max(rates, key=rates.get)
     # Flambeau must not pass by dropping a setting that fails, and a rival's loss must be seen.
-    if errors and name == "flambeau":
+    if errors and name.startswith("flambeau"):
         raise errors[0]
     if errors:
         result.notes.append(f"{NAMES[name]}: {len(errors)} of the sweep's settings failed.")
@@ -126,7 +128,8 @@ def _sweep(
     pause_all_but(started[best].result())
     for setup in set(setups) - {best}:
         stacks[setup].close()
-    started[best].result().load(samples, case.connections, options.seconds)
+    if len(setups) == 1:  # Otherwise the sweep has already put it under load.
+        started[best].result().load(samples, case.connections, options.seconds)
     result.figures[name] = {"memory_mb": started[best].result().memory_mb(), **lone}
     result.settings[name] = str(best)
     return best
@@ -153,6 +156,11 @@ def _time(
         if runs[name][0].median_us is not None:
             figures["p50_ms"] = median(run.median_us for run in runs[name]) / 1000
             figures["p99_ms"] = median(run.p99_us for run in runs[name]) / 1000
+            distance = max(run.distance for run in runs[name])
+            if case.work == "resnet18":
+                figures["score_error"] = distance
+            if case.work == "embeddings":
+                figures["cosine"] = 1 - distance
     if result.rounds and (stolen := steal.share()) >= 0.02:
         result.notes.append(f"The host took {stolen:.0%} of the time.")
 

@@ -25,9 +25,9 @@ def judge(target: Target, result: Result) -> Verdict:
     wanted = f"{target.relation} {number(target.bound)}{'x' if target.rivals else ''}"
     values = {
         name: result.figures.get(name, {}).get(target.figure)
-        for name in ("flambeau", *target.rivals)
+        for name in (target.subject, *target.rivals)
     }
-    value = values.pop("flambeau")
+    value = values.pop(target.subject)
     if value is None or None in values.values():
         verdict = Verdict(wanted, "not measured", None)
     else:
@@ -54,12 +54,12 @@ def has_passed(case: Case, result: Result) -> bool:
 
 def verdict_table(results: list[tuple[Case, Result]]) -> str:
     words = {True: "Met", False: "**Missed**", None: "Not judged"}
-    rows = [["Case", "Figure", "Flambeau", "Target", ""]]
+    rows = [["Case", "Row", "Figure", "Measured", "Target", ""]]
     for case, result in results:
         for target in case.targets:
             verdict = judge(target, result)
             cells = [verdict.measured, verdict.wanted, words[verdict.is_met]]
-            rows.append([case.title, FIGURES[target.figure], *cells])
+            rows.append([case.title, NAMES[target.subject], FIGURES[target.figure], *cells])
     return _table(rows)
 
 

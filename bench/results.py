@@ -13,11 +13,17 @@ _SAVED = ROOT / "bench/figures"
 
 NAMES = {
     "flambeau": "Flambeau",
+    "flambeau-split": "Flambeau, best split",
+    "flambeau-int8": "Flambeau, int8",
+    "triton": "Triton",
+    "infinity": "Infinity, torch",
+    "infinity-onnx": "Infinity, ONNX",
     "torchserve": "TorchServe, tuned",
     "torchserve-default": "TorchServe, defaults",
     "mosec": "mosec",
     "litserve": "LitServe",
     "bare": "No server",
+    "bare-int8": "No server, int8",
     "baseline": "nllb-serve's method",
 }
 FIGURES = {
@@ -26,6 +32,10 @@ FIGURES = {
     "p50_ms": "p50, ms",
     "p99_ms": "p99, ms",
     "memory_mb": "Memory, MB",
+    "score_error": "Largest score error",
+    "cosine": "Least cosine",
+    "peak_ratio": "Worker's peak memory over the tensor's size",
+    "time_ratio": "Time per MB over that of a 10 MB tensor",
     "lone_us": "p50 at one connection, µs",
     "server_mb": "Server process, MB",
     "scale_s": "Seconds to scale",
@@ -43,6 +53,7 @@ class Target:
     bound: float
     rivals: tuple[str, ...] = ()
     or_else: "Target | None" = None
+    subject: str = "flambeau"  # Which of Flambeau's rows is judged.
 
 
 @dataclass

@@ -10,8 +10,9 @@ from concurrent.futures import ThreadPoolExecutor
 from statistics import median
 
 from bench.clients import ask, run_laps, total_memory_mb
-from bench.contenders import NO_GPU, NOOP_HANDLER
+from bench.contenders import NOOP_HANDLER
 from bench.inputs import EXAMPLES, echo_sample, model_samples
+from bench.programs import NO_GPU
 from bench.results import Result
 from support import Site
 from support.ports import HOST

@@ -16,7 +16,6 @@ end
 
 function init(args)
     wrk.method = "POST"
-    wrk.headers["Content-Type"] = "application/octet-stream"
     wrk.body = read_file(args[1])
     wrong_replies = 0
     if args[2] then

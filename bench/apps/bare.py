@@ -1,36 +1,49 @@
-"""Run a model with no server: read a number of seconds, run that long, and print the rate."""
+"""Run a model's forward pass alone: read a number of seconds, run that long, and print the rate.
+
+Nothing is decoded, tokenised or padded. A batch of texts is one text several times over.
+"""
 
 import json
 import os
 import sys
 import time
-from functools import partial
 from pathlib import Path
 
-import work
+import numpy
+import onnxruntime
 
 
-def load_step(settings):
-    files = Path(settings["files"])
-    if settings["work"] != "onnx":
-        run = work.load(settings)
-        return [partial(run, [path.read_bytes()]) for path in sorted(files.glob("*.jpg"))]
-    import numpy
-    import onnxruntime
-
+def load(settings):
+    """A session, and the batches of one lap."""
+    files, batch = Path(settings["files"]), settings["batch"]
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = settings["threads"]
-    session = onnxruntime.InferenceSession(files / "resnet18.onnx", options)
-    pixels = numpy.random.default_rng(0).standard_normal((1, 3, 224, 224), numpy.float32)
-    return [partial(session.run, None, {session.get_inputs()[0].name: pixels})]
+    if settings["work"] != "embeddings":
+        session = onnxruntime.InferenceSession(files / "resnet18.onnx", options)
+        pixels = numpy.random.default_rng(0).standard_normal((batch, 3, 224, 224), numpy.float32)
+        return session, [{"images": pixels}]
+    graph = "int8.onnx" if settings["int8"] else "model/model.onnx"
+    texts = [numpy.array([ids] * batch) for ids in json.loads((files / "tokens.json").read_text())]
+    return onnxruntime.InferenceSession(files / graph, options), [
+        {"input_ids": ids, "attention_mask": numpy.ones_like(ids), "token_type_ids": 0 * ids}
+        for ids in texts
+    ]
+
+
+def measure(session, batches, seconds):
+    """Inputs a second. A long text counts for more, so a run may end in the middle of a lap."""
+    arrays = [next(iter(batch.values())) for batch in batches]
+    input_size = sum(array.size for array in arrays) / sum(map(len, arrays))
+    start, size = time.perf_counter(), 0
+    while True:
+        for batch, array in zip(batches, arrays, strict=True):
+            session.run(None, batch)
+            size += array.size
+            if (elapsed_s := time.perf_counter() - start) >= seconds:
+                return size / input_size / elapsed_s
 
 
 if __name__ == "__main__":
-    steps = load_step(json.loads(os.environ["BENCH_SETTINGS"]))
+    model = load(json.loads(os.environ["BENCH_SETTINGS"]))
     for line in sys.stdin:
-        start, count = time.perf_counter(), 0
-        while not count or time.perf_counter() - start < float(line):
-            for step in steps:
-                step()
-            count += len(steps)
-        print(count / (time.perf_counter() - start), flush=True)
+        print(measure(*model, float(line)), flush=True)
