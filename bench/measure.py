@@ -61,7 +61,8 @@ def _samples(case: Case) -> list[Sample]:
 
 def _check(case: Case, endpoint: Endpoint, samples: list[Sample]) -> float:
     """Also the warm-up. A GPU's first batches are slow, as it picks its kernels."""
-    seconds = 5 if case.work == "cuda" else _CHECK_S
+    # With no time at all, each sample is still sent once, which for embeddings takes long enough.
+    seconds = {"cuda": 5, "embeddings": 0}.get(case.work, _CHECK_S)
     return endpoint.load(samples, case.connections, seconds, check=True).rate
 
 
