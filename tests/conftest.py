@@ -29,6 +29,14 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     )
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _acceleration_cache(tmp_path_factory: pytest.TempPathFactory) -> Iterator[None]:
+    """Keep every server and worker that a test starts out of the user's own cache."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("FLAMBEAU_ACCELERATION_CACHE", str(tmp_path_factory.mktemp("acceleration")))
+        yield
+
+
 @pytest.fixture
 def site(pytestconfig: pytest.Config) -> Iterator[Site]:
     with Site(original=pytestconfig.getoption("original")) as site:

@@ -22,7 +22,7 @@ RUN if [ -n "$APT_PACKAGES" ]; then \
 
 # Extras of the wheel, and any further requirements, which may replace the tested versions.
 # With no extras nothing is held to those versions, so that the base may have an older Python.
-ARG EXTRAS=vision
+ARG EXTRAS=vision,fast
 ARG PACKAGES=
 ENV PATH=/home/venv/bin:$PATH
 # As root, since the mounts are root's and keep the checkout's permissions.

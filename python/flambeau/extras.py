@@ -22,6 +22,7 @@ _EXTRA_OF = {
     "sentencepiece": "translation",
     "sentencex": "translation",
     "onnxruntime": "onnx",
+    "onnxscript": "fast",
     "captum": "explain",
 }
 

@@ -38,7 +38,8 @@ def server(module_site):
         hf_hub_download(name, "model.safetensors")
     pipeline("text-classification", SENTIMENT).save_pretrained(module_site.folder / "saved")
     urls = [f"hf://{name}" for name in (NER, EMBEDDER, RESNET)]
-    return module_site.serve("saved", *urls, "--disable-token-auth", env={"OMP_NUM_THREADS": "1"})
+    flags = ("--disable-token-auth", "--default-acceleration", "none")
+    return module_site.serve("saved", *urls, *flags, env={"OMP_NUM_THREADS": "1"})
 
 
 def ask(server, model, bodies, bad):

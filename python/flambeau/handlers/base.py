@@ -14,6 +14,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+from flambeau.acceleration.offer import Offer
 from flambeau.files.model_files import manifest_field
 from flambeau.handlers import profiling
 from flambeau.handlers.explanations import input_and_target
@@ -203,6 +204,10 @@ class BaseHandler(abc.ABC):  # noqa: B024 (subclasses mix it with other abstract
     def _split_batch(self, prepared: Any, size: int) -> Any:
         """Split what `preprocess` returned into `size` batches of one. None if unable to."""
         return None
+
+    def _acceleration_offer(self) -> Offer:
+        """The worker asks for this after `initialize`, if the model is to be accelerated."""
+        return Offer(getattr(self, "model", None))
 
     def get_device(self) -> Any:
         return self.device

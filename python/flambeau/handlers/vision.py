@@ -13,6 +13,8 @@ import torch
 from PIL import Image
 from torchvision import transforms
 
+from flambeau.acceleration.offer import Call, Offer
+from flambeau.acceleration.samples import sample_images
 from flambeau.handlers.decoding import DecodingHandler
 from flambeau.handlers.device_images import DeviceImages, Jpeg, wants_device_decoding
 from flambeau.handlers.explanations import class_number
@@ -109,6 +111,16 @@ class VisionHandler(DecodingHandler):
             and _describe(transform)
             in map(_describe, (imagenet_transform(), full_size_transform()))
         )
+
+    def _acceleration_offer(self) -> Offer:
+        if not self._is_unchanged():  # Only a real request shows how a subclass calls the model.
+            return super()._acceleration_offer()
+
+        def samples() -> list[Call]:
+            images = [self.image_processing(image) for image in sample_images(3)]
+            return [Call((torch.stack(batch),), {}) for batch in (images[:1], images[1:])]
+
+        return Offer(self.model, samples)
 
     def _image_input(self, image: Any) -> Jpeg | torch.Tensor:
         return image if isinstance(image, Jpeg) else self._image_tensor(image)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any
 
+from flambeau.acceleration.offer import Offer
 from flambeau.batch.failures import fail_request
 from flambeau.context import Context
 from flambeau.files.checkpoint import Unservable, find_in
@@ -23,6 +24,9 @@ class HubHandler:
             raise Unservable(f"A {task.name} model needs the handler of its own task.")
         device, _ = choose_device(properties["gpu_id"])
         self._runner = task.load(LoadRequest(folder, device, properties["limit_max_image_pixels"]))
+
+    def _acceleration_offer(self) -> Offer:
+        return self._runner.offer or Offer(None)
 
     def handle(self, data: list[dict[str, Any]], context: Context) -> list[Any]:
         """A request with a bad input gets a 400, and the model runs on the others."""

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from flambeau.acceleration.offer import Call, Offer
 from flambeau.files.checkpoint import (
     Find,
     Unservable,
@@ -26,6 +27,9 @@ from flambeau.tasks.text import (
     gather_text_model,
     load_tokenizer,
     padding_values,
+    sample_calls,
+    without_cache,
+    without_padding,
 )
 
 if TYPE_CHECKING:
@@ -102,20 +106,28 @@ def _load(request: LoadRequest) -> Runner:
     model = load_model("AutoModel", request)
     tokenizer = load_tokenizer(model, request.folder)
     padding = padding_values(tokenizer)
+    options = without_cache(model)
 
     def tokenize(text: str) -> Any:
         text = text.strip().lower() if recipe.lower_case else text.strip()
         return tokenizer(text, truncation=True, max_length=recipe.tokens_max, return_tensors="pt")
 
     def forward(batch: Tokens) -> Any:
-        return model(**batch).last_hidden_state
+        return model(**batch, **options).last_hidden_state
 
     def run(sentences: list[str]) -> list[Any]:
         texts = [tokenize(sentence) for sentence in sentences]
         rows = run_in_groups(forward, texts, padding, model.device)
         return [_pool(row[: length_of(text)], recipe).tolist() for row, text in zip(rows, texts)]
 
-    return Runner(inputs.read_text, run)
+    def digest(call: Call, outputs: list[Any]) -> list[Any]:
+        import torch
+
+        rows = without_padding(call, outputs[0])
+        return [torch.stack([_pool(row, recipe) for row in rows])]
+
+    offer = Offer(model, lambda: sample_calls(tokenize, padding, options), digest=digest)
+    return Runner(inputs.read_text, run, offer)
 
 
 def _pool(states: torch.Tensor, recipe: _Recipe) -> torch.Tensor:

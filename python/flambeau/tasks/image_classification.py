@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+from flambeau.acceleration.offer import Call, Offer
+from flambeau.acceleration.samples import sample_images
 from flambeau.files.checkpoint import (
     find_some,
     find_weights,
@@ -61,7 +63,10 @@ def _load(request: LoadRequest) -> Runner:
                 answers[index] = pipeline.postprocess({"logits": logits[None]})
         return answers
 
-    return Runner(read, run)
+    def samples() -> list[Call]:
+        return [Call((), dict(pipeline.preprocess(image))) for image in sample_images(3)]
+
+    return Runner(read, run, Offer(model, samples))
 
 
 TASK = Task("image-classification", _matches, _gather, _load)

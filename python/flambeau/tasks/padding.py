@@ -63,17 +63,23 @@ def run_in_groups(
     rows: list[Any] = [None] * len(texts)
     with torch.inference_mode():
         for group in groups:
-            batch = {
-                name: pad_sequence(
-                    [texts[index][name][0] for index in group],
-                    batch_first=True,
-                    padding_value=(padding or {}).get(name, 0),
-                ).to(device)
-                for name in texts[group[0]]
-            }
+            batch = pad([texts[index] for index in group], padding)
+            batch = {name: tensor.to(device) for name, tensor in batch.items()}
             for index, row in zip(group, forward(batch).float().cpu()):
                 rows[index] = row
     return rows
+
+
+def pad(texts: Sequence[Tokens], padding: Mapping[str, int] | None) -> Tokens:
+    """The texts as one batch."""
+    return {
+        name: pad_sequence(
+            [text[name][0] for text in texts],
+            batch_first=True,
+            padding_value=(padding or {}).get(name, 0),
+        )
+        for name in texts[0]
+    }
 
 
 def length_of(text: Tokens) -> int:

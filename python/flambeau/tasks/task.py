@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from flambeau import extras
+from flambeau.acceleration.offer import Offer
 from flambeau.files.checkpoint import Find, Report, Unservable
 
 if TYPE_CHECKING:
@@ -49,6 +50,7 @@ class Runner(NamedTuple):
 
     read: Callable[[dict[str, Any]], Any]  # Gives one request's input, or raises BadInput.
     run: Callable[[list[Any]], list[Any]]  # Gives an answer for each input.
+    offer: Offer | None = None  # The model that `run` calls, if it may be accelerated.
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,8 @@ import inspect
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+from flambeau.acceleration.offer import Call
+from flambeau.acceleration.samples import sample_texts
 from flambeau.files.checkpoint import find_some, find_weights
 from flambeau.tasks.pretrained import NO_CODE, import_transformers
 from flambeau.tasks.task import GatherRequest, require
@@ -78,17 +80,46 @@ def text_pipeline(
     pipeline = import_transformers().pipeline(
         task_name, model=model, tokenizer=tokenizer, device=model.device
     )
-    # A decoder finds a text's last token by looking for the padding token in its own config, so the
-    # tokenizer must pad with the same one.
-    model_padding = getattr(model.config, "pad_token_id", None)
-    padding = padding_values(tokenizer) if tokenizer.pad_token_id == model_padding else None
-    has_cache = "use_cache" in inspect.signature(model.forward).parameters
-    options = {"use_cache": False} if has_cache else {}
+    padding, options = head_padding(model, tokenizer), without_cache(model)
 
     def forward(batch: Tokens) -> Any:
         return model(**batch, **options)["logits"]
 
     return pipeline, lambda texts: run_in_groups(forward, texts, padding, model.device)
+
+
+def head_padding(model: Any, tokenizer: Any) -> dict[str, int] | None:
+    """`padding_values` for a model with a head.
+
+    A decoder finds a text's last token by looking for the padding token in its own config, so the
+    tokenizer must pad with the same one.
+    """
+    model_padding = getattr(model.config, "pad_token_id", None)
+    return padding_values(tokenizer) if tokenizer.pad_token_id == model_padding else None
+
+
+def without_cache(model: Any) -> dict[str, Any]:
+    """The arguments that keep the model from returning the cache that only generation needs."""
+    has_cache = "use_cache" in inspect.signature(model.forward).parameters
+    return {"use_cache": False} if has_cache else {}
+
+
+def sample_calls(
+    tokenize: Callable[[str], Tokens], padding: dict[str, int] | None, options: dict[str, Any]
+) -> list[Call]:
+    """Calls of the model for an acceleration trial, on texts of many lengths."""
+    from flambeau.tasks.padding import pad
+
+    groups = sample_texts()
+    if padding is None:
+        groups = [[text] for group in groups for text in group]
+    return [Call((), {**pad(list(map(tokenize, group)), padding), **options}) for group in groups]
+
+
+def without_padding(call: Call, rows: torch.Tensor) -> list[torch.Tensor]:
+    """Each text's part of `rows`, which has an item for each token of a padded call."""
+    mask = call.kwargs.get("attention_mask")
+    return list(rows) if mask is None else [row[:n] for row, n in zip(rows, mask.sum(1).tolist())]
 
 
 def with_float_scores(answer: list[dict[str, Any]]) -> list[dict[str, Any]]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from flambeau.acceleration.offer import Call, Offer
 from flambeau.tasks import inputs
 from flambeau.tasks.pretrained import load_model
 from flambeau.tasks.task import (
@@ -14,8 +15,12 @@ from flambeau.tasks.task import (
 )
 from flambeau.tasks.text import (
     gather_text_model,
+    head_padding,
+    sample_calls,
     text_pipeline,
     with_float_scores,
+    without_cache,
+    without_padding,
 )
 
 
@@ -26,7 +31,7 @@ def _matches(checkpoint: Checkpoint) -> bool:
 def _load(request: LoadRequest) -> Runner:
     import torch
 
-    from flambeau.tasks.padding import Tokens, length_of
+    from flambeau.tasks.padding import length_of
 
     model = load_model("AutoModelForTokenClassification", request)
     pipeline, logits_of = text_pipeline(model, request.folder, TASK.name)
@@ -38,13 +43,23 @@ def _load(request: LoadRequest) -> Runner:
 
     def run(sentences: list[str]) -> list[Any]:
         texts = [next(pipeline.preprocess(sentence, **before)) for sentence in sentences]
-        tokens: list[Tokens] = [
-            {name: value for name, value in text.items() if _is_model_input(name, value)}
-            for text in texts
-        ]
-        return list(map(answer, texts, logits_of(tokens)))
+        return list(map(answer, texts, logits_of([_model_inputs(text) for text in texts])))
 
-    return Runner(inputs.read_text, run)
+    def samples() -> list[Call]:
+        return sample_calls(
+            lambda sentence: _model_inputs(next(pipeline.preprocess(sentence, **before))),
+            head_padding(model, pipeline.tokenizer),
+            without_cache(model),
+        )
+
+    def digest(call: Call, outputs: list[Any]) -> list[Any]:
+        return [torch.cat(without_padding(call, outputs[0]))]
+
+    return Runner(inputs.read_text, run, Offer(model, samples, digest=digest))
+
+
+def _model_inputs(text: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in text.items() if _is_model_input(name, value)}
 
 
 def _is_model_input(name: str, value: Any) -> bool:

@@ -16,10 +16,11 @@ from flambeau.worker.wire import TensorBatch
 Handle = Callable[[Any, Context], Any]
 
 
-def load_model(load: Load, context: Context, reader: Reader) -> Handle:
-    """Load the model's handler, and put it behind the model's envelope."""
+def load_model(load: Load, context: Context, reader: Reader) -> tuple[Handle, Handle]:
+    """Load the model's handler. Returns it behind the model's envelope, and also bare."""
     if not load.envelope:
-        return load_handler(load.handler, context)
+        handle = load_handler(load.handler, context)
+        return handle, handle
     from flambeau.envelopes.choosing import NOT_CONTINUOUS, choose_envelope
 
     # Check the name first, since loading the model is slow.
@@ -29,9 +30,9 @@ def load_model(load: Load, context: Context, reader: Reader) -> Handle:
         logging.getLogger(__name__).warning(
             "service_envelope %s: %s", load.envelope, NOT_CONTINUOUS
         )
-        return handle
+        return handle, handle
     reader.envelope = load.envelope
-    return wrap(handle, context)
+    return wrap(handle, context), handle
 
 
 def load_handler(handler: str, context: Context) -> Handle:

@@ -73,12 +73,16 @@ def _load_and_serve(role: Role) -> None:
         )
         reader.on_threads = Threads(load.threads if is_divided else None).change
         context = _make_context(load)
-        handle = load_model(load, context, reader)
+        handle, bare_handle = load_model(load, context, reader)
     except BaseException as error:  # Scripts made into handlers often call `sys.exit`.
         log_failure(f"Model {load.model_name} failed to load", error)
         writer.send_frame(LOAD_FAILED, load_failure(error).to_json())
         return
     writer.send_frame(LOADED)
+    if load.acceleration != "none" and role is Role.ALONE:
+        from flambeau.acceleration.start import start
+
+        start(load.acceleration, bare_handle, context, writer.send_acceleration)
     serve(handle, context, reader, Replies(writer, ResultEncoder(load.max_response_size), role))
 
 

@@ -58,6 +58,7 @@ class Load(NamedTuple):
     threads: int | None = None
     parallel: dict[str, Any] | None = None
     envelope: str | None = None
+    acceleration: str = "none"
     manifest: dict[str, Any] | None = None
 
 

@@ -6,12 +6,12 @@ import json
 import logging
 import os
 import threading
-from typing import Union
+from typing import Any, Union
 
 from flambeau.batch.failures import clean_text
 from flambeau.metrics.sample import Metric
 from flambeau.metrics.sink import log_metric
-from flambeau.worker.wire import JSON_BYTES_MAX, METRICS, Bytes, Request, frame
+from flambeau.worker.wire import ACCELERATION, JSON_BYTES_MAX, METRICS, Bytes, Request, frame
 
 logger = logging.getLogger(__name__)
 
@@ -64,6 +64,12 @@ class Writer:
     def send_frame(self, kind: int, payload: bytes = b"") -> None:
         data = frame(kind, payload)
         self.send([data], len(data))
+
+    def send_acceleration(self, report: dict[str, Any]) -> None:
+        if "reason" in report:
+            report = {**report, "reason": clean_text(report["reason"])}
+        with self.lock:
+            self._write_all([frame(ACCELERATION, json.dumps(report).encode())])
 
     def send_metric(self, metric: Metric) -> None:
         if os.getpid() != self._pid:

@@ -29,6 +29,8 @@ def render(report: Report) -> Iterator[str]:
         return
     yield ""
     yield from _table(_MODEL_HEADINGS, [_model_row(model) for model in models])
+    if notes := [_acceleration(model) for model in models if "acceleration" in model]:
+        yield from ("", *map(printable, notes))
     workers = [(model, worker) for model in models for worker in model["workers"]]
     if not workers:
         return
@@ -70,6 +72,17 @@ def _model_row(model: dict[str, Any]) -> list[str]:
         _number(model["queued"]),
         _number(load.get("meanBatchSize")),
     ]
+
+
+def _acceleration(model: dict[str, Any]) -> str:
+    facts = model["acceleration"]
+    line = f"{model['name']} {model['version']}: acceleration is {facts['state']}"
+    details = [str(facts[name]) for name in ("engine", "precision") if name in facts]
+    if "gain" in facts:
+        details.append(f"gain {facts['gain']}x")
+    if "largestDifference" in facts:
+        details.append(f"largest difference {facts['largestDifference']}")
+    return f"{line} ({', '.join(details)}). {facts.get('reason', '')}".rstrip()
 
 
 def _worker_row(model: dict[str, Any], worker: dict[str, Any]) -> list[str]:

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from queue import SimpleQueue
 from typing import Any, NoReturn
 
+from flambeau.acceleration.start import Reporter
 from flambeau.batch.failures import Failure, load_failure, log_failure
 from flambeau.worker.ranks.group import Group, Rank
 from flambeau.worker.ranks.torchrun import start_torchrun
@@ -74,6 +75,9 @@ class _Relay:
     def _report_loaded(self) -> None:
         if self._load_reported.acquire(blocking=False):
             self._writer.send_frame(LOADED)
+            if self._load.acceleration not in ("none", "auto"):
+                reporter = Reporter(self._load.acceleration, self._writer.send_acceleration)
+                reporter.declined("The model runs as several ranks.")
 
     def _report_end(self, error: BaseException) -> None:
         is_expected = isinstance(error, (RankLost, _LoadFailed))

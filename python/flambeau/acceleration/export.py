@@ -1,0 +1,121 @@
+"""Turn a torch model into an ONNX file, and say which input shapes the file is valid for."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import re
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+
+from flambeau.acceleration.calls import Form, Tensors, split_output
+from flambeau.acceleration.shapes import resized
+
+Axis = tuple[int, int]  # The index of an input, and one of its dimensions
+
+_SIZE = re.compile(r"L\['tensors'\]\[(\d+)\]\.size\(\)\[(\d+)\]")
+
+
+class Exported(NamedTuple):
+    conditions: list[str]  # For a `ShapeRule`.
+    free_axes: list[list[Axis]]  # The axes in each group may vary, and always have the same size.
+
+
+class _Flat(torch.nn.Module):
+    """The model as a function from tensors to tensors."""
+
+    def __init__(self, model: torch.nn.Module, form: Form) -> None:
+        super().__init__()
+        self.model = model
+        self.form = form
+        self.training = False
+
+    def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        from torch.utils._pytree import tree_leaves
+
+        args, kwargs = self.form.call(tensors)
+        # Call `forward` itself. The model's own hooks still run in the worker, around the engine.
+        leaves = tree_leaves(self.model.forward(*args, **kwargs))
+        return tuple(leaf for leaf in leaves if leaf is not None)
+
+
+def export(model: Any, form: Form, tensors: Tensors, file: Path, is_flexible: bool) -> Exported:
+    """Unless `is_flexible`, the file is for the exact shapes of `tensors`."""
+    if is_flexible:
+        tensors = _with_two_rows(model, form, tensors)
+    if isinstance(model, torch.jit.ScriptModule):
+        return _export_script(model, form, tensors, file, is_flexible)
+    automatic = torch.export.Dim.AUTO
+    sizes = tuple(
+        {axis: automatic for axis, size in enumerate(tensor.shape) if is_flexible and size > 1}
+        for tensor in tensors
+    )
+    # Unlike a tracer, this exporter refuses a model that branches on the values in a tensor.
+    program = torch.export.export(
+        _Flat(model, form), tuple(tensors), dynamic_shapes=(sizes,), strict=False
+    )
+    exported = _read_limits(program)
+    converted: Any = torch.onnx.export(program, dynamo=True, verbose=False)
+    converted.save(file, external_data=True)
+    return exported
+
+
+def _with_two_rows(model: Any, form: Form, tensors: Tensors) -> Tensors:
+    """The exporter takes a size of 1 for a constant, so give it a larger batch if possible."""
+    doubled = [resized(t, 0, 2) if t.dim() and len(t) == 1 else t for t in tensors]
+    with contextlib.suppress(Exception):
+        args, kwargs = form.call(doubled)
+        split_output(model.forward(*args, **kwargs))
+        return doubled
+    return tensors
+
+
+def _read_limits(program: Any) -> Exported:
+    """What the exporter assumed about sizes. ONNX keeps none of it, so the worker has to check."""
+    conditions = [_SIZE.sub(r"s[\1][\2]", guard) for guard in program._guards_code]
+    groups: dict[Any, list[Axis]] = {}
+    nodes = {node.name: node for node in program.graph.nodes}
+    for index, name in enumerate(program.graph_signature.user_inputs):
+        for axis, size in enumerate(nodes[name].meta["val"].shape):
+            symbol = size if isinstance(size, int) else size.node.expr
+            if isinstance(symbol, int) or symbol.is_number:
+                conditions.append(f"s[{index}][{axis}] == {symbol}")
+            else:
+                groups.setdefault(symbol, []).append((index, axis))
+    for symbol, axes in groups.items():
+        first, *others = (f"s[{index}][{axis}]" for index, axis in axes)
+        conditions += [f"{first} == {other}" for other in others]
+        if bounds := program.range_constraints.get(symbol):
+            # The exporter gives 2 as the least of every size. The trial checks a size of 1.
+            if bounds.lower > 2:
+                conditions.append(f"{first} >= {bounds.lower}")
+            if math.isfinite(float(bounds.upper)):
+                conditions.append(f"{first} <= {bounds.upper}")
+    return Exported(conditions, list(groups.values()))
+
+
+def _export_script(
+    model: Any, form: Form, tensors: Tensors, file: Path, is_flexible: bool
+) -> Exported:
+    """TorchScript is converted, not traced, so it keeps its branches. Only the batch may vary."""
+    rows = len(tensors[0]) if is_flexible and tensors[0].dim() else None
+    batched = [index for index, t in enumerate(tensors) if t.dim() and len(t) == rows]
+    names = [f"input_{index}" for index in range(len(tensors))]
+    args, kwargs = form.call(tensors)
+    torch.onnx.export(
+        *(model, args, str(file)),
+        kwargs=kwargs,
+        input_names=names,
+        dynamic_axes={names[index]: {0: "batch"} for index in batched},
+        dynamo=False,
+    )
+    conditions = [f"s[{index}][0] == s[{batched[0]}][0]" for index in batched[1:]]
+    conditions += [
+        f"s[{index}][{axis}] == {size}"
+        for index, tensor in enumerate(tensors)
+        for axis, size in enumerate(tensor.shape)
+        if axis > 0 or index not in batched
+    ]
+    return Exported(conditions, [[(index, 0) for index in batched]] if batched else [])

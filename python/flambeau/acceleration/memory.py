@@ -1,0 +1,45 @@
+"""Check that a trial will not run the machine or the container out of memory."""
+
+from __future__ import annotations
+
+import contextlib
+from pathlib import Path
+
+import torch
+
+from flambeau.acceleration.offer import Declined
+
+_EXPORTER_BYTES = 400_000_000
+_WEIGHT_COPIES = 4  # The export, the optimizer's input and output, and the session on trial
+# For cgroups of version 2 and of version 1: the folder, the limit's file, and the counters in
+# memory.stat of what the kernel cannot take back.
+_CGROUPS = (
+    ("/sys/fs/cgroup", "memory.max", ("anon", "shmem")),
+    ("/sys/fs/cgroup/memory", "memory.limit_in_bytes", ("total_rss", "total_shmem")),
+)
+
+
+def check_memory(model: torch.nn.Module) -> None:
+    weights = sum(tensor.nbytes for tensor in (*model.parameters(), *model.buffers()))
+    needed, free = _EXPORTER_BYTES + _WEIGHT_COPIES * weights, _free_bytes()
+    if needed > free:
+        raise Declined(
+            f"Preparing the engine needs about {needed / 1e6:,.0f} MB of memory, "
+            f"and {free / 1e6:,.0f} MB are free."
+        )
+
+
+def _free_bytes() -> float:
+    free = float("inf")
+    with contextlib.suppress(OSError, KeyError, ValueError):
+        free = _counters(Path("/proc/meminfo"))["MemAvailable:"] * 1024
+    for folder, limit, counters in _CGROUPS:
+        with contextlib.suppress(OSError, KeyError, ValueError):  # No limit reads as "max".
+            used = _counters(Path(folder, "memory.stat"))
+            room = int(Path(folder, limit).read_text()) - sum(used[name] for name in counters)
+            free = min(free, room)
+    return free
+
+
+def _counters(file: Path) -> dict[str, int]:
+    return {words[0]: int(words[1]) for words in map(str.split, file.read_text().splitlines())}
