@@ -1,5 +1,5 @@
 # The part of src/onnx that needs no other library, so that it can always be fuzzed.
-set(protocol_sources element.c infer_request.c response.c value.c)
+set(protocol_sources classes.c element.c infer_request.c response.c value.c)
 list(TRANSFORM protocol_sources PREPEND ${PROJECT_SOURCE_DIR}/src/onnx/)
 add_library(onnx_protocol STATIC EXCLUDE_FROM_ALL ${protocol_sources})
 target_link_libraries(onnx_protocol PUBLIC core)

@@ -41,6 +41,32 @@ static bool read_flag(struct str parameters, const char *name, bool *flag, struc
            INVALID("the parameter %s must be true or false", name);
 }
 
+static bool refuse_shared_memory(struct str parameters, struct error *error) {
+    static const char *const names[] = {"shared_memory_region", "shared_memory_byte_size",
+                                        "shared_memory_offset"};
+    struct str values[COUNT_OF(names)];
+    json_scan_members(parameters, names, values, COUNT_OF(names));
+    for (size_t i = 0; i < COUNT_OF(names); i++) {
+        if (values[i].ptr != NULL)
+            return INVALID("the parameter %s is not supported; tensors must travel in the message",
+                           names[i]);
+    }
+    return true;
+}
+
+static bool read_classes(struct str parameters, const struct port *port, size_t *classes,
+                         struct error *error) {
+    struct str value;
+    int64_t count = 0;
+    if (!find_parameter(parameters, "classification", &value, error))
+        return false;
+    if (value.ptr != NULL && (!str_to_int(value, &count) || count < 0))
+        return INVALID("the parameter classification must be a number of classes");
+    *classes = (size_t)count;
+    return count == 0 || port->type->kind != TENSOR_BYTES ||
+           INVALID("the parameter classification needs numbers, not BYTES");
+}
+
 static bool find_port(const struct ports *ports, const char *kind, struct str name, size_t *index,
                       struct error *error) {
     struct buf text = {0};
@@ -149,7 +175,8 @@ static bool read_input(struct value *value, const struct port *port, const struc
     value->type = port->type;
     struct str size;
     size_t wanted = 0;
-    if (!read_type(members[DATATYPE], port, error) ||
+    if (!refuse_shared_memory(members[PARAMETERS], error) ||
+        !read_type(members[DATATYPE], port, error) ||
         !read_shape(members[SHAPE], port, &value->shape, error) ||
         !find_parameter(members[PARAMETERS], "binary_data_size", &size, error))
         return false;
@@ -208,13 +235,15 @@ static bool read_outputs(struct infer_request *request, struct str list, bool bi
         struct asked_output output = {.binary = binary};
         if (!find_port(ports, "output", members[NAME], &output.port, error))
             return false;
-        if (!read_flag(members[PARAMETERS], "binary_data", &output.binary, error))
+        if (!read_flag(members[PARAMETERS], "binary_data", &output.binary, error) ||
+            !refuse_shared_memory(members[PARAMETERS], error) ||
+            !read_classes(members[PARAMETERS], &ports->items[output.port], &output.classes, error))
             return INVALID("output '%s': %s", ports->items[output.port].name, error->message);
         ask(request, output);
     }
     bool wants_all = request->asked_count == 0;
     for (size_t i = 0; wants_all && i < ports->count; i++)
-        ask(request, (struct asked_output){i, binary});
+        ask(request, (struct asked_output){.port = i, .binary = binary});
     return true;
 }
 

@@ -6,6 +6,7 @@
 struct asked_output {
     size_t port;
     bool binary;
+    size_t classes; /* Triton's parameter `classification`, or 0 for the tensor itself. */
 };
 
 struct infer_request {

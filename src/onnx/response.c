@@ -1,14 +1,15 @@
 #include "onnx/response.h"
 
 #include "base/text.h"
+#include "onnx/classes.h"
 #include "onnx/element.h"
 
 /* Leaves the object open. */
-static void begin_tensor(struct buf *out, size_t index, const struct port *port,
-                         const struct shape *shape) {
+static void begin_tensor(struct buf *out, size_t index, const char *name,
+                         const struct tensor_type *type, const struct shape *shape) {
     buf_add(out, index > 0 ? STR(",{\"name\":") : STR("{\"name\":"));
-    text_add_json(out, str_of(port->name));
-    buf_format(out, ",\"datatype\":\"%s\",\"shape\":", port->type->name);
+    text_add_json(out, str_of(name));
+    buf_format(out, ",\"datatype\":\"%s\",\"shape\":", type->name);
     shape_format(out, shape);
 }
 
@@ -24,9 +25,18 @@ static bool add_data(struct buf *out, const struct value *value) {
     return true;
 }
 
-bool response_write(const struct infer_request *request, const struct value *outputs,
-                    const char *model_name, struct str request_id, struct buf *body,
-                    size_t *json_len, struct error *error) {
+/* `classified` has a value for each output that was asked for, which is used only for classes. */
+static const struct value *value_to_send(const struct infer_request *request, size_t index,
+                                         const struct value *outputs,
+                                         const struct value *classified) {
+    struct asked_output asked = request->asked[index];
+    return asked.classes > 0 ? &classified[index] : &outputs[asked.port];
+}
+
+static bool add_response(const struct infer_request *request, const struct value *outputs,
+                         const struct value *classified, const char *model_name,
+                         struct str request_id, struct buf *body, size_t *json_len,
+                         struct error *error) {
     buf_add(body, STR("{\"id\":"));
     text_add_json(body, request->id.len > 0 ? buf_str(&request->id) : request_id);
     buf_add(body, STR(",\"model_name\":"));
@@ -36,8 +46,9 @@ bool response_write(const struct infer_request *request, const struct value *out
     for (size_t i = 0; i < request->asked_count; i++) {
         struct asked_output asked = request->asked[i];
         const struct port *port = &request->signature->outputs.items[asked.port];
-        const struct value *value = &outputs[asked.port];
-        begin_tensor(body, i, port, &value->shape);
+        const struct value *value = value_to_send(request, i, outputs, classified);
+        begin_tensor(body, i, port->name, asked.classes > 0 ? value->type : port->type,
+                     &value->shape);
         any_binary = any_binary || asked.binary;
         if (asked.binary)
             buf_format(body, ",\"parameters\":{\"binary_data_size\":%zu}", value->raw.len);
@@ -52,14 +63,29 @@ bool response_write(const struct infer_request *request, const struct value *out
     *json_len = any_binary ? body->len : 0;
     for (size_t i = 0; i < request->asked_count; i++) {
         if (request->asked[i].binary)
-            buf_add(body, buf_str(&outputs[request->asked[i].port].raw));
+            buf_add(body, buf_str(&value_to_send(request, i, outputs, classified)->raw));
     }
     return true;
 }
 
+bool response_write(const struct infer_request *request, const struct value *outputs,
+                    const char *model_name, struct str request_id, struct buf *body,
+                    size_t *json_len, struct error *error) {
+    struct value *classified = values_new(request->asked_count);
+    for (size_t i = 0; i < request->asked_count; i++) {
+        struct asked_output asked = request->asked[i];
+        if (asked.classes > 0)
+            classes_of(&outputs[asked.port], asked.classes, &classified[i]);
+    }
+    bool ok =
+        add_response(request, outputs, classified, model_name, request_id, body, json_len, error);
+    values_free(classified, request->asked_count);
+    return ok;
+}
+
 static void describe_ports(const struct ports *ports, struct buf *out) {
     for (size_t i = 0; i < ports->count; i++) {
-        begin_tensor(out, i, &ports->items[i], &ports->items[i].shape);
+        begin_tensor(out, i, ports->items[i].name, ports->items[i].type, &ports->items[i].shape);
         buf_add_char(out, '}');
     }
 }

@@ -96,6 +96,13 @@ def fits(datatype: str, array: Any) -> bool:
     return bool(is_within and (kind != "f" or (array == np.trunc(array)).all()))
 
 
+def highest(row: Any, count: int) -> Any:
+    """The indices of the highest scores. Equal scores keep their order, and NaN counts as -inf."""
+    ranks = np.where(np.isnan(row), -np.inf, row) if row.dtype.kind == "f" else row
+    # The row is reversed instead of negated, since the scores may be unsigned.
+    return (len(row) - 1 - np.argsort(ranks[::-1], kind="stable")[::-1][:count]).tolist()
+
+
 def _stacked(values: Sequence[Any]) -> tuple[str, Any] | None:
     arrays, kinds = [], set()
     for value in values:

@@ -48,7 +48,7 @@ def describe(
     described, parts = [], []
     for name, tensor, parameters in _select(outputs, asked):
         if name in asked.classes:
-            tensor = classify(tensor, asked.classes[name])
+            tensor = classify(name, tensor, asked.classes[name])
         item: dict[str, Any] = {"name": name, "datatype": tensor.datatype}
         with naming("output", name):
             if is_binary and asked.outputs.get(name, asked.binary):

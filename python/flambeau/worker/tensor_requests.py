@@ -111,7 +111,10 @@ def _encode(result: Any, asked: ResponseOptions, processor: Any, context: Any) -
     for item in named_objects(response, "outputs"):
         with naming("output", item["name"]):
             outputs.append(Output(item["name"], _output_tensor(item), parameters_of(item)))
-    return respond(head, outputs, asked, headers)
+    # This handler saw the request's parameters, so it may have classified its outputs itself.
+    done = {output.name for output in outputs if output.tensor.datatype == "BYTES"}
+    classes = {name: count for name, count in asked.classes.items() if name not in done}
+    return respond(head, outputs, asked._replace(classes=classes), headers)
 
 
 def _output_tensor(item: dict[str, Any]) -> Tensor:
