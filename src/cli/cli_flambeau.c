@@ -21,6 +21,7 @@ static const char serve_usage[] =
     "  model.mar             A .mar or .tar.gz archive, an unpacked one, or the URL of one.\n"
     "  hf://ORG/NAME         A Hugging Face model. Add @REVISION to pin it.\n"
     "  model.onnx            An ONNX model, served by the Open Inference Protocol.\n"
+    "  model.pt2, model.pt   A torch.export program or TorchScript, served in the same way.\n"
     "  handler.py            A handler, with the files beside it.\n"
     "  FOLDER                A folder with a handler.py, or a saved Hugging Face model.\n\n"
     "Options:\n\n"

@@ -10,6 +10,7 @@
 
 #define HANDLER_FILE "handler.py"
 #define CONFIG_FILE "model-config.yaml"
+#define TORCH_HANDLER "flambeau.handlers.tensor_model"
 #define BATCH_SIZE 16
 
 static bool has_file(const char *folder, const char *name) {
@@ -19,9 +20,19 @@ static bool has_file(const char *folder, const char *name) {
     return found;
 }
 
+/* The handler that serves a file of this name by its tensors, or NULL if there is none. */
+static const char *tensor_handler(const char *file) {
+    struct str name = str_of(file);
+    if (str_ends_nocase(name, ".onnx"))
+        return ONNX_HANDLER;
+    bool is_torch = str_ends_nocase(name, ".pt2") || str_ends_nocase(name, ".pt") ||
+                    str_ends_nocase(name, ".pth");
+    return is_torch ? TORCH_HANDLER : NULL;
+}
+
 bool unpackaged_is_model(const struct config *config, const char *path) {
     if (fs_is_file(path))
-        return str_ends(str_of(path), ".py") || str_ends_nocase(str_of(path), ".onnx");
+        return str_ends(str_of(path), ".py") || tensor_handler(path) != NULL;
     return config->default_service_handler == NULL && !has_file(path, "MAR-INF/MANIFEST.json") &&
            (has_file(path, HANDLER_FILE) || has_file(path, "config.json"));
 }
@@ -86,13 +97,13 @@ static bool stage_handler(const char *origin, const char *file, const char *fold
     return link_contents(origin, folder, error) && write_manifest(folder, name, file, NULL, error);
 }
 
-/* Links the files beside the ONNX file too, because a large model keeps its weights in them. */
-static bool stage_onnx(struct package *package, const char *origin, const char *file,
-                       struct error *error) {
-    struct str name = {file, strlen(file) - strlen(".onnx")};
+/* Links the files beside the model too, because a large ONNX model keeps its weights in them. */
+static bool stage_tensors(struct package *package, const char *origin, const char *file,
+                          struct error *error) {
+    struct str name = {file, (size_t)(strrchr(file, '.') - file)};
     package->default_batch_size = BATCH_SIZE;
     return link_contents(origin, package->directory, error) &&
-           write_manifest(package->directory, name, ONNX_HANDLER, file, error);
+           write_manifest(package->directory, name, tensor_handler(file), file, error);
 }
 
 static bool stage_hub(struct package *package, const struct config *config, const char *source,
@@ -125,8 +136,8 @@ bool unpackaged_open(struct package *package, const struct config *config, const
     bool ok = false;
     if (origin == NULL)
         fs_error(error, "read", source);
-    else if (str_ends_nocase(str_of(file), ".onnx"))
-        ok = stage_onnx(package, origin, file, error);
+    else if (tensor_handler(file) != NULL)
+        ok = stage_tensors(package, origin, file, error);
     else if (file[0] != '\0' || has_file(origin, HANDLER_FILE))
         ok =
             stage_handler(origin, file[0] != '\0' ? file : HANDLER_FILE, package->directory, error);

@@ -23,7 +23,7 @@ def handle(data, context):
     kept.extend(data)
     return [
         {
-            "facts": np.array([row["x"].flags[flag] for flag in ("ALIGNED", "WRITEABLE", "OWNDATA")]),
+            "facts": np.array([row["x"].flags[x] for x in ("ALIGNED", "WRITEABLE", "OWNDATA")]),
             "first": kept[0]["x"],
             "scale": np.array(context.request_parameters[i].get("scale", 0)),
         }

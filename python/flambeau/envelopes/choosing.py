@@ -43,4 +43,7 @@ def _wrap_tensors(handle: Handle, context: Any) -> Handle:
     # This imports NumPy, which must come after the handler has had its say on the environment.
     from flambeau.envelopes.tensors import TensorsEnvelope
 
-    return TensorsEnvelope(handle, context, read_signature(context.model_yaml_config)).handle
+    signature = getattr(context, "tensor_signature", None)  # Set by the handler of torch programs.
+    return TensorsEnvelope(
+        handle, context, signature or read_signature(context.model_yaml_config)
+    ).handle

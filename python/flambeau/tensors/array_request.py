@@ -49,7 +49,8 @@ class Plan:
         if signature.inputs is not None:
             names = {item["name"]: None for item in items}
             check_known("input", names, signature.inputs)
-            check_present("input", names, signature.inputs)
+            needed = [name for name, tensor in signature.inputs.items() if not tensor.optional]
+            check_present("input", names, needed)
         elif not items:
             raise InvalidTensor('"inputs" is empty')
         if signature.outputs is not None:
@@ -113,22 +114,18 @@ class Planner:
         key = b"{" + text[found.end() :] if found else text
         plan = self._plans.get(key)
         if plan is None or plan.raw_size != raw_size:
-            request = json_object(text, f"the start of the body ({len(text)} bytes)")
-            if found and request["id"] == found[1].decode():
-                del request["id"]
-            else:
-                found, key = None, text
+            try:
+                request = json_object(key)
+            except (
+                InvalidTensor
+            ):  # Parse all of the text, so that the error has the right position.
+                request = json_object(text, f"the start of the body ({len(text)} bytes)")
             plan = Plan(request, raw_size, self._signature)
-            # A second "id" that is left in the key would be lost with the first.
-            if len(key) <= _KEPT_JSON_BYTES_MAX and not (found and _may_hold_id(key)):
+            if len(key) <= _KEPT_JSON_BYTES_MAX:
                 if len(self._plans) == _PLANS_MAX:
                     self._plans.clear()
                 self._plans[key] = plan
         return plan, plan.asked.id or (found[1].decode() if found else None)
-
-
-def _may_hold_id(text: bytes) -> bool:
-    return "id" in json_object(text)
 
 
 def _from_json(item: dict[str, Any], declared: Declared) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
@@ -13,6 +14,7 @@ class Declared(NamedTuple):
 
     datatype: str | None
     shape: Sequence[int] | None
+    optional: bool = False  # Whether a request may leave this input out.
 
     def check(self, datatype: str, shape: Sequence[int]) -> None:
         if self.datatype not in (None, datatype):
@@ -31,6 +33,18 @@ class Signature(NamedTuple):
 
     inputs: dict[str, Declared] | None = None
     outputs: dict[str, Declared] | None = None
+
+    def to_json(self, platform: str) -> bytes:
+        """The model's metadata, which can list only tensors whose datatype and shape are known."""
+        sides = {
+            side: [
+                {"name": name, "datatype": tensor.datatype, "shape": tensor.shape}
+                for name, tensor in (tensors or {}).items()
+                if tensor.datatype is not None and tensor.shape is not None
+            ]
+            for side, tensors in self._asdict().items()
+        }
+        return json.dumps({"platform": platform, **sides}).encode()
 
 
 def read_signature(model_config: dict[str, Any]) -> Signature:

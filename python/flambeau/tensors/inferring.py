@@ -71,7 +71,7 @@ def _is_array(value: object) -> bool:
 def _to_lists(value: Any, datatypes: set[str | None], depth: int = 0) -> Any:
     """Turn arrays into lists. Adds each array's datatype to `datatypes`, or None for other data."""
     if _is_array(value):
-        datatypes.add(_array_datatype(value))
+        datatypes.add(array_datatype(value))
         return value.tolist()
     if isinstance(value, (list, tuple)) and not set(map(type, value)) <= _PLAIN:
         if depth == RANK_MAX:
@@ -81,7 +81,7 @@ def _to_lists(value: Any, datatypes: set[str | None], depth: int = 0) -> Any:
     return value
 
 
-def _array_datatype(array: Any) -> str | None:
+def array_datatype(array: Any) -> str | None:
     name = str(array.dtype).removeprefix("torch.").upper()
     name = name.replace("BFLOAT", "BF").replace("FLOAT", "FP")
     return name if name in CODES else None

@@ -15,9 +15,15 @@ from flambeau.worker.wire import TensorBatch
 
 Handle = Callable[[Any, Context], Any]
 
+_TORCH_HANDLER = "flambeau.handlers.tensor_model"
+
 
 def load_model(load: Load, context: Context, reader: Reader) -> tuple[Handle, Handle]:
     """Load the model's handler. Returns it behind the model's envelope, and also bare."""
+    if load.handler == _TORCH_HANDLER:
+        if load.mode == "continuous":
+            raise ValueError("A torch program without a handler cannot use continuousBatching")
+        load = load._replace(envelope="tensors")
     if not load.envelope:
         handle = load_handler(load.handler, context)
         return handle, handle
@@ -33,6 +39,12 @@ def load_model(load: Load, context: Context, reader: Reader) -> tuple[Handle, Ha
         return handle, handle
     reader.envelope = load.envelope
     return wrap(handle, context), handle
+
+
+def take_metadata(context: Context) -> bytes:
+    """The payload of `LOADED`, which has the tensors of a model that knows its own."""
+    signature = vars(context).pop("tensor_signature", None)
+    return b"" if signature is None else bytes(signature.to_json("pytorch"))
 
 
 def load_handler(handler: str, context: Context) -> Handle:

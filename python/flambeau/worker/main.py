@@ -16,7 +16,7 @@ from flambeau.metrics.sample import MetricTypes
 from flambeau.metrics.sink import set_sink
 from flambeau.worker.batch_context import BatchContext
 from flambeau.worker.environment import add_model_to_path, prepare_process
-from flambeau.worker.loader import Handle, load_model
+from flambeau.worker.loader import Handle, load_model, take_metadata
 from flambeau.worker.reader import Load, Reader
 from flambeau.worker.replies import Replies, Role
 from flambeau.worker.results import ResultEncoder
@@ -78,7 +78,7 @@ def _load_and_serve(role: Role) -> None:
         log_failure(f"Model {load.model_name} failed to load", error)
         writer.send_frame(LOAD_FAILED, load_failure(error).to_json())
         return
-    writer.send_frame(LOADED)
+    writer.send_frame(LOADED, take_metadata(context))
     if load.acceleration != "none" and role is Role.ALONE:
         from flambeau.acceleration.start import start
 

@@ -40,6 +40,7 @@ _LIBRARIES = {
     "object_detector": _BUILT_IN_VISION,
     "vision_handler": _BUILT_IN_VISION,
     "text_classifier": ("torch",),
+    "flambeau.handlers.tensor_model": ("torch",),
 }
 
 
