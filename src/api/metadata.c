@@ -12,8 +12,13 @@ bool metadata_server(struct call *call, struct error *error) {
             ? json_pack("{ss ss s[ss]}", "name", "Torchserve", "version",
                         FLAMBEAU_TORCHSERVE_VERSION, "extenstion", "kserve", "kubeflow")
             : json_pack("{ss ss}", "name", "flambeau", "version", FLAMBEAU_VERSION);
-    json_object_set_new(server, "extensions",
-                        json_pack("[ss]", "binary_tensor_data", "model_repository"));
+    json_t *extensions = json_pack("[ss]", "binary_tensor_data", "model_repository");
+    /* Both commands serve these two. `torchserve` keeps the list that its clients have seen. */
+    if (call->api->config->mode == CONFIG_SERVE) {
+        json_array_append_new(extensions, json_string("model_configuration"));
+        json_array_append_new(extensions, json_string("statistics"));
+    }
+    json_object_set_new(server, "extensions", extensions);
     request_reply_json(call->request, 200, server);
     return true;
 }
@@ -53,14 +58,11 @@ static bool add_tensors(json_t *metadata, const struct model *model, const char 
                            model_spec(model)->name, side);
 }
 
-bool metadata_model(struct call *call, struct error *error) {
-    const struct registry *registry = call->api->registry;
-    const struct model *model = registry_find(registry, call->model, call->version, error);
-    if (model == NULL)
-        return false;
+json_t *metadata_of(const struct registry *registry, const struct model *model,
+                    struct error *error) {
     json_t *versions = json_array();
     size_t count = 0;
-    size_t first = registry_versions(registry, call->model, &count);
+    size_t first = registry_versions(registry, str_of(model_spec(model)->name), &count);
     for (size_t i = first; i < first + count; i++)
         json_array_append_new(versions,
                               jsonx_string(str_of(registry_at(registry, i)->spec->version)));
@@ -68,12 +70,20 @@ bool metadata_model(struct call *call, struct error *error) {
     json_t *metadata =
         json_pack("{ss so ss}", "name", model_spec(model)->name, "versions", versions, "platform",
                   platform != NULL ? platform : model_spec(model)->runtime);
-    bool ok = add_tensors(metadata, model, "inputs", error) &&
-              add_tensors(metadata, model, "outputs", error);
-    if (ok)
-        request_reply_json(call->request, 200, json_incref(metadata));
+    if (add_tensors(metadata, model, "inputs", error) &&
+        add_tensors(metadata, model, "outputs", error))
+        return metadata;
     json_decref(metadata);
-    return ok;
+    return NULL;
+}
+
+bool metadata_model(struct call *call, struct error *error) {
+    const struct model *model =
+        registry_find(call->api->registry, call->model, call->version, error);
+    json_t *metadata = model != NULL ? metadata_of(call->api->registry, model, error) : NULL;
+    if (metadata != NULL)
+        request_reply_json(call->request, 200, metadata);
+    return metadata != NULL;
 }
 
 bool metadata_model_names(struct call *call, struct error *error) {

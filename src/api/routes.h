@@ -67,6 +67,11 @@ route_fn status_ping, status_live, status_ready, status_model_ready, status_v1_a
 bool status_check_ready(const struct api *api, struct error *error);
 /* metadata.c */
 route_fn metadata_server, metadata_model, metadata_model_names, metadata_execution_parameters;
+/* A new reference to a model's metadata, or NULL if its YAML declares its tensors wrongly. */
+json_t *metadata_of(const struct registry *registry, const struct model *model,
+                    struct error *error);
+/* triton.c */
+route_fn triton_config, triton_statistics, triton_all_statistics;
 /* repository.c */
 route_fn repository_index, repository_load, repository_unload;
 bool repository_list(struct call *call, bool only_ready, struct error *error);

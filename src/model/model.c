@@ -41,14 +41,22 @@ static void answer(struct model *model, const struct sched_action *action,
     CHECK(message != NULL && action->index < message->result_count);
     const struct model_request *held = take_request(model, action->request);
     if (message->results[action->index].failed)
-        model_stats_failed(model->stats, SCHED_CAUSE_HANDLER);
+        model_stats_failed(model->stats, SCHED_CAUSE_HANDLER, now_ns - held->queued_ns);
     else if (is_inference(held))
         model_stats_answered(
             model->stats, held->version_named,
             (struct model_times){.total_ns = now_ns - held->queued_ns,
                                  .waited_ns = held->dispatched_ns - held->queued_ns,
-                                 .handler_ns = message->handler_ns});
+                                 .handler_ns = message->handler_ns},
+            now_ns);
     model_reply_result(held->request, message, action->index);
+}
+
+static void fail(struct model *model, const struct sched_action *action,
+                 const struct inbox_message *message, uint64_t now_ns) {
+    const struct model_request *held = take_request(model, action->request);
+    model_stats_failed(model->stats, action->cause, now_ns - held->queued_ns);
+    model_reply_failure(held, action, message);
 }
 
 static void carry_out(struct model *model, const struct sched_action *action,
@@ -77,8 +85,7 @@ static void carry_out(struct model *model, const struct sched_action *action,
         worker_cancel(model_slot_find(model, action->worker)->worker, action->request);
         break;
     case SCHED_FAIL:
-        model_stats_failed(model->stats, action->cause);
-        model_reply_failure(take_request(model, action->request), action, message);
+        fail(model, action, message, now_ns);
         break;
     case SCHED_RETRY:
         model_stats_retried(model->stats, action->cause);

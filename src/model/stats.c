@@ -121,6 +121,7 @@ struct model_stats {
     struct lazy_series queue_time;
     struct lazy_series overhead;
     struct lazy_series prediction_time;
+    struct model_sums sums;
 };
 
 void model_stats_define(struct metrics *metrics) {
@@ -197,6 +198,7 @@ void model_stats_submitted(struct model_stats *stats, bool version_named) {
 }
 
 void model_stats_dispatched(struct model_stats *stats, uint32_t batch_size) {
+    stats->sums.batches++;
     metric_update(stats->own[FAMILY_BATCH_SIZE][0], batch_size);
 }
 
@@ -207,7 +209,14 @@ void model_stats_batch_done(struct model_stats *stats, uint64_t handler_ns,
                       round((double)handler_ns / NS_PER_MS * 100) / 100, request_ids);
 }
 
-void model_stats_answered(struct model_stats *stats, bool version_named, struct model_times times) {
+void model_stats_answered(struct model_stats *stats, bool version_named, struct model_times times,
+                          uint64_t now_ns) {
+    struct model_sums *sums = &stats->sums;
+    sums->answered++;
+    sums->answered_times.total_ns += times.total_ns;
+    sums->answered_times.waited_ns += times.waited_ns;
+    sums->answered_times.handler_ns += times.handler_ns;
+    sums->last_answer_ns = now_ns;
     metric_update(stats->own[FAMILY_DURATION][0], (double)times.total_ns / NS_PER_S);
     metric_update(stats->own[FAMILY_QUEUE_TIME][0], (double)times.waited_ns / NS_PER_S);
     count(stats, stats->latency, "ts_inference_latency_microseconds", version_named,
@@ -219,7 +228,9 @@ void model_stats_answered(struct model_stats *stats, bool version_named, struct 
               max_u64(times.total_ns - times.waited_ns, times.handler_ns) - times.handler_ns);
 }
 
-void model_stats_failed(struct model_stats *stats, enum sched_cause cause) {
+void model_stats_failed(struct model_stats *stats, enum sched_cause cause, uint64_t total_ns) {
+    stats->sums.failed++;
+    stats->sums.failed_ns += total_ns;
     /* Each cause has a series in only one of these families, so only one update has an effect. */
     metric_update(stats->own[FAMILY_REFUSALS][cause], 1);
     metric_update(stats->own[FAMILY_FAILURES][cause], 1);
@@ -255,20 +266,15 @@ json_t *model_stats_latency_bounds_ms(void) {
 
 json_t *model_stats_totals(const struct model_stats *stats) {
     json_t *buckets = json_array();
-    uint64_t answered = 0;
     for (size_t i = 0; i <= COUNT_OF(seconds); i++) {
         uint64_t in_bucket = metric_bucket(stats->own[FAMILY_DURATION][0], i);
         json_array_append_new(buckets, json_integer((json_int_t)in_bucket));
-        answered += in_bucket;
     }
-    uint64_t batches = 0;
-    for (size_t i = 0; i <= COUNT_OF(sizes); i++)
-        batches += metric_bucket(stats->own[FAMILY_BATCH_SIZE][0], i);
     json_t *totals = json_object();
-    jsonx_set_int(totals, "answered", (int64_t)answered);
+    jsonx_set_int(totals, "answered", (int64_t)stats->sums.answered);
     jsonx_set_int(totals, "failed", sum_variants(stats, FAMILY_FAILURES));
     jsonx_set_int(totals, "refused", sum_variants(stats, FAMILY_REFUSALS));
-    jsonx_set_int(totals, "batches", (int64_t)batches);
+    jsonx_set_int(totals, "batches", (int64_t)stats->sums.batches);
     jsonx_set_int(totals, "batched", sum_variants(stats, FAMILY_BATCH_SIZE));
     json_object_set_new(totals, "latencyCounts", buckets);
     return totals;
@@ -276,4 +282,8 @@ json_t *model_stats_totals(const struct model_stats *stats) {
 
 const char *model_stats_state_name(enum sched_worker_state state) {
     return families[FAMILY_WORKERS].variants[state];
+}
+
+struct model_sums model_stats_sums(const struct model_stats *stats) {
+    return stats->sums;
 }

@@ -24,6 +24,16 @@ struct model_times {
     uint64_t handler_ns;
 };
 
+/* Sums over all inference requests since the model was registered. */
+struct model_sums {
+    uint64_t answered;
+    struct model_times answered_times;
+    uint64_t failed; /* With those that were refused. */
+    uint64_t failed_ns;
+    uint64_t batches;
+    uint64_t last_answer_ns; /* On the clock of uv_hrtime, or 0. */
+};
+
 /* Defines Flambeau's own per-model families. Call it once, before any model exists. */
 void model_stats_define(struct metrics *metrics);
 
@@ -34,8 +44,9 @@ void model_stats_free(struct model_stats *stats);
 void model_stats_submitted(struct model_stats *stats, bool version_named);
 void model_stats_dispatched(struct model_stats *stats, uint32_t batch_size);
 void model_stats_batch_done(struct model_stats *stats, uint64_t handler_ns, struct str request_ids);
-void model_stats_answered(struct model_stats *stats, bool version_named, struct model_times times);
-void model_stats_failed(struct model_stats *stats, enum sched_cause cause);
+void model_stats_answered(struct model_stats *stats, bool version_named, struct model_times times,
+                          uint64_t now_ns);
+void model_stats_failed(struct model_stats *stats, enum sched_cause cause, uint64_t total_ns);
 void model_stats_retried(struct model_stats *stats, enum sched_cause cause);
 void model_stats_restarted(struct model_stats *stats, enum worker_loss loss);
 /* Sets the gauges. Call it before a scrape. */
@@ -47,3 +58,4 @@ json_t *model_stats_totals(const struct model_stats *stats);
 json_t *model_stats_latency_bounds_ms(void);
 /* As the metrics spell it. */
 const char *model_stats_state_name(enum sched_worker_state state);
+struct model_sums model_stats_sums(const struct model_stats *stats);

@@ -35,6 +35,8 @@ const struct rpc_method rpc_methods[] = {
     {OIP, "ServerMetadata", OF_OIP(server_metadata), oip_server, oip_encode_server, INFERENCE, KEY_INFERENCE},
     {OIP, "ModelReady", OF_OIP(model_ready), oip_model_ready, oip_encode_flag, INFERENCE, KEY_INFERENCE},
     {OIP, "ModelMetadata", OF_OIP(model_metadata), oip_model, oip_encode_model, INFERENCE, KEY_INFERENCE},
+    {OIP, "ModelConfig", OF_OIP(model_config), oip_config, oip_encode_config, INFERENCE, KEY_INFERENCE},
+    {OIP, "ModelStatistics", OF_OIP(model_statistics), oip_statistics, oip_encode_statistics, INFERENCE, KEY_INFERENCE},
     {OIP, "RepositoryIndex", OF_OIP(repository_index), oip_index, oip_encode_index, BOTH, KEY_MANAGEMENT},
     {OIP, "RepositoryModelLoad", OF_OIP(repository_model_load), oip_load, oip_encode_done, BOTH, KEY_MANAGEMENT, RPC_STANDARD, RPC_MODEL_API},
     {OIP, "RepositoryModelUnload", OF_OIP(repository_model_unload), oip_unload, oip_encode_done, BOTH, KEY_MANAGEMENT, RPC_STANDARD, RPC_MODEL_API},

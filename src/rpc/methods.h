@@ -77,6 +77,11 @@ char *rpc_json_text(const json_t *object, const char *key);
 /* A copy that lives as long as the request. */
 char *rpc_text(struct rpc *rpc, struct str text);
 
+/* from_json.c. For use in `encode`: sends a route's JSON reply as a message of `type`, whose fields
+ * have the names of its members. If `field` is set, the JSON is the value of that one field. */
+void rpc_send_json(struct rpc *rpc, const ProtobufCMessageDescriptor *type, const char *field,
+                   const struct reply *reply);
+
 /* failures.c */
 struct rpc_status {
     enum grpc_code code;
@@ -96,10 +101,10 @@ rpc_start_fn models_describe, models_list, models_register, models_scale, models
     models_unregister;
 rpc_encode_fn models_encode_json, models_encode_sentence;
 /* open_inference.c */
-rpc_start_fn oip_live, oip_ready, oip_server, oip_model_ready, oip_model, oip_index, oip_load,
-    oip_unload;
-rpc_encode_fn oip_encode_flag, oip_encode_server, oip_encode_model, oip_encode_index,
-    oip_encode_done;
+rpc_start_fn oip_live, oip_ready, oip_server, oip_model_ready, oip_model, oip_config,
+    oip_statistics, oip_index, oip_load, oip_unload;
+rpc_encode_fn oip_encode_flag, oip_encode_server, oip_encode_model, oip_encode_config,
+    oip_encode_statistics, oip_encode_index, oip_encode_done;
 /* infer.c */
 rpc_start_fn infer_start;
 rpc_encode_fn infer_encode;

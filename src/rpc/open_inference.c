@@ -4,21 +4,6 @@
 
 #include <open_inference.pb-c.h>
 
-typedef Inference__ModelMetadataResponse__TensorMetadata tensor_metadata;
-typedef Inference__RepositoryIndexResponse__ModelIndex index_entry;
-
-static void *allocate(struct rpc *rpc, size_t count, size_t size) {
-    return arena_alloc(&rpc->call.request->arena, count * size);
-}
-
-static char **texts_of(struct rpc *rpc, const json_t *list, size_t *count) {
-    *count = json_array_size(list);
-    char **texts = allocate(rpc, *count, sizeof *texts);
-    for (size_t i = 0; i < *count; i++)
-        texts[i] = (char *)json_string_value(json_array_get(list, i));
-    return texts;
-}
-
 bool oip_live(struct rpc *rpc, struct error *error) {
     return status_live(&rpc->call, error);
 }
@@ -56,14 +41,7 @@ bool oip_server(struct rpc *rpc, struct error *error) {
 }
 
 void oip_encode_server(struct rpc *rpc, const struct reply *reply) {
-    json_t *server = rpc_parse_json(reply);
-    Inference__ServerMetadataResponse response = INFERENCE__SERVER_METADATA_RESPONSE__INIT;
-    response.name = rpc_json_text(server, "name");
-    response.version = rpc_json_text(server, "version");
-    response.extensions =
-        texts_of(rpc, json_object_get(server, "extensions"), &response.n_extensions);
-    rpc_send(rpc, &response, false);
-    json_decref(server);
+    rpc_send_json(rpc, &inference__server_metadata_response__descriptor, NULL, reply);
 }
 
 bool oip_model(struct rpc *rpc, struct error *error) {
@@ -72,34 +50,28 @@ bool oip_model(struct rpc *rpc, struct error *error) {
     return ask_about_model(rpc, metadata_model, "model_name", error);
 }
 
-static tensor_metadata **tensors_of(struct rpc *rpc, const json_t *list, size_t *count) {
-    *count = json_array_size(list);
-    tensor_metadata **tensors = allocate(rpc, *count, sizeof *tensors);
-    for (size_t i = 0; i < *count; i++) {
-        const json_t *described = json_array_get(list, i);
-        const json_t *shape = json_object_get(described, "shape");
-        tensor_metadata *tensor = tensors[i] = allocate(rpc, 1, sizeof *tensor);
-        inference__model_metadata_response__tensor_metadata__init(tensor);
-        tensor->name = rpc_json_text(described, "name");
-        tensor->datatype = rpc_json_text(described, "datatype");
-        tensor->n_shape = json_array_size(shape);
-        tensor->shape = allocate(rpc, tensor->n_shape, sizeof *tensor->shape);
-        for (size_t axis = 0; axis < tensor->n_shape; axis++)
-            tensor->shape[axis] = json_integer_value(json_array_get(shape, axis));
-    }
-    return tensors;
+void oip_encode_model(struct rpc *rpc, const struct reply *reply) {
+    rpc_send_json(rpc, &inference__model_metadata_response__descriptor, NULL, reply);
 }
 
-void oip_encode_model(struct rpc *rpc, const struct reply *reply) {
-    json_t *model = rpc_parse_json(reply);
-    Inference__ModelMetadataResponse response = INFERENCE__MODEL_METADATA_RESPONSE__INIT;
-    response.name = rpc_json_text(model, "name");
-    response.platform = rpc_json_text(model, "platform");
-    response.versions = texts_of(rpc, json_object_get(model, "versions"), &response.n_versions);
-    response.inputs = tensors_of(rpc, json_object_get(model, "inputs"), &response.n_inputs);
-    response.outputs = tensors_of(rpc, json_object_get(model, "outputs"), &response.n_outputs);
-    rpc_send(rpc, &response, false);
-    json_decref(model);
+bool oip_config(struct rpc *rpc, struct error *error) {
+    const Inference__ModelConfigRequest *message = rpc->message;
+    rpc_name_model(rpc, message->name, message->version);
+    return ask_about_model(rpc, triton_config, "name", error);
+}
+
+void oip_encode_config(struct rpc *rpc, const struct reply *reply) {
+    rpc_send_json(rpc, &inference__model_config_response__descriptor, "config", reply);
+}
+
+bool oip_statistics(struct rpc *rpc, struct error *error) {
+    const Inference__ModelStatisticsRequest *message = rpc->message;
+    rpc_name_model(rpc, message->name, message->version);
+    return triton_statistics(&rpc->call, error);
+}
+
+void oip_encode_statistics(struct rpc *rpc, const struct reply *reply) {
+    rpc_send_json(rpc, &inference__model_statistics_response__descriptor, NULL, reply);
 }
 
 bool oip_index(struct rpc *rpc, struct error *error) {
@@ -108,21 +80,7 @@ bool oip_index(struct rpc *rpc, struct error *error) {
 }
 
 void oip_encode_index(struct rpc *rpc, const struct reply *reply) {
-    json_t *index = rpc_parse_json(reply);
-    Inference__RepositoryIndexResponse response = INFERENCE__REPOSITORY_INDEX_RESPONSE__INIT;
-    response.n_models = json_array_size(index);
-    response.models = allocate(rpc, response.n_models, sizeof *response.models);
-    for (size_t i = 0; i < response.n_models; i++) {
-        const json_t *described = json_array_get(index, i);
-        index_entry *entry = response.models[i] = allocate(rpc, 1, sizeof *entry);
-        inference__repository_index_response__model_index__init(entry);
-        entry->name = rpc_json_text(described, "name");
-        entry->version = rpc_json_text(described, "version");
-        entry->state = rpc_json_text(described, "state");
-        entry->reason = rpc_json_text(described, "reason");
-    }
-    rpc_send(rpc, &response, false);
-    json_decref(index);
+    rpc_send_json(rpc, &inference__repository_index_response__descriptor, "models", reply);
 }
 
 /* KServe's messages have the model's name where Triton's have the repository's. */

@@ -76,6 +76,9 @@ seen = {
     "unknown model": refusal(infer, small, model="absent"),
     "unknown output": refusal(infer, small, outputs=[triton.InferRequestedOutput("absent")]),
 }
+config = client.get_model_config("arrays", **as_json)
+seen["config"] = config["config"] if as_json else config
+seen["statistics"] = client.get_inference_statistics("arrays", **as_json)["model_stats"]
 if protocol == "http":
     outputs = [triton.InferRequestedOutput(name, binary_data=False) for name in small]
     seen["changed"] += changed(

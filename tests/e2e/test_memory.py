@@ -8,11 +8,13 @@ import resource
 import socket
 import struct
 
+import grpc
 import pytest
 
 from support import handlers, wait_until
 from support.ports import HOST
 from support.raw import encode_request
+from support.rpc import Channel, oip
 
 KIB = 1024
 MIB = 1024 * KIB
@@ -110,3 +112,54 @@ def test_an_echo_holds_its_request_and_its_answer_and_no_copy(site):
     for size in (MIB, 10 * MIB, 100 * MIB):
         assert len(server.predict("echo", bytes(size)).body) == size
         assert_peak_below(server, BASE_BYTES + 2 * size)
+
+
+TENSOR_ECHO = "def handle(data, context): return data"
+AS_ARRAYS = {"serviceEnvelope": "tensors"}
+
+
+def model_infer(datatype, count, raw=(), **contents):
+    tensor = {"name": "x", "datatype": datatype, "shape": [count], "contents": contents or None}
+    return oip.ModelInferRequest(model_name="model", inputs=[tensor], raw_input_contents=raw)
+
+
+def test_a_raw_tensor_over_grpc_is_held_once_in_each_direction(site):
+    site.add_model("model", TENSOR_ECHO, config=AS_ARRAYS)
+    limits = {"max_request_size": 101 * MIB, "max_response_size": 101 * MIB}
+    server = site.torchserve("--models", "all", properties=limits)
+    raw = bytes(range(256)) * (100 * MIB // 256)
+    with Channel(server.ports.grpc_inference) as channel:
+        answer = channel.oip.ModelInfer(model_infer("UINT8", len(raw), [raw]))
+    assert answer.raw_output_contents[0] == raw
+    assert_peak_below(server, BASE_BYTES + 2 * len(raw))
+
+
+def test_typed_contents_that_grow_eightfold_stay_within_the_bound(site):
+    handler = "def handle(data, context): return data and [{'y': r['x'][:3]} for r in data]"
+    site.add_model("model", handler, config=AS_ARRAYS)
+    buffered_bytes = 128 * MIB
+    server = site.torchserve("--models", "all", properties={"max_buffered_size": buffered_bytes})
+    message = model_infer("INT64", 6_000_000, int64_contents=[1] * 6_000_000)
+    with Channel(server.ports.grpc_inference) as channel:
+        calls = [channel.oip.ModelInfer.future(message) for _ in range(3)]
+        served = [call.result() for call in calls if call.code() == grpc.StatusCode.OK]
+        refused = [call.details() for call in calls if call.code() != grpc.StatusCode.OK]
+    assert served and all(answer.outputs[0].contents.int64_contents == [1] * 3 for answer in served)
+    assert all("max_buffered_size" in text for text in refused)
+    assert_peak_below(server, BASE_BYTES + buffered_bytes)
+
+
+def test_a_typed_answer_that_no_limit_has_room_for_is_refused(site):
+    handler = (
+        "def handle(data, context): return data and [{'y': r['x'].repeat(10**6)} for r in data]"
+    )
+    site.add_model("model", handler, config=AS_ARRAYS)
+    limits = {"max_request_size": MIB, "max_response_size": 2 * MIB, "max_buffered_size": 2 * MIB}
+    server = site.torchserve("--models", "all", properties=limits)
+    with Channel(server.ports.grpc_inference) as channel:
+        answer = channel.oip.ModelInfer(model_infer("INT8", 1, int_contents=[7]))
+        assert answer.outputs[0].contents.int_contents == [7] * 10**6
+        # In protobuf, each of these takes ten bytes.
+        call = channel.oip.ModelInfer.future(model_infer("INT8", 1, int_contents=[-7]))
+        assert call.code() == grpc.StatusCode.RESOURCE_EXHAUSTED
+        assert "raw_input_contents" in call.details()

@@ -89,6 +89,11 @@ def test_tritonclient(server, protocol, ports, not_found, invalid):
         assert seen[case][0].endswith(status)
         assert "absent" in seen[case][1]
     assert [state == "READY" for state in seen["states"]] == [False, True, False]
+    (described,) = seen["config"]["input"]
+    assert (described["data_type"], list(map(int, described["dims"]))) == ("TYPE_FP32", [-1, 3])
+    assert [int(size) for size in seen["config"]["output"][0]["dims"]] == [1]
+    assert [entry["version"] for entry in seen["statistics"]] == ["1", "2"]
+    assert int(seen["statistics"][0]["inference_stats"]["compute_infer"]["ns"]) > 0
 
 
 def test_the_kserve_sdk(server, site):
