@@ -239,6 +239,9 @@ bool config_load(struct config *config, const struct config_sources *sources, st
         strlist_add_all(&config->startup_models, &sources->models);
         config->max_buffered_size = (int64_t)max_u64((uint64_t)config->max_buffered_size,
                                                      2 * (uint64_t)config->max_request_size);
+        config->chooses_workers = config->mode == CONFIG_SERVE && config->autoscale &&
+                                  json_object_get(values, "default_workers_per_model") == NULL &&
+                                  json_object_get(values, "default_max_workers_per_model") == NULL;
         config->keyless_inference =
             config->mode == CONFIG_SERVE && address_is_local(&config->inference_address) &&
             (!config->grpc_inference.open || address_is_local(&config->grpc_inference.address));

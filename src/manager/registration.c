@@ -5,6 +5,7 @@
 #include "base/mem.h"
 #include "base/text.h"
 #include "base/url.h"
+#include "manager/worker_limit.h"
 #include "store/dependencies.h"
 
 #include <ctype.h>
@@ -106,7 +107,8 @@ static bool explain_workflow(const char *url, struct error *error) {
 static bool is_plain_onnx_classifier(const struct model_spec *spec) {
     const struct package *package = &spec->package;
     const struct model_options *options = &spec->options;
-    return strcmp(spec->handler, "image_classifier") == 0 && !package->has_own_classifier &&
+    return strcmp(spec->handler, "image_classifier") == 0 &&
+           !package_has_module(package, spec->handler) &&
            str_ends(str_of(package->manifest.serialized_file), ".onnx") &&
            package->manifest.model_file == NULL && package->python == NULL &&
            package->python_path == NULL && spec->envelope == NULL && options->native_worker &&
@@ -133,6 +135,9 @@ static bool read_traits(struct model_spec *spec, struct error *error) {
     const struct package *package = &spec->package;
     bool gathered =
         package->traits != NULL && str_is(str_of(package->manifest.handler), spec->handler);
+    /* A model's own file takes the place of the built-in handler of that name. */
+    if (!gathered && package_has_module(package, spec->handler))
+        return traits_read(&spec->traits, NULL, error);
     return gathered ? traits_read(&spec->traits, package->traits, error)
                     : traits_of_handler(&spec->traits, spec->handler, error);
 }
@@ -191,6 +196,7 @@ bool registration_resolve(const struct registration *registration, const struct 
     if (ok) {
         spec->options = model_options_resolve(config, &choices, &warnings);
         choose_envelope(config, spec, &warnings);
+        worker_limit_choose(config, &choices, spec);
     }
     ok = ok && choose_worker(config, spec, error);
     if (spec->native &&

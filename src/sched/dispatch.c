@@ -119,9 +119,9 @@ static void add_member(struct sched *sched, struct batch *batch, struct job *job
     batch->size++;
 }
 
-static void fill(struct sched *sched, struct batch *batch) {
+static void fill(struct sched *sched, struct batch *batch, uint32_t size_max) {
     struct picker picker = picker_start(sched, batch->slot, &batch->jobs, batch->size);
-    for (struct job *job; (job = picker_next(sched, &picker)) != NULL;)
+    for (struct job *job; batch->size < size_max && (job = picker_next(sched, &picker)) != NULL;)
         add_member(sched, batch, job);
 }
 
@@ -145,7 +145,7 @@ void dispatch_step(struct sched *sched, struct slot *slot, struct list *survivor
     while (batch->size < size)
         add_member(sched, batch, CONTAINER_OF(list_pop(survivors), struct job, link));
     if (!kept_for_retries(sched, slot))
-        fill(sched, batch);
+        fill(sched, batch, UINT32_MAX);
     send(sched, batch, size);
 }
 
@@ -170,6 +170,18 @@ static bool try_retry(struct sched *sched, struct slot *slot) {
     return true;
 }
 
+/* The most requests that the next batch should take. If one idle worker took them all, the others
+ * would have nothing to do. That does not matter for a fast handler, whose time goes into being
+ * woken, nor in the modes where a worker takes more requests while it runs. */
+static uint32_t share_of_queue(const struct sched *sched) {
+    const struct sched_limits *limits = &sched->limits;
+    if (!limits->shares_batches || limits->batch_delay_ns > 0 || limits->async ||
+        limits->continuous || limits->sequences_max > 0 || sched->fast_streak >= FAST_STREAK)
+        return UINT32_MAX;
+    size_t idle = max_u64(dispatch_free_workers(sched), 1);
+    return (uint32_t)((queue_length(&sched->queue) + idle - 1) / idle);
+}
+
 /* Returns whether a batch was due, and sent. */
 static bool try_batch(struct sched *sched, struct slot *slot) {
     struct picker picker = picker_start(sched, slot, NULL, 0);
@@ -189,8 +201,9 @@ static bool try_batch(struct sched *sched, struct slot *slot) {
             return false;
         }
     }
+    uint32_t size_max = share_of_queue(sched);
     struct batch *batch = open_batch(sched, slot);
-    fill(sched, batch);
+    fill(sched, batch, size_max);
     send(sched, batch, 0);
     return true;
 }

@@ -31,6 +31,7 @@ struct sched_limits {
     bool continuous;
     bool async;   /* A worker runs many batches at once. Excludes `continuous` and sequences. */
     bool tickets; /* A request is admitted only if a worker is free for it. */
+    bool shares_batches; /* With no batch delay, idle workers get equal parts of what is queued. */
     uint32_t sequences_max; /* 0: requests belong to no sequence. */
     uint32_t sequence_queue_size;
     uint64_t sequence_idle_ns;

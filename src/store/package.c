@@ -283,8 +283,6 @@ static bool adapt_to_sagemaker(const struct opening *opening) {
 }
 
 static bool read_manifest(struct package *package, struct error *error) {
-    package->has_own_classifier =
-        has_entry(package, "image_classifier.py") || has_entry(package, "image_classifier");
     char *path = mem_format("%s/" MANIFEST_PATH, package->directory);
     struct buf contents = {0};
     bool ok = !fs_is_file(path) ||
@@ -364,4 +362,11 @@ void package_remove(struct package *package, bool with_download) {
     free(package->python);
     free(package->python_path);
     *package = (struct package){0};
+}
+
+bool package_has_module(const struct package *package, const char *name) {
+    char *file = mem_format("%s.py", name);
+    bool found = has_entry(package, file) || has_entry(package, name);
+    free(file);
+    return found;
 }

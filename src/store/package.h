@@ -27,10 +27,8 @@ struct package {
     json_t *yaml; /* The manifest's configFile, or NULL. */
     /* The handler's traits as hub_gather reported them, or NULL for other models. */
     json_t *traits;
-    char *python;      /* The model's own interpreter, or NULL. */
-    char *python_path; /* A folder of its own packages, or NULL. */
-    /* The model has a file that shadows the built-in image_classifier. */
-    bool has_own_classifier;
+    char *python;               /* The model's own interpreter, or NULL. */
+    char *python_path;          /* A folder of its own packages, or NULL. */
     bool takes_raw_body;        /* Its handler reads forms itself. */
     bool keeps_versions;        /* An installed package that meets a requirement is not upgraded. */
     int64_t default_batch_size; /* Above 0 for a model whose handler is known to batch well. */
@@ -45,3 +43,5 @@ bool package_open_workflow(struct package *package, const struct config *config,
                            const atomic_bool *cancelled, struct error *error);
 /* Deletes what was unpacked, and frees the rest. A folder model's own files are never deleted. */
 void package_remove(struct package *package, bool with_download);
+/* Whether the model's folder has a Python module or package called `name`. */
+bool package_has_module(const struct package *package, const char *name);

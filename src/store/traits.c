@@ -22,12 +22,14 @@ bool traits_read(struct traits *traits, json_t *json, struct error *error) {
     json_int_t batch_size = 0;
     int continuous = false;
     int mixed_batches = false;
+    int stateless = false;
     int envelope = true;
     json_error_t fault;
     if (json != NULL &&
-        json_unpack_ex(json, &fault, JSON_STRICT, "{s?o s?I s?b s?b s?b}", "operations",
+        json_unpack_ex(json, &fault, JSON_STRICT, "{s?o s?I s?b s?b s?b s?b}", "operations",
                        &operations, "batchSize", &batch_size, "continuousBatching", &continuous,
-                       "mixedBatches", &mixed_batches, "envelope", &envelope) != 0)
+                       "mixedBatches", &mixed_batches, "envelope", &envelope, "stateless",
+                       &stateless) != 0)
         return error_set(error, ERROR_INTERNAL, "The model's traits cannot be read: %s",
                          fault.text);
     *traits = (struct traits){
@@ -35,6 +37,7 @@ bool traits_read(struct traits *traits, json_t *json, struct error *error) {
         .batch_size = batch_size,
         .continuous = continuous,
         .mixed_batches = mixed_batches,
+        .stateless = stateless,
         .envelope = envelope,
     };
     return operations == NULL || read_operations(traits, operations, error);

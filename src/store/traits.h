@@ -14,6 +14,8 @@ struct traits {
     int64_t batch_size;  /* "batchSize": the default for the model, or 0. */
     bool continuous;     /* "continuousBatching": forced on, whatever the model's YAML says. */
     bool mixed_batches;  /* "mixedBatches": requests for different operations may share a batch. */
+    bool stateless;      /* "stateless": any worker gives the same answer, so workers can be added
+                            unasked. */
     bool envelope;       /* "envelope": `service_envelope` applies. True by default. */
 };
 

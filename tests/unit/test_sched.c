@@ -89,6 +89,26 @@ TEST(without_a_delay_a_free_worker_takes_what_is_queued) {
     assert_str(tick(), "w1<1,2,3,4 w2<5,6,7");
 }
 
+TEST(idle_workers_can_share_what_is_queued) {
+    struct sched_limits limits = usual_limits(4);
+    limits.shares_batches = true;
+    start(limits, 3);
+    submit(1, 5);
+    assert_str(tick(), "w1<1,2 w2<3,4 w3<5");
+    submit(6, 11);
+    tell(SCHED_BATCH_DONE, 3);
+    assert_str(tick(), "answer:5 w3<6,7,8,9");
+}
+
+TEST(a_batch_that_waits_to_fill_is_not_shared) {
+    struct sched_limits limits = usual_limits(4);
+    limits.shares_batches = true;
+    limits.batch_delay_ns = NS_PER_MS;
+    start(limits, 2);
+    submit(1, 4);
+    assert_str(tick(), "w1<1,2,3,4");
+}
+
 TEST(the_delay_counts_from_the_oldest_arrival) {
     struct sched_limits limits = usual_limits(4);
     limits.batch_delay_ns = 10 * NS_PER_MS;
@@ -477,6 +497,8 @@ int main(void) {
         CASE(growth_backs_off_while_new_workers_fail_to_load),
         CASE(an_idle_model_sleeps_until_its_next_request),
         CASE(a_worn_worker_serves_until_its_successor_has_loaded),
+        CASE(idle_workers_can_share_what_is_queued),
+        CASE(a_batch_that_waits_to_fill_is_not_shared),
         CASE(the_delay_counts_from_the_oldest_arrival),
         CASE(a_batch_larger_than_the_queue_still_fills),
         CASE(only_the_culprit_of_a_failed_batch_fails),

@@ -70,8 +70,8 @@ class Task:
     #: The module that the workers run.
     handler: str = "flambeau.hub.handler"
     #: What the server must know of such a model, such as its operations. `src/store/traits.h` lists
-    #: the members. Without any, it is run like a TorchServe model.
-    traits: dict[str, Any] = field(default_factory=dict)
+    #: the members. With none, it is run like a TorchServe model.
+    traits: dict[str, Any] = field(default_factory=lambda: {"stateless": True})
 
 
 def traits_of_handler(handler: str) -> dict[str, Any]:
