@@ -25,6 +25,12 @@ HANDLER = """
 def handle(data, context):
     return data and [{"explain": context.get_request_header(0, "explain")}]
 """
+REPORTS_THREADS = """
+import os
+
+def handle(data, context):
+    return data and [{"threads": int(os.environ["OMP_NUM_THREADS"])}]
+"""
 
 
 def prepare(site, **traits):
@@ -68,3 +74,24 @@ def test_an_unknown_trait_or_operation_is_refused_by_name(site, traits):
     result = site.run("flambeau", "serve", "--port", port, *arguments, env=env)
     assert result.returncode == 1
     assert "traits" in result.stdout and ": sing" in result.stdout
+
+
+@pytest.mark.parametrize(
+    ("stateless", "flags", "grows"),
+    [
+        (True, (), True),
+        (False, (), False),
+        (True, ("--workers", "1"), False),
+        (True, ("--max-workers", "1"), False),
+        (True, ("--autoscale", "false"), False),
+    ],
+)
+def test_only_a_stateless_model_gets_more_workers_unasked(site, stateless, flags, grows):
+    arguments, env = prepare(site, stateless=stateless)
+    (site.folder / "python/parrot.py").write_text(REPORTS_THREADS)
+    server = site.serve(*arguments, *flags, env=env)
+    description = server.describe("polly")
+    cores = server.predict("polly", b"-").ok()["threads"]  # A lone worker gets all of them.
+    assert description["minWorkers"] == 1
+    assert (description["maxWorkers"] > 1) == (grows and cores > 1)
+    assert description["maxWorkers"] <= cores
