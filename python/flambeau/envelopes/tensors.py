@@ -54,7 +54,8 @@ class TensorsEnvelope:
                     text, raw = body
                     plan, request_id = self._planner.plan(text, len(raw))
                 elif isinstance(body, InvalidTensor):
-                    raise body
+                    fail_request(context, index, bad_request(body))
+                    continue
                 elif context.get_request_header(index, "describe") == "True":
                     return self._handle_fn(data, context)
                 else:

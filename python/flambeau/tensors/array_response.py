@@ -90,12 +90,7 @@ class ArrayResponder:
         if not isinstance(name, str):
             raise InvalidTensor(f"outputs need strings as names, unlike {shown(name)}")
         with naming("output", name):
-            tensor = to_tensor(value)
-            if (
-                tensor.datatype == "BYTES"
-                and getattr(getattr(value, "dtype", None), "kind", "O") in "cmMV"
-            ):
-                raise InvalidTensor(f"the protocol has no datatype for {value.dtype}")
+            tensor = _to_tensor(value)
             if self._declared is None:
                 return tensor
             declared = self._declared[name]
@@ -103,3 +98,12 @@ class ArrayResponder:
                 tensor = Tensor("BF16", tensor.shape, tensor.data)  # NumPy has no BF16 of its own.
             declared.check(tensor.datatype, tensor.shape)
             return tensor
+
+
+def _to_tensor(value: Any) -> Tensor:
+    if isinstance(value, np.ndarray) and value.dtype.kind not in "biuf":
+        if value.dtype.kind not in "OSUT" and value.dtype.name != "bfloat16":
+            raise InvalidTensor(f"the protocol has no datatype for {value.dtype}")
+        if not value.size and value.dtype.kind in "OSUT":  # No element shows that it holds text.
+            return Tensor("BYTES", value.shape, [])
+    return to_tensor(value)

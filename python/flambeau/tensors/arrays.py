@@ -89,7 +89,7 @@ def fits(datatype: str, array: Any) -> bool:
     if dtype.kind == "f":
         with np.errstate(over="ignore"):
             narrowed = array.astype(dtype)
-        is_huge = np.abs(narrowed) > BF16_OVERFLOW if datatype == "BF16" else np.isinf(narrowed)
+        is_huge = np.abs(narrowed) >= BF16_OVERFLOW if datatype == "BF16" else np.isinf(narrowed)
         return not (is_huge & np.isfinite(array)).any()
     low, high = (0, 1) if datatype == "BOOL" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
     is_within = low <= array.min().item() and array.max().item() <= high

@@ -9,6 +9,7 @@ from collections.abc import Callable
 #: From this size on, `allocate` is faster than `bytearray`.
 LARGE_BYTES = 64 * 1024
 
+_MADV_HUGEPAGE = 14
 _M_TRIM_THRESHOLD = -1
 _M_MMAP_THRESHOLD = -3
 # A smaller block comes from the heap, where the next batch can reuse it. A larger one gets a
@@ -31,15 +32,26 @@ def _allocator() -> Callable[[int], bytearray]:
 
         prototype = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_char_p, ctypes.c_ssize_t)
         uncleared = prototype(("PyByteArray_FromStringAndSize", ctypes.pythonapi))
-        mallopt = getattr(ctypes.CDLL(None), "mallopt", None)
+        libc = ctypes.CDLL(None)
     except (ImportError, AttributeError, OSError):  # Python can be built without ctypes.
         return bytearray
     # By default, glibc returns a batch's memory to the kernel, and the next batch then takes a page
     # fault for every 4 KiB. That costs more than receiving the bytes.
-    if mallopt is not None and not _is_malloc_tuned():
-        mallopt(_M_MMAP_THRESHOLD, _HEAP_BLOCK_BYTES_MAX)
-        mallopt(_M_TRIM_THRESHOLD, _KEPT_BYTES_MAX)
-    return functools.partial(uncleared, None)
+    if hasattr(libc, "mallopt") and not _is_malloc_tuned():
+        libc.mallopt(_M_MMAP_THRESHOLD, _HEAP_BLOCK_BYTES_MAX)
+        libc.mallopt(_M_TRIM_THRESHOLD, _KEPT_BYTES_MAX)
+
+    def allocate_uncleared(size: int) -> bytearray:
+        buffer: bytearray = uncleared(None, size)
+        if size >= _HEAP_BLOCK_BYTES_MAX:
+            # This block is a new mapping. With huge pages, filling it takes far fewer faults.
+            address = ctypes.addressof(ctypes.c_char.from_buffer(buffer))
+            skipped = -address % os.sysconf("SC_PAGESIZE")
+            start, length = ctypes.c_void_p(address + skipped), ctypes.c_size_t(size - skipped)
+            libc.madvise(start, length, _MADV_HUGEPAGE)
+        return buffer
+
+    return allocate_uncleared
 
 
 def _is_malloc_tuned() -> bool:

@@ -37,7 +37,7 @@ def load_model(load: Load, context: Context, reader: Reader) -> tuple[Handle, Ha
             "service_envelope %s: %s", load.envelope, NOT_CONTINUOUS
         )
         return handle, handle
-    reader.envelope = load.envelope
+    reader.set_envelope(load.envelope)
     return wrap(handle, context), handle
 
 

@@ -34,7 +34,6 @@ logger = logging.getLogger(__name__)
 # larger goes from the socket straight into the bytearray that the handler gets.
 _BUFFER_BYTES = 32 * 1024
 _TENSORS_TYPE_SIZE = len(TENSORS)
-_LENGTH_HEADER = b"\0inference-header-content-length\0"
 # TorchServe's handlers learn the operation from these headers.
 _OPERATION_HEADERS = {
     OPERATION_EXPLAIN: b"explain\0True\0",
@@ -68,12 +67,20 @@ class Reader:
     def __init__(self, fd: int, *, decode_values: bool) -> None:
         self._stream = io.BufferedReader(io.FileIO(fd, "r", closefd=False), _BUFFER_BYTES)
         self._decode_values = decode_values
-        #: The model's envelope, which decides the form in which binary tensors are passed on.
-        self.envelope: str | None = None
+        self._envelope: str | None = None
+        self._split_body: Callable[[Any, int, bytes], object] | None = None
         #: Given the item ids of each `CANCEL` that `read_batch` passes.
         self.on_cancel: Callable[[list[int]], None] | None = None
         #: Given each new share of the cores.
         self.on_threads: Callable[[int], object] = lambda share: None
+
+    def set_envelope(self, name: str) -> None:
+        """Pass binary tensors on in the form that suits this envelope."""
+        self._envelope = name
+        if name == "tensors":
+            from flambeau.worker.tensor_bodies import BodySplitter  # Most workers never need it.
+
+            self._split_body = BodySplitter().read
 
     def read_frame(self) -> tuple[int, bytes, bytes]:
         """The next frame's kind, head and payload, unparsed."""
@@ -124,8 +131,8 @@ class Reader:
                         and name == "body"
                         and content_type in (TENSORS, TENSORS_BASE64)
                     ):
-                        if self.envelope == "tensors":
-                            row[name] = self._read_split(size, headers)
+                        if self._split_body is not None:
+                            row[name] = self._split_body(stream, size, headers)
                             continue
                         rows = self._note_tensors(rows, content_type)
                     row[name] = value = bytearray(size) if size < LARGE_BYTES else allocate(size)
@@ -144,38 +151,10 @@ class Reader:
     ) -> list[dict[str, Any]]:
         if not isinstance(rows, TensorBatch):
             # An envelope that reads JSON would parse the text anyway.
-            as_text = not self._decode_values and self.envelope in (None, "body")
-            rows = TensorBatch(rows, as_text, keep_arrays=self.envelope == "kservev2")
+            as_text = not self._decode_values and self._envelope in (None, "body")
+            rows = TensorBatch(rows, as_text, keep_arrays=self._envelope == "kservev2")
         rows.content_types[len(rows) - 1] = content_type
         return rows
-
-    def _read_split(self, size: int, headers: bytes) -> tuple[bytes, bytearray] | Exception:
-        """A binary body's JSON and its raw tensors, or the error if its length header is wrong.
-
-        The tensors get a buffer of their own, so that they are aligned whatever the JSON's size.
-        """
-        start = (b"\0" + headers).lower().rfind(_LENGTH_HEADER)
-        length = headers[start + len(_LENGTH_HEADER) - 1 :].partition(b"\0")[0]
-        if (
-            start < 0
-            or not length.isdigit()
-            or len(length) > 19
-            or (json_bytes := int(length)) > size
-        ):
-            from flambeau.tensors.tensor import InvalidTensor
-            from flambeau.tensors.v2_request import json_size
-
-            try:
-                json_bytes = json_size(None if start < 0 else length.decode(errors="replace"), size)
-            except InvalidTensor as error:
-                self._read_exactly(size)
-                return error
-        text = self._read_exactly(json_bytes)
-        size -= json_bytes
-        raw = bytearray(size) if size < LARGE_BYTES else allocate(size)
-        if self._stream.readinto(raw) != size:
-            raise EOFError
-        return text, raw
 
     def _read_notice(self, kind: int, items: int) -> None:
         if kind == THREADS:
