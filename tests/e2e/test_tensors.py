@@ -10,6 +10,23 @@ from support.site import ROOT
 
 BINARY = {"binary_data_output": True}
 ECHO = "def handle(data, context): return data and [{'outputs': x['body']['inputs']} for x in data]"
+LISTS = """
+from flambeau.envelopes import Tensor
+
+def handle(data, context):
+    assert not data or type(data[0]["data"]) is type(data[0]["data"][0]) is list
+    return data and [{"x": Tensor(x["datatype"], x["shape"], x["data"])} for x in data]
+"""
+ARRAYS = """
+import numpy as np
+
+class NoLists(np.ndarray):
+    tolist = __iter__ = None
+
+def handle(data, context):
+    output = {"name": "x", "datatype": "INT16", "shape": [-1], "data": np.arange(3).view(NoLists)}
+    return data and [{"outputs": [output]}]
+"""
 WRAP = """
 from ts.torch_handler.request_envelope.kservev2 import KServev2Envelope
 handle = KServev2Envelope(handle).handle
@@ -18,8 +35,12 @@ handle = KServev2Envelope(handle).handle
 
 @pytest.fixture(scope="module")
 def server(module_site):
-    example = re.search(r"```python\n(.*?)```", (ROOT / "docs/envelopes.md").read_text(), re.S)[1]
+    section = (ROOT / "docs/envelopes.md").read_text().partition("\n## KServe v2\n")[2]
+    example = re.search(r"```python\n(.*?)```", section, re.S)[1]
     module_site.add_model("echo", ECHO)
+    module_site.add_model("arrays", ARRAYS)
+    for name, start in [("lists", ""), ("bare", "import sys; sys.modules['numpy'] = None")]:
+        module_site.add_model(name, start + LISTS, config={"serviceEnvelope": "kservev2"})
     module_site.add_model(
         "sum", example + WRAP, config={"batchSize": 3, "maxBatchDelay": 3_600_000}
     )
@@ -41,6 +62,21 @@ def test_tensors_come_back_bit_for_bit(server):
     ]
     reply = infer(server, "echo", *binary_request(*inputs, id="é", parameters=BINARY)).result()
     assert binary_response(reply) == {"id": "é", "model_name": "echo", "outputs": inputs}
+
+
+@pytest.mark.parametrize("model", ["lists", "bare"])
+@pytest.mark.parametrize(
+    ("datatype", "size"), [("BOOL", 1), ("BF16", 2), ("FP16", 2), ("INT64", 8)]
+)
+def test_large_tensors_become_lists_with_or_without_numpy(server, model, datatype, size):
+    x = tensor(b"\1\0\0\1" * 512 * size, datatype, [2, 1024])
+    reply = infer(server, model, *binary_request(x, parameters=BINARY)).result()
+    assert binary_response(reply)["outputs"] == [x]
+
+
+def test_an_array_in_a_response_is_packed_without_a_list(server):
+    reply = infer(server, "arrays", *binary_request(tensor([1]), parameters=BINARY)).result()
+    assert binary_response(reply)["outputs"] == [tensor(struct.pack("<3h", 0, 1, 2), "INT16", [3])]
 
 
 def test_outputs_are_json_unless_asked_otherwise(server):

@@ -7,8 +7,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import yaml
 
+from support import ROOT
 from support.oip import JSON, LENGTH, binary_request, binary_response, strings, tensor
+from support.rpc import Channel, failure, oip
 
 BINARY = {"binary_data_output": True}
 ECHO = "def handle(data, context): return data"
@@ -73,6 +76,9 @@ ENVELOPE = {"service_envelope": "tensors"}
 def server(module_site):
     module_site.add_model("echo", ECHO)
     module_site.add_model("inspect", INSPECT)
+    section = (ROOT / "docs/envelopes.md").read_text().split("\n## ")[1]
+    blocks = dict(re.findall(r"```(\w+)\n(.*?)```", section, re.DOTALL))
+    module_site.add_model("manual", blocks["python"], config=yaml.safe_load(blocks["yaml"]))
     module_site.add_model("results", RESULTS)
     module_site.add_model("declared", DOUBLE, config={"tensors": DECLARED})
     batched = {"tensors": DECLARED, "batchSize": 3, "maxBatchDelay": 3_600_000}
@@ -108,6 +114,26 @@ def test_tensors_come_back_bit_for_bit(server):
         reply = infer(server, "echo", *inputs, id="é", parameters=BINARY)
         head = {"id": "é", "model_name": "echo", "model_version": "1.0"}
         assert binary_response(reply) == {**head, "outputs": inputs}
+
+
+def test_the_manuals_handler_over_grpc(server):
+    x = {"name": "x", "datatype": "FP32", "shape": [1, 3]}
+    raw = {"inputs": [x], "raw_input_contents": [struct.pack("<3f", 1, 2, 3)]}
+    typed = {"inputs": [{**x, "contents": {"fp32_contents": [1, 2, 3]}}]}
+    with Channel(server.ports.grpc_inference) as channel:
+        for name in "ab":
+            answer = channel.oip.ModelInfer(
+                oip.ModelInferRequest(model_name="manual", id=name, **raw)
+            )
+            assert (answer.id, answer.raw_output_contents) == (name, [struct.pack("<3f", 2, 4, 6)])
+        call = oip.ModelInferRequest(model_name="manual", **typed)
+        assert channel.oip.ModelInfer(call).outputs[0].contents.fp32_contents == [2, 4, 6]
+        call.inputs[0].name = "z"
+        assert failure(channel.oip.ModelInfer, call)[0] == "INVALID_ARGUMENT"
+
+
+def test_describing_bypasses_the_envelope(server):
+    assert server.management.get("/models/echo?customized=true").status == 200
 
 
 def test_json_requests_get_json(server):
@@ -262,6 +288,13 @@ def test_async_batches_may_share_an_output_array(server):
         assert (
             binary_response(future.result())["outputs"][0]["data"] == struct.pack("<q", n) * 100_000
         )
+
+
+def test_a_malformed_declaration_fails_the_load(site):
+    config = {"serviceEnvelope": "tensors", "tensors": {"inputs": [{"name": "x"}]}}
+    site.add_model("echo", ECHO, config=config)
+    server = site.torchserve("--models", "all", ready=False)
+    server.wait_for_output("tensors.inputs must be a list like")
 
 
 def test_a_huge_tensor_takes_at_most_three_times_its_size(site):
