@@ -124,3 +124,18 @@ def test_a_state_dict_is_refused_with_advice(site):
     site.serve(path, ready=False).wait_for_output(
         "A state dict from torch.save has weights but no code"
     )
+
+
+@pytest.mark.slow
+def test_a_compiled_program_is_served_by_its_declared_tensors(site):
+    declared = {
+        side: [{"name": name, "datatype": "FP32", "shape": [2, 2]}]
+        for side, name in [("inputs", "a"), ("outputs", "b")]
+    }
+    path = model_file(site, "model.pt2", {"tensors": declared})
+    program = torch.export.export(Mixing(), (torch.ones(2, 2),))
+    torch._inductor.aoti_compile_and_package(program, package_path=str(path))
+    server = site.serve(path)
+    reply = begin(server, "model", rows([0, 0], [2, 0], name="a")).result()
+    assert reply.ok()["outputs"] == [rows([-1, 0], [1, 0], name="b")]
+    assert begin(server, "model", rows([0, 0], name="a")).result().status == 400
