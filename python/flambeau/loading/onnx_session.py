@@ -25,8 +25,9 @@ def setup_ort_session(
 
 
 def is_session(model: object) -> bool:
-    onnxruntime = sys.modules.get("onnxruntime")  # If nobody imported it, this is no session.
-    return onnxruntime is not None and isinstance(model, onnxruntime.InferenceSession)
+    # If nobody has imported ONNX Runtime, or another thread is still doing so, this is no session.
+    session_class = getattr(sys.modules.get("onnxruntime"), "InferenceSession", None)
+    return session_class is not None and isinstance(model, session_class)
 
 
 def run_session(session: Any, *args: Any, **kwargs: Any) -> Any:
