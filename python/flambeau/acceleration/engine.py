@@ -16,6 +16,8 @@ NAME = "onnxruntime"
 _GRAPH = "model.onnx"
 _WEIGHTS = "weights.bin"
 _PROVIDERS = ["CPUExecutionProvider"]
+# On a CPU, this fused kernel is slower than the sum and the norm that it joins.
+_SLOWER_FUSIONS = ["SkipLayerNormFusion"]
 _LOG_FATAL_ONLY = 4  # Errors still arrive as exceptions.
 
 
@@ -36,7 +38,9 @@ def compile_for_host(source: Path, folder: Path) -> None:
         ("save_external_prepacked_constant_initializers", "1"),
     ):
         options.add_session_config_entry(f"session.{key}", value)
-    onnxruntime.InferenceSession(str(source), options, providers=_PROVIDERS)
+    onnxruntime.InferenceSession(
+        str(source), options, providers=_PROVIDERS, disabled_optimizers=_SLOWER_FUSIONS
+    )
 
 
 class Engine:

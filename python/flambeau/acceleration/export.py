@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import enum
 import math
 import re
 from pathlib import Path
@@ -16,6 +17,17 @@ from flambeau.acceleration.shapes import resized
 Axis = tuple[int, int]  # The index of an input, and one of its dimensions
 
 _SIZE = re.compile(r"L\['tensors'\]\[(\d+)\]\.size\(\)\[(\d+)\]")
+
+
+_ATTENTION_OPSET = 23  # The first version of ONNX with an operator for attention
+
+
+class Style(enum.Enum):
+    """The ways to export, from the fastest and most general to the most likely to work."""
+
+    FUSED = enum.auto()  # For any sizes, with attention as one operator
+    FLEXIBLE = enum.auto()  # For any sizes
+    FIXED = enum.auto()  # For the sample's exact shapes
 
 
 class Exported(NamedTuple):
@@ -41,8 +53,8 @@ class _Flat(torch.nn.Module):
         return tuple(leaf for leaf in leaves if leaf is not None)
 
 
-def export(model: Any, form: Form, tensors: Tensors, file: Path, is_flexible: bool) -> Exported:
-    """Unless `is_flexible`, the file is for the exact shapes of `tensors`."""
+def export(model: Any, form: Form, tensors: Tensors, file: Path, style: Style) -> Exported:
+    is_flexible = style is not Style.FIXED
     if is_flexible:
         tensors = _with_two_rows(model, form, tensors)
     if isinstance(model, torch.jit.ScriptModule):
@@ -57,7 +69,9 @@ def export(model: Any, form: Form, tensors: Tensors, file: Path, is_flexible: bo
         _Flat(model, form), tuple(tensors), dynamic_shapes=(sizes,), strict=False
     )
     exported = _read_limits(program)
-    converted: Any = torch.onnx.export(program, dynamo=True, verbose=False)
+    has_attention = any("dot_product_attention" in str(node.target) for node in program.graph.nodes)
+    opset = _ATTENTION_OPSET if style is Style.FUSED and has_attention else None
+    converted: Any = torch.onnx.export(program, dynamo=True, verbose=False, opset_version=opset)
     converted.save(file, external_data=True)
     return exported
 

@@ -17,7 +17,7 @@ from flambeau.acceleration.quantize import Layer, find_products, quantized
 from flambeau.acceleration.trial import Trial
 
 #: Aim above the cosine that is needed, to leave room for inputs that the trial did not see.
-_COSINE_GOAL = 0.995
+_COSINE_GOAL = 0.993
 _FLOAT_SHARES = (0, 0.1, 0.25, 0.5)  # The shares of the layers to try leaving in float32
 _ROWS_PER_CALL = 256
 
@@ -87,6 +87,7 @@ def _error(layer: Layer, rows: Any) -> float:
     errors = []
     for product, (integers, scales) in zip(layer.products, layer.integers):
         exact = multiply(rows, product.weights)
-        error = multiply(rounded, integers * scales) - exact
+        kept = multiply(rows[:, layer.outliers], product.weights[layer.outliers])
+        error = multiply(rounded, integers * scales) + kept - exact
         errors.append(float(error.square().sum() / exact.square().sum().clamp(min=1e-30)))
     return max(errors)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
 import shutil
 from pathlib import Path
@@ -12,7 +13,7 @@ import torch
 from flambeau.acceleration import cache
 from flambeau.acceleration.calls import Tensors, split_call
 from flambeau.acceleration.engine import NAME, Engine, compile_for_host
-from flambeau.acceleration.export import export
+from flambeau.acceleration.export import Style, export
 from flambeau.acceleration.fingerprint import fingerprint
 from flambeau.acceleration.memory import check_memory
 from flambeau.acceleration.offer import Call, Declined, Offer, describe_error
@@ -98,23 +99,22 @@ def _build(trial: Trial, folder: Path, precision: str) -> cache.Verdict:
 
 
 def _export(trial: Trial, source: Path, folder: Path) -> tuple[ShapeRule, list[Tensors]]:
-    """Export for as many shapes as prove right, and failing that, for the first sample's alone."""
-    try:
-        return _export_and_check(trial, source, folder, is_flexible=True)
-    except (OSError, MemoryError, ImportError):
-        raise
-    except Exception:
-        if len({shapes_of(sample)[0][1:] for sample in trial.samples}) > 1:
-            raise  # The inputs vary, as texts do, so one fixed shape would be of no use.
-    return _export_and_check(trial, source, folder, is_flexible=False)
+    """Use the first style of export that proves right."""
+    *styles, last = Style
+    if len({shapes_of(sample)[0][1:] for sample in trial.samples}) > 1:
+        last = styles.pop()  # The inputs vary, as texts do, so one fixed shape would be of no use.
+    for style in styles:
+        with contextlib.suppress(Declined):
+            return _export_and_check(trial, source, folder, style)
+    return _export_and_check(trial, source, folder, last)
 
 
 def _export_and_check(
-    trial: Trial, source: Path, folder: Path, is_flexible: bool
+    trial: Trial, source: Path, folder: Path, style: Style
 ) -> tuple[ShapeRule, list[Tensors]]:
     """Compile the model in float32. Returns its rule, and inputs that the export did not see."""
     try:
-        exported = export(trial.offer.model, trial.form, trial.samples[0], source, is_flexible)
+        exported = export(trial.offer.model, trial.form, trial.samples[0], source, style)
         compile_for_host(source, folder)
         engine = Engine(folder, 1)
     except (OSError, MemoryError, ImportError):
@@ -128,7 +128,10 @@ def _export_and_check(
     if not rule.allows(shapes_of(trial.samples[0])):
         raise Declined("The export is not valid for the shapes that the model is called with.")
     unseen = trial.unseen_inputs(rule, exported.free_axes)
-    agreement = trial.agreement(engine, [trial.samples[0], *unseen], "float32")
+    try:
+        agreement = trial.agreement(engine, [trial.samples[0], *unseen], "float32")
+    except Exception as error:
+        raise Declined(f"The engine failed in the trial. {describe_error(error)}") from None
     if complaint := agreement.complaint("float32"):
         raise Declined(complaint)
     return rule, unseen

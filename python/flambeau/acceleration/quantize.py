@@ -3,8 +3,9 @@
 ONNX Runtime's own dynamic quantization uses one scale for a whole batch, so a request's answer
 would depend on the other requests in its batch. Here each row, such as a token, has its own scale.
 
-A few of a transformer's channels are far larger than the rest, and would use up the 8 bits. So each
-channel is first divided by a factor that the weights take on instead, as in SmoothQuant.
+A few of a transformer's channels are far larger than the rest, and would use up the 8 bits. So the
+largest stay in float32, as in LLM.int8. Each of the others is divided by a factor that the weights
+take on instead, as in SmoothQuant.
 """
 
 from __future__ import annotations
@@ -19,9 +20,10 @@ from onnx import TensorProto, helper, numpy_helper
 
 Array = Any
 
-_WEIGHTS_MIN = 64 * 64  # A smaller product gains less than quantizing its input costs.
+_SIDE_MIN = 64  # A smaller product gains less than quantizing its input costs.
 _MICROSOFT = "com.microsoft"
 _ZERO = 128  # The fast kernels take unsigned inputs, so this value stands for 0.
+_FLOAT_CHANNELS = 16
 _SMOOTHING = 0.5  # The share of a channel's imbalance that moves into the weights
 
 
@@ -45,7 +47,7 @@ def find_products(model: onnx.ModelProto) -> dict[str, list[Product]]:
         if options.get("transA") or (options.get("alpha", 1), options.get("beta", 1)) != (1, 1):
             continue
         weights = numpy_helper.to_array(constants[node.input[1]])
-        if weights.ndim == 2 and weights.dtype == np.float32 and weights.size >= _WEIGHTS_MIN:
+        if weights.ndim == 2 and weights.dtype == np.float32 and min(weights.shape) >= _SIDE_MIN:
             weights = weights.T if options.get("transB") else weights
             bias = node.input[2] if len(node.input) > 2 else None
             found.setdefault(node.input[0], []).append(
@@ -62,11 +64,14 @@ class Layer:
         self.products = products
         input_sizes = np.abs(rows).max(axis=0)
         weight_sizes = np.max([np.abs(each.weights).max(axis=1) for each in products], axis=0)
+        self.outliers = np.sort(np.argsort(input_sizes)[-_FLOAT_CHANNELS:])
         # A channel that the samples left quiet may not be quiet for real inputs.
         input_sizes = np.maximum(input_sizes, max(np.median(input_sizes), 1e-6))
         weight_sizes = np.maximum(weight_sizes, max(np.median(weight_sizes), 1e-6))
         self.factors = (weight_sizes ** (1 - _SMOOTHING) / input_sizes**_SMOOTHING).astype("f")
-        self.integers = [_to_integers(each.weights / self.factors[:, None]) for each in products]
+        inverses = 1 / self.factors
+        self.factors[self.outliers] = inverses[self.outliers] = 0
+        self.integers = [_to_integers(each.weights * inverses[:, None]) for each in products]
 
 
 def _to_integers(weights: Array) -> tuple[Array, Array]:
@@ -124,7 +129,7 @@ class _Writer:
         del self._graph.node[:]
         self._opset = max(each.version for each in model.opset_import if not each.domain)
         self._count = 0
-        self._inputs: dict[str, tuple[str, str]] = {}
+        self._inputs: dict[str, tuple[str, str, str]] = {}
         self._zero = self._constant(np.array(_ZERO, np.uint8))
         self._step = self._constant(np.array(1 / 127, np.float32))
         self._tiny = self._constant(np.array(1e-30, np.float32))
@@ -133,12 +138,17 @@ class _Writer:
     def multiply(self, layer: Layer, index: int) -> None:
         product = layer.products[index]
         if product.source not in self._inputs:
-            self._inputs[product.source] = self._quantize_rows(product.source, layer.factors)
-        integers, row_sizes = self._inputs[product.source]
+            self._inputs[product.source] = (
+                *self._quantize_rows(product.source, layer.factors),
+                self._node("Gather", product.source, self._constant(layer.outliers), axis=-1),
+            )
+        integers, row_sizes, outliers = self._inputs[product.source]
         weights, scales = map(self._constant, layer.integers[index])
         operands = (integers, weights, self._step, scales, self._zero)
         result = self._node("MatMulIntegerToFloat", *operands, domain=_MICROSOFT)
         result = self._node("Mul", result, row_sizes)
+        exact = self._node("MatMul", outliers, self._constant(product.weights[layer.outliers]))
+        result = self._node("Add", result, exact)
         if product.bias:
             self._node("Add", result, product.bias)
         self._graph.node[-1].output[0] = product.result
