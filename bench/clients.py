@@ -30,11 +30,14 @@ class Endpoint:
     # Puts a sample into the format that this server takes.
     adapt: Callable[[Sample], Sample] | None = None
     is_grpc: bool = False
+    settle: Callable[[], None] | None = None  # Makes the server ready for each run.
 
     def load(
         self, samples: list[Sample], connections: int, seconds: float, *, check: bool = False
     ) -> Run:
         """With one sample, the client is in C and compares bodies only with `check`."""
+        if self.settle:
+            self.settle()
         samples = list(map(self.adapt, samples)) if self.adapt else samples
         first, load = samples[0], {"connections": connections, "seconds": seconds}
         if self.is_grpc:

@@ -12,21 +12,21 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from bench.acceleration import wait_for_acceleration
 from bench.cases import Case, Setup
 from bench.clients import Endpoint
 from bench.grpc_calls import MODEL_INFER, PREDICTIONS, as_model_infer, as_predictions
 from bench.inputs import (
     APPS,
+    BUILD,
     EXAMPLES,
     MINILM,
     SENTIMENT,
     echo_sample,
     model_files,
-    warm_up_samples,
 )
 from bench.machine import CORES
 from bench.programs import NO_GPU
+from bench.settling import settle
 from support import Server, Site, wait_until
 from support.ports import HOST, is_listening
 from support.workflows import write_workflow
@@ -37,6 +37,8 @@ NOOP_HANDLER = (APPS / "noop_handler.py").read_text()
 _QUIET = "\nimport logging\nlogging.disable()\n"
 # Room for one run's requests behind those that the run before it abandoned.
 _QUEUE_SIZE = 2000
+# The usual cache may hold the verdict of a trial that ran while the machine was busy.
+_ENGINE_CACHE = BUILD / "acceleration"
 
 
 @contextmanager
@@ -48,14 +50,16 @@ def start_flambeau(case: Case, setup: Setup) -> Iterator[Endpoint]:
             server = site.torchserve("--models", "model=model.mar", properties=defaults, env=NO_GPU)
         else:
             env = {} if case.work == "cuda" else dict(NO_GPU)
+            env["FLAMBEAU_ACCELERATION_CACHE"] = str(_ENGINE_CACHE)
             if setup.threads:
                 env["OMP_NUM_THREADS"] = str(setup.threads)
             server = site.serve(*_serve_options(site, case, setup), env=env)
             server.management = server.management.with_key(server.key("management"))
         server.wait_for_workers("model", server.describe("model")["minWorkers"])
         endpoint = _route(site, server, case, "model")
-        if case.is_accelerated:
-            wait_for_acceleration(server, endpoint.url, warm_up_samples(case.model))
+        if case.work in ("resnet18", "embeddings", "sentiment"):
+            endpoint = replace(endpoint, settle=partial(settle, server, endpoint.url, case))
+            endpoint.settle()  # So that no trial runs beside the load on another candidate.
         yield endpoint
         server.stop()
         if _logged_path(endpoint) not in server.log("access_log.log"):
