@@ -68,7 +68,7 @@ def export(model: Any, form: Form, tensors: Tensors, file: Path, style: Style) -
     program = torch.export.export(
         _Flat(model, form), tuple(tensors), dynamic_shapes=(sizes,), strict=False
     )
-    exported = _read_limits(program)
+    exported = _read_limits(program, tensors)
     has_attention = any("dot_product_attention" in str(node.target) for node in program.graph.nodes)
     opset = _ATTENTION_OPSET if style is Style.FUSED and has_attention else None
     converted: Any = torch.onnx.export(program, dynamo=True, verbose=False, opset_version=opset)
@@ -86,7 +86,7 @@ def _with_two_rows(model: Any, form: Form, tensors: Tensors) -> Tensors:
     return tensors
 
 
-def _read_limits(program: Any) -> Exported:
+def _read_limits(program: Any, tensors: Tensors) -> Exported:
     """What the exporter assumed about sizes. ONNX keeps none of it, so the worker has to check."""
     conditions = [_SIZE.sub(r"s[\1][\2]", guard) for guard in program._guards_code]
     groups: dict[Any, list[Axis]] = {}
@@ -107,7 +107,25 @@ def _read_limits(program: Any) -> Exported:
                 conditions.append(f"{first} >= {bounds.lower}")
             if math.isfinite(float(bounds.upper)):
                 conditions.append(f"{first} <= {bounds.upper}")
-    return Exported(conditions, list(groups.values()))
+    return _with_one_batch(Exported(conditions, list(groups.values())), tensors)
+
+
+def _with_one_batch(exported: Exported, tensors: Tensors) -> Exported:
+    """Join the groups of the inputs' first axes, where the sample's sizes are equal.
+
+    The exporter does not learn that a mask has as many rows as the tokens that it is applied to.
+    Varied on its own, neither would be a valid input.
+    """
+    conditions, others = list(exported.conditions), []
+    batches: dict[int, list[Axis]] = {}
+    for axes in exported.free_axes:
+        index, axis = axes[0]
+        if axis > 0:
+            others.append(axes)
+        elif (batch := batches.setdefault(len(tensors[index]), axes)) is not axes:
+            conditions.append(f"s[{batch[0][0]}][0] == s[{index}][0]")
+            batch.extend(axes)
+    return Exported(conditions, [*batches.values(), *others])
 
 
 def _export_script(
