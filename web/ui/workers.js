@@ -21,7 +21,13 @@ export function showWorkers(models, chosen) {
   if (abridged) note = `Of ${number(all.length)} workers, only those with an error or not ready are listed, up to ${ROWS_MAX}. Choose a model to see all of its own.`;
   else if (chosen?.state === "asleep") note = "This model was idle. Its next request starts the workers.";
   else if (all.length === 0) note = "There are no workers, so requests are refused.";
+  else if (chosen?.acceleration) note = accelerationNote(chosen.acceleration);
   setText(byId("workers-note"), note);
+}
+
+function accelerationNote({ state, engine, precision, gain, reason }) {
+  if (state === "active") return `Acceleration is active: ${engine} in ${precision} is ${gain} times as fast as torch.`;
+  return `Acceleration is ${state}. ${reason ?? ""}`;
 }
 
 function updateRow(row, worker) {
