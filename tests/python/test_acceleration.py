@@ -261,8 +261,13 @@ def test_a_cache_that_cannot_be_written(tmp_path, monkeypatch):
         cache.entry_path("a", str(tmp_path))
 
 
-def test_int8_answers_do_not_depend_on_the_batch(serve):
-    served = serve(Net(width=128), torch.randn(4, 128), "int8")
+@pytest.mark.parametrize(
+    "body",
+    [lambda net, x: net.linear(x), lambda net, x: net.linear(torch.layer_norm(x, [128]))],
+    ids=["scaled by row", "fixed scale"],
+)
+def test_int8_answers_do_not_depend_on_the_batch(serve, body):
+    served = serve(Net(body, width=128), torch.randn(64, 128), "int8")
     assert (served.report["state"], served.report["int8Layers"]) == ("active", 1)
     x = torch.randn(1, 128)
     with torch.inference_mode():

@@ -17,8 +17,8 @@ from flambeau.acceleration.quantize import Layer, find_products, quantized
 from flambeau.acceleration.trial import Trial
 
 #: Aim above the cosine that is needed, to leave room for inputs that the trial did not see.
-_COSINE_GOAL = 0.993
-_FLOAT_SHARES = (0, 0.1, 0.25, 0.5)  # The shares of the layers to try leaving in float32
+_COSINE_GOAL = 0.992
+_FLOAT_SHARES = (0, 0.05, 0.1, 0.25, 0.5)  # The shares of the layers to try leaving in float32
 _ROWS_PER_CALL = 256
 
 
@@ -82,7 +82,7 @@ def _error(layer: Layer, rows: Any) -> float:
 
     rows = rows[:: -(-len(rows) // _ROWS_PER_CALL)]
     smooth = rows * layer.factors
-    steps = np.maximum(np.abs(smooth).max(axis=1, keepdims=True), 1e-30) / 127
+    steps = layer.step or np.maximum(np.abs(smooth).max(axis=1, keepdims=True), 1e-30) / 127
     rounded = np.rint(smooth / steps) * steps
     errors = []
     for product, (integers, scales) in zip(layer.products, layer.integers):

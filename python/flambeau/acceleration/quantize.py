@@ -2,6 +2,8 @@
 
 ONNX Runtime's own dynamic quantization uses one scale for a whole batch, so a request's answer
 would depend on the other requests in its batch. Here each row, such as a token, has its own scale.
+The exception is the output of a layer norm, whose rows are all of about one size. It has a fixed
+scale, which saves several passes over the data.
 
 A few of a transformer's channels are far larger than the rest, and would use up the 8 bits. So the
 largest stay in float32, as in LLM.int8. Each of the others is divided by a factor that the weights
@@ -24,21 +26,37 @@ _SIDE_MIN = 64  # A smaller product gains less than quantizing its input costs.
 _MICROSOFT = "com.microsoft"
 _ZERO = 128  # The fast kernels take unsigned inputs, so this value stands for 0.
 _FLOAT_CHANNELS = 16
+_OUTLIER_RATIO = 5  # Rows that scale themselves need no float32 channel below this many medians.
+_BLOCKS_OPSET = 21  # From this version on, QuantizeLinear takes a scale for each row.
 _SMOOTHING = 0.5  # The share of a channel's imbalance that moves into the weights
 
 
 class Product(NamedTuple):
-    """A node that computes `source @ weights + bias`."""
+    """One or two nodes that compute `source @ weights + bias`."""
 
     source: str
-    result: str
+    outputs: tuple[str, ...]  # Each node's. The last is the result.
     weights: Array
-    bias: str | None
+    bias: Array | None
+    is_normalized: bool  # Whether `source` comes from a layer norm
 
 
 def find_products(model: onnx.ModelProto) -> dict[str, list[Product]]:
     """The products with constant weights, by the name of the tensor that they multiply."""
     constants = {tensor.name: tensor for tensor in model.graph.initializer}
+    normalized = {n.output[0] for n in model.graph.node if n.op_type == "LayerNormalization"}
+    readers: dict[str, list[onnx.NodeProto]] = {}
+    for node in model.graph.node:
+        for name in node.input:
+            readers.setdefault(name, []).append(node)
+    # A branch or a loop can read a tensor without naming it as an input.
+    has_subgraphs = any(each.HasField("g") for node in model.graph.node for each in node.attribute)
+    results = {each.name for each in model.graph.output}
+
+    def vector(name: str, size: int) -> Array | None:
+        is_vector = name in constants and list(constants[name].dims) == [size]
+        return numpy_helper.to_array(constants[name]) if is_vector else None
+
     found: dict[str, list[Product]] = {}
     for node in model.graph.node:
         if node.op_type not in ("MatMul", "Gemm") or node.input[1] not in constants:
@@ -47,12 +65,20 @@ def find_products(model: onnx.ModelProto) -> dict[str, list[Product]]:
         if options.get("transA") or (options.get("alpha", 1), options.get("beta", 1)) != (1, 1):
             continue
         weights = numpy_helper.to_array(constants[node.input[1]])
-        if weights.ndim == 2 and weights.dtype == np.float32 and min(weights.shape) >= _SIDE_MIN:
-            weights = weights.T if options.get("transB") else weights
-            bias = node.input[2] if len(node.input) > 2 else None
-            found.setdefault(node.input[0], []).append(
-                Product(node.input[0], node.output[0], weights, bias)
-            )
+        if weights.ndim != 2 or weights.dtype != np.float32 or min(weights.shape) < _SIDE_MIN:
+            continue
+        weights = weights.T if options.get("transB") else weights
+        source, outputs, bias = node.input[0], [node.output[0]], None
+        after = readers.get(outputs[0], [])
+        if len(node.input) > 2:
+            if (bias := vector(node.input[2], weights.shape[1])) is None:
+                continue
+        elif [n.op_type for n in after] == ["Add"] and not (has_subgraphs or outputs[0] in results):
+            other = after[0].input[after[0].input[0] == outputs[0]]
+            if (bias := vector(other, weights.shape[1])) is not None:
+                outputs.append(after[0].output[0])
+        product = Product(source, tuple(outputs), weights, bias, source in normalized)
+        found.setdefault(source, []).append(product)
     return found
 
 
@@ -64,7 +90,9 @@ class Layer:
         self.products = products
         input_sizes = np.abs(rows).max(axis=0)
         weight_sizes = np.max([np.abs(each.weights).max(axis=1) for each in products], axis=0)
-        self.outliers = np.sort(np.argsort(input_sizes)[-_FLOAT_CHANNELS:])
+        is_normalized = products[0].is_normalized
+        is_even = input_sizes.max() < _OUTLIER_RATIO * np.median(input_sizes) and not is_normalized
+        self.outliers = np.sort(np.argsort(-input_sizes)[: 0 if is_even else _FLOAT_CHANNELS])
         # A channel that the samples left quiet may not be quiet for real inputs.
         input_sizes = np.maximum(input_sizes, max(np.median(input_sizes), 1e-6))
         weight_sizes = np.maximum(weight_sizes, max(np.median(weight_sizes), 1e-6))
@@ -72,6 +100,8 @@ class Layer:
         inverses = 1 / self.factors
         self.factors[self.outliers] = inverses[self.outliers] = 0
         self.integers = [_to_integers(each.weights * inverses[:, None]) for each in products]
+        #: The value of one integer step of the smoothed input, unless each row has its own.
+        self.step = max(np.abs(rows * self.factors).max(), 1e-30) / 127 if is_normalized else None
 
 
 def _to_integers(weights: Array) -> tuple[Array, Array]:
@@ -109,12 +139,15 @@ def quantized(
     copy = onnx.ModelProto()
     copy.CopyFrom(model)
     writer = _Writer(copy)
-    replaced = {p.result: (name, i) for name in chosen for i, p in enumerate(layers[name].products)}
+    products = [
+        (layers[name], i, p) for name in chosen for i, p in enumerate(layers[name].products)
+    ]
+    starts = {product.outputs[0]: (layer, index) for layer, index, product in products}
+    replaced = {output for _, _, product in products for output in product.outputs}
     for node in model.graph.node:
-        if node.output[0] in replaced:
-            name, index = replaced[node.output[0]]
-            writer.multiply(layers[name], index)
-        else:
+        if node.output[0] in starts:
+            writer.multiply(*starts[node.output[0]])
+        elif node.output[0] not in replaced:
             copy.graph.node.append(node)
     if all(each.domain != _MICROSOFT for each in copy.opset_import):
         copy.opset_import.append(helper.make_opsetid(_MICROSOFT, 1))
@@ -131,39 +164,56 @@ class _Writer:
         self._count = 0
         self._inputs: dict[str, tuple[str, str, str]] = {}
         self._zero = self._constant(np.array(_ZERO, np.uint8))
-        self._step = self._constant(np.array(1 / 127, np.float32))
-        self._tiny = self._constant(np.array(1e-30, np.float32))
-        self._last_axis = self._constant(np.array([-1], np.int64))
 
     def multiply(self, layer: Layer, index: int) -> None:
         product = layer.products[index]
         if product.source not in self._inputs:
-            self._inputs[product.source] = (
-                *self._quantize_rows(product.source, layer.factors),
-                self._node("Gather", product.source, self._constant(layer.outliers), axis=-1),
-            )
-        integers, row_sizes, outliers = self._inputs[product.source]
+            self._inputs[product.source] = self._quantize(product.source, layer)
+        integers, steps, outliers = self._inputs[product.source]
         weights, scales = map(self._constant, layer.integers[index])
-        operands = (integers, weights, self._step, scales, self._zero)
-        result = self._node("MatMulIntegerToFloat", *operands, domain=_MICROSOFT)
-        result = self._node("Mul", result, row_sizes)
-        exact = self._node("MatMul", outliers, self._constant(product.weights[layer.outliers]))
-        result = self._node("Add", result, exact)
-        if product.bias:
-            self._node("Add", result, product.bias)
-        self._graph.node[-1].output[0] = product.result
-
-    def _quantize_rows(self, source: str, factors: Array) -> tuple[str, str]:
-        """The names of the input as integers, and of each row's largest magnitude."""
-        smooth = self._node("Mul", source, self._constant(factors))
-        magnitudes = self._node("Abs", smooth)
-        if self._opset >= 18:
-            sizes = self._node("ReduceMax", magnitudes, self._last_axis)
+        bias = [] if product.bias is None else [self._constant(product.bias)]
+        if layer.step is None:
+            operands = (integers, weights, self._number(1), scales, self._zero)
+            result = self._node("MatMulIntegerToFloat", *operands, domain=_MICROSOFT)
+            result = self._node("Mul", result, steps)
+            if bias:
+                result = self._node("Add", result, *bias)
         else:
-            sizes = self._node("ReduceMax", magnitudes, axes=[-1])
-        sizes = self._node("Max", sizes, self._tiny)
-        unit = self._node("Mul", smooth, self._node("Reciprocal", sizes))
-        return self._node("QuantizeLinear", unit, self._step, self._zero), sizes
+            operands = (integers, weights, steps, scales, self._zero)
+            result = self._node("MatMulIntegerToFloat", *operands, "", *bias, domain=_MICROSOFT)
+        if outliers:
+            exact = self._node("MatMul", outliers, self._constant(product.weights[layer.outliers]))
+            self._node("Add", result, exact)
+        self._graph.node[-1].output[0] = product.outputs[-1]
+
+    def _quantize(self, source: str, layer: Layer) -> tuple[str, str, str]:
+        """The names of the input as integers, of their steps, and of any float32 channels."""
+        outliers = ""
+        if len(layer.outliers):
+            outliers = self._node("Gather", source, self._constant(layer.outliers), axis=-1)
+        smooth = self._node("Mul", source, self._constant(layer.factors))
+        if layer.step is not None:
+            step = self._number(layer.step)
+            return self._node("QuantizeLinear", smooth, step, self._zero), step, outliers
+        lowest = self._node("Neg", self._reduce("ReduceMin", smooth))
+        sizes = self._node("Max", self._reduce("ReduceMax", smooth), lowest)
+        steps = self._node(
+            "Mul", self._node("Max", sizes, self._number(1e-30)), self._number(1 / 127)
+        )
+        if self._opset >= _BLOCKS_OPSET:
+            zeros = self._node("Expand", self._zero, self._node("Shape", steps))
+            block = {"axis": -1, "block_size": len(layer.factors)}
+            return self._node("QuantizeLinear", smooth, steps, zeros, **block), steps, outliers
+        scaled = self._node("Mul", smooth, self._node("Reciprocal", steps))
+        return self._node("QuantizeLinear", scaled, self._number(1), self._zero), steps, outliers
+
+    def _reduce(self, operator: str, source: str) -> str:
+        if self._opset < 18:
+            return self._node(operator, source, axes=[-1])
+        return self._node(operator, source, self._constant(np.array([-1], np.int64)))
+
+    def _number(self, value: float) -> str:
+        return self._constant(np.array(value, np.float32))
 
     def _node(self, operator: str, *inputs: str, **attributes: Any) -> str:
         name = self._new_name()
