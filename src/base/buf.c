@@ -3,10 +3,28 @@
 #include "base/mem.h"
 #include "base/units.h"
 
+static void move(struct buf *buf, struct buf to) {
+    to.len = buf->len;
+    memcpy(to.ptr, buf_str(buf).ptr, buf->len);
+    buf_free(buf);
+    *buf = to;
+}
+
+void buf_resize(struct buf *buf, size_t capacity) {
+    if (buf->borrowed)
+        move(buf, (struct buf){.ptr = mem_resize(NULL, capacity)});
+    else
+        buf->ptr = mem_resize(buf->ptr, capacity);
+    buf->capacity = capacity;
+}
+
+void buf_borrow(struct buf *buf, char *memory, size_t capacity) {
+    move(buf, (struct buf){.ptr = memory, .capacity = capacity, .borrowed = true});
+}
+
 void buf_grow(struct buf *buf, size_t extra) {
     CHECK(extra < SIZE_MAX / 4);
-    buf->capacity = max_u64(max_u64(buf->len + extra, buf->capacity * 2), 256);
-    buf->ptr = mem_resize(buf->ptr, buf->capacity);
+    buf_resize(buf, max_u64(max_u64(buf->len + extra, buf->capacity * 2), 256));
 }
 
 void buf_add_uint(struct buf *buf, uint64_t number) {
@@ -41,6 +59,7 @@ char *buf_cstr(struct buf *buf) {
 }
 
 void buf_free(struct buf *buf) {
-    free(buf->ptr);
+    if (!buf->borrowed)
+        free(buf->ptr);
     *buf = (struct buf){0};
 }

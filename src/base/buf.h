@@ -8,8 +8,13 @@ struct buf {
     char *ptr;
     size_t len;
     size_t capacity;
+    bool borrowed; /* `ptr` is someone else's memory. Growing moves the contents to the heap. */
 };
 
+/* Sets the capacity, which must not be below the length. */
+void buf_resize(struct buf *buf, size_t capacity);
+/* Moves the contents to `memory`, which the caller keeps valid and frees. */
+void buf_borrow(struct buf *buf, char *memory, size_t capacity);
 /* Makes room for `extra` more bytes, at least doubling the capacity. */
 void buf_grow(struct buf *buf, size_t extra);
 

@@ -111,6 +111,7 @@ struct config {
     int64_t max_request_size;
     int64_t max_response_size;
     int64_t max_buffered_size;
+    bool shared_memory;
     int64_t max_connections;
     int64_t connection_idle_timeout;
     int64_t connection_stall_timeout;

@@ -141,6 +141,7 @@ const struct setting settings[] = {
     INT(max_response_size, "6553500", 0, INT32_MAX, "Bytes in one answer from a handler."),
     INT(max_buffered_size, "1073741824", 0, BYTES_MAX,
         "Bytes of request bodies and unsent answers held at once. It is raised to twice `max_request_size` if it is less."),
+    BOOL(shared_memory, "true", "Pass large bodies and answers to and from workers in shared memory."),
     INT(max_connections, "16384", 1, INT32_MAX, "Open client connections."),
     INT(connection_idle_timeout, "3600", 1, INT32_MAX, "Seconds that a connection may stay open between requests."),
     INT(connection_stall_timeout, "60", 1, INT32_MAX,

@@ -1,5 +1,7 @@
 #include "model/host.h"
 
+#include "base/log.h"
+
 #include <unistd.h>
 
 static const char *flag_text(bool value) {
@@ -47,8 +49,12 @@ void model_host_init(struct model_host *host, uv_loop_t *loop, const struct conf
     list_init(&host->at_work);
     host->divides_cores = getenv("OMP_NUM_THREADS") == NULL && getenv("MKL_NUM_THREADS") == NULL;
     build_environment(&host->environment, config);
+    host->shared_bodies = config->shared_memory ? shared_bodies_new() : NULL;
+    if (config->shared_memory && host->shared_bodies == NULL)
+        log_info("This system offers no shared memory, so large bodies go through sockets");
 }
 
 void model_host_free(struct model_host *host) {
     strlist_free(&host->environment);
+    shared_bodies_free(host->shared_bodies);
 }

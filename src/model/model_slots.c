@@ -262,6 +262,7 @@ void model_slot_spawn(struct model *model, uint64_t id, uint64_t replaces) {
                         .environment = host->environment.items,
                         .load = load,
                         .body_bytes_max = (uint64_t)host->config->max_response_size,
+                        .shared_bodies = host->shared_bodies,
                         .on_message = on_message,
                         .on_exit = on_worker_exit,
                         .owner = slot,

@@ -23,8 +23,7 @@ bool body_reserve(struct request *request, uint64_t size, uint64_t capacity, uin
     if (size > BODY_SMALL_BYTES && !budget_has_room(request->budget, more))
         return budget_refuse(request->budget, error);
     request_charge(request, more);
-    request->body.ptr = mem_resize(request->body.ptr, capacity);
-    request->body.capacity = capacity;
+    request_resize_body(request, capacity);
     return true;
 }
 

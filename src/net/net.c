@@ -44,7 +44,8 @@ static void add_cors_header(struct net *net, const char *name, const char *value
 
 static void return_freed_memory(struct net *net) {
     struct budget *budget = &net->budget;
-    malloc_policy_trim(&net->malloc_policy, budget->peak_bytes, budget->limit_bytes);
+    if (malloc_policy_trim(&net->malloc_policy, budget->peak_bytes, budget->limit_bytes))
+        shared_bodies_trim(budget->shared);
     budget->peak_bytes = budget->used_bytes;
 }
 
@@ -180,6 +181,10 @@ void net_close(struct net *net, uint64_t grace_ms) {
         uv_timer_start(&net->sweep, on_sweep, 0, CLOSING_SWEEP_MS);
     }
     net->close_by_ms = min_u64(net->close_by_ms, uv_now(net->loop) + grace_ms);
+}
+
+void net_share_bodies(struct net *net, struct shared_bodies *bodies) {
+    net->budget.shared = bodies;
 }
 
 void net_free(struct net *net) {

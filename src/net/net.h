@@ -29,6 +29,8 @@ struct net_listener {
 /* Everything given must outlive the result. Raises the process's limit on open files. */
 struct net *net_new(uv_loop_t *loop, const struct config *config, struct metrics *metrics,
                     net_request_fn *on_request, net_trust_fn *trusts, void *data);
+/* From now on, large bodies are read into `bodies`, which may be NULL. */
+void net_share_bodies(struct net *net, struct shared_bodies *bodies);
 /* Claims an address, without accepting yet: clients are refused until net_listen. */
 bool net_bind(struct net *net, const struct net_listener *options, struct error *error);
 bool net_listen(struct net *net, struct error *error);

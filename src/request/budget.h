@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/error.h"
+#include "request/shared_bodies.h"
 
 #include <inttypes.h>
 
@@ -9,6 +10,7 @@ struct budget {
     uint64_t used_bytes;
     uint64_t limit_bytes;
     uint64_t peak_bytes; /* The highest `used_bytes` since the owner last reset this field. */
+    struct shared_bodies *shared; /* Where large bodies go if there is room. May be NULL. */
 };
 
 static inline void budget_charge(struct budget *budget, uint64_t bytes) {

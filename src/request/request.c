@@ -19,6 +19,13 @@ struct request *request_ref(struct request *request) {
     return request;
 }
 
+static void free_body(struct request *request) {
+    buf_free(&request->body);
+    if (request->shared_body != NULL)
+        shared_bodies_give_back(request->budget->shared, request->shared_body);
+    request->shared_body = NULL;
+}
+
 void request_unref(struct request *request) {
     if (--request->refs > 0)
         return;
@@ -30,7 +37,7 @@ void request_unref(struct request *request) {
         request->on_free(request->lender);
     request->budget->used_bytes -= request->charged_bytes;
     buf_free(&request->headers);
-    buf_free(&request->body);
+    free_body(request);
     arena_free(&request->arena);
     free(request);
 }
@@ -43,7 +50,19 @@ void request_charge(struct request *request, uint64_t bytes) {
 void request_drop_body(struct request *request) {
     request->charged_bytes -= request->body.capacity;
     request->budget->used_bytes -= request->body.capacity;
-    buf_free(&request->body);
+    free_body(request);
+}
+
+void request_resize_body(struct request *request, size_t capacity) {
+    /* A body of unknown length grows many times, but takes shared memory only once. */
+    char *shared =
+        request->shared_body == NULL ? shared_bodies_take(request->budget->shared, capacity) : NULL;
+    if (shared == NULL) {
+        buf_resize(&request->body, capacity);
+        return;
+    }
+    buf_borrow(&request->body, shared, capacity);
+    request->shared_body = shared;
 }
 
 void request_add_param(struct request *request, struct request_param param) {

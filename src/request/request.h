@@ -126,6 +126,7 @@ struct request {
     struct arena arena;
     struct budget *budget;
     uint64_t charged_bytes;
+    char *shared_body; /* What the request has taken of the budget's shared bodies, or NULL. */
     size_t param_capacity;
     unsigned refs;
     bool streaming; /* Part of the answer has gone to the transport. */
@@ -139,6 +140,8 @@ void request_unref(struct request *request);
 
 /* Counts `bytes` against the budget until the request is freed. */
 void request_charge(struct request *request, uint64_t bytes);
+/* Sets the body's capacity. It does not charge the budget. */
+void request_resize_body(struct request *request, size_t capacity);
 /* Frees the body, and returns its bytes to the budget. */
 void request_drop_body(struct request *request);
 /* The views must live as long as the request. */

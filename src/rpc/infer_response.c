@@ -95,10 +95,12 @@ static bool add_integers(struct rope *contents, const struct tensor_type *type, 
             "As typed contents, the answer is above max_response_size and what is left "
             "of max_buffered_size. Send raw_input_contents to get a raw answer.");
     answer->typed_bytes_max -= size;
-    struct blob *encoded = blob_new(size);
+    struct blob *encoded = blob_new(size + FIELDS_VARINT_BYTES_MAX);
     char *end = encoded->bytes;
-    for (size_t at = 0; at < raw.len; at += type->element_bytes)
+    /* `raw` may be in shared memory, where a faulty worker could have changed it since. */
+    for (size_t at = 0; at < raw.len && end < encoded->bytes + size; at += type->element_bytes)
         end = fields_put_varint(end, element_at(type, raw.ptr + at));
+    size = (size_t)(end - encoded->bytes);
     fields_add_head(contents, contents_field(type), size);
     rope_add(contents, (struct str){encoded->bytes, size}, encoded);
     blob_unref(encoded);

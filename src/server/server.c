@@ -198,6 +198,7 @@ static void start(struct server *server) {
                                .started_ns = uv_hrtime()};
     server->net = net_new(&server->loop, config, server->metrics, listeners_on_request,
                           listeners_trust, &server->api);
+    net_share_bodies(server->net, server->host.shared_bodies);
     server->dropped_lines =
         metrics_define_single(server->metrics, METRIC_COUNTER, "flambeau_log_lines_dropped_total",
                               "Log lines lost to a slow or full disk.");

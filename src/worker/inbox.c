@@ -9,6 +9,7 @@
 struct sent_batch {
     struct list link;
     struct buf request_ids;
+    struct buf kept; /* Pointers to the requests that have a shared body. */
     uint32_t number;
     uint32_t count;
     uint64_t ids[];
@@ -18,6 +19,8 @@ struct inbox {
     uint64_t body_bytes_max;
     enum wire_mode mode;
     bool loaded;
+    struct answer_slots *slots;
+    bool shares_memory;
     struct list sent;
     uint32_t next_number;
     struct sent_batch *selected; /* In async mode, the batch that the next frame is about. */
@@ -48,9 +51,26 @@ struct inbox *inbox_new(enum wire_mode mode, uint64_t body_bytes_max) {
     return inbox;
 }
 
+void inbox_offer_slots(struct inbox *inbox, struct answer_slots *slots) {
+    inbox->slots = slots;
+}
+
+bool inbox_shares_memory(const struct inbox *inbox) {
+    return inbox->shares_memory;
+}
+
+bool inbox_is_idle(const struct inbox *inbox) {
+    return list_empty(&inbox->sent);
+}
+
 static void free_batch(struct sent_batch *batch) {
-    if (batch != NULL)
-        buf_free(&batch->request_ids);
+    if (batch == NULL)
+        return;
+    struct request **kept = (struct request **)(void *)batch->kept.ptr;
+    for (size_t i = 0; i < batch->kept.len / sizeof(void *); i++)
+        request_unref(kept[i]);
+    buf_free(&batch->kept);
+    buf_free(&batch->request_ids);
     free(batch);
 }
 
@@ -87,6 +107,10 @@ void inbox_expect(struct inbox *inbox, const struct wire_item *item) {
     if (item->index > 0)
         buf_add_char(&batch->request_ids, ',');
     buf_add_bytes(&batch->request_ids, item->request->uuid, UUID_CHARS);
+    if (item->request->shared_body != NULL) {
+        request_ref(item->request);
+        buf_add_bytes(&batch->kept, (const void *)&item->request, sizeof(void *));
+    }
 }
 
 char *inbox_space(struct inbox *inbox, size_t *size) {
@@ -119,6 +143,7 @@ static struct wire_expectation expectation(const struct inbox *inbox) {
     const struct sent_batch *batch = current_batch(inbox);
     return (struct wire_expectation){.mode = inbox->mode,
                                      .loaded = inbox->loaded,
+                                     .shares_memory = inbox->shares_memory,
                                      .count = batch != NULL ? batch->count : 0,
                                      .ids = batch != NULL ? batch->ids : NULL,
                                      .body_bytes_max = inbox->body_bytes_max};
@@ -182,6 +207,22 @@ static bool parse_word_of_batch(struct inbox *inbox, struct wire_head head, stru
     return ok;
 }
 
+static bool parse_slot(struct inbox *inbox, uint32_t index, struct error *error) {
+    struct blob *slot = inbox->message.owner = answer_slots_take(inbox->slots, index);
+    if (slot == NULL)
+        return error_set(error, ERROR_INTERNAL, "results in slot %u, which is not free", index);
+    struct wire_expectation expected = expectation(inbox);
+    struct wire_head head;
+    if (!wire_parse_head(slot->bytes, &expected, &head, error))
+        return false;
+    if (head.kind != WIRE_RESULTS || head.size > slot->size - WIRE_HEAD_BYTES)
+        return error_set(error, ERROR_INTERNAL, "a slot that holds no whole results");
+    slot->size = WIRE_HEAD_BYTES + head.size;
+    inbox->message.kind = WIRE_RESULTS;
+    return parse_word_of_batch(inbox, head, (struct str){slot->bytes + WIRE_HEAD_BYTES, head.size},
+                               error);
+}
+
 static enum inbox_status parse_frame(struct inbox *inbox, struct wire_head head, struct str payload,
                                      struct error *error) {
     struct inbox_message *message = &inbox->message;
@@ -192,6 +233,12 @@ static enum inbox_status parse_frame(struct inbox *inbox, struct wire_head head,
         message->signature = json_loadb(payload.ptr, payload.len, 0, NULL);
     } else if (head.kind == WIRE_LOAD_FAILED) {
         ok = parse_failure(inbox, payload, error);
+    } else if (head.kind == WIRE_SHARES_MEMORY) {
+        inbox->shares_memory = inbox->slots != NULL;
+        ok = inbox->shares_memory ||
+             error_set(error, ERROR_INTERNAL, "word of memory that it was not given");
+    } else if (head.kind == WIRE_RESULTS_IN_SLOT) {
+        ok = parse_slot(inbox, head.count, error);
     } else if (head.kind == WIRE_SELECT) {
         ok = select_batch(inbox, head.count, error);
     } else if (head.kind == WIRE_ACCELERATION) {

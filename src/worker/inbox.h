@@ -2,6 +2,7 @@
  * the worker was sent. No I/O. */
 #pragma once
 
+#include "worker/answer_slots.h"
 #include "worker/wire.h"
 
 /* Views are valid until the inbox is next used. */
@@ -31,8 +32,14 @@ struct inbox; /* Opaque. */
 
 struct inbox *inbox_new(enum wire_mode mode, uint64_t body_bytes_max);
 void inbox_free(struct inbox *inbox);
+/* Lets the worker say that it shares memory. `slots` must outlive the inbox. */
+void inbox_offer_slots(struct inbox *inbox, struct answer_slots *slots);
+bool inbox_shares_memory(const struct inbox *inbox);
+/* Whether every batch has been answered. */
+bool inbox_is_idle(const struct inbox *inbox);
 
-/* Records that `item` is being sent, so that its result can be checked. */
+/* Records that `item` is being sent, so that its result can be checked. A request with a shared
+ * body is kept until then, because the worker may still have to read it. */
 void inbox_expect(struct inbox *inbox, const struct wire_item *item);
 
 /* Returns where to read the next bytes to. After reading, call inbox_filled with their count, and

@@ -21,6 +21,8 @@ enum wire_kind {
     WIRE_SELECT = 10,
     WIRE_THREADS = 11,
     WIRE_ACCELERATION = 12,
+    WIRE_SHARES_MEMORY = 13,
+    WIRE_RESULTS_IN_SLOT = 14,
 };
 
 enum wire_outcome {
@@ -39,7 +41,12 @@ enum wire_format {
 };
 
 enum {
-    WIRE_HEAD_BYTES = 16
+    WIRE_HEAD_BYTES = 16,
+    /* A worker that shares memory gets each value of this size or more as pieces. */
+    WIRE_PIECES_BYTES_MIN = 64 * 1024,
+    WIRE_SLOT_COUNT = 4,
+    WIRE_SLOT_BYTES = 8 * 1024 * 1024,
+    WIRE_SLOT_MARK_BYTES = 64, /* The first of these is 0 while the slot is free. */
 };
 
 struct wire_head {
@@ -61,6 +68,13 @@ struct wire_param_head {
     uint32_t content_type_size;
     uint32_t value_size;
 };
+
+struct wire_piece_head {
+    uint32_t size;
+    uint32_t offset; /* In the shared bodies, or WIRE_PIECE_FOLLOWS. */
+};
+
+#define WIRE_PIECE_FOLLOWS UINT32_MAX
 
 struct wire_result_head {
     uint64_t id;

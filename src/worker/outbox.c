@@ -1,6 +1,7 @@
 #include "worker/outbox.h"
 
 #include "base/units.h"
+#include "worker/descriptors.h"
 
 /* Up to this size, copying a value costs less than giving it its own buffer in the write. */
 #define COPY_BYTES_MAX (2 * KIB)
@@ -24,6 +25,11 @@ void outbox_add_load(struct outbox *outbox, const json_t *load) {
     buf_free(&payload);
 }
 
+void outbox_pass_fds(struct outbox *outbox, int socket_fd, const int fds[2]) {
+    buf_consume(&outbox->bytes,
+                descriptors_send(socket_fd, (struct str){outbox->bytes.ptr, 1}, fds, 2) ? 1 : 0);
+}
+
 void outbox_add_cancel(struct outbox *outbox, uint64_t id) {
     wire_add_head(&outbox->bytes, (struct wire_head){sizeof id, WIRE_CANCEL, 1});
     buf_add_bytes(&outbox->bytes, &id, sizeof id);
@@ -41,25 +47,47 @@ static void add_value(struct outbox *outbox, struct request *request, struct str
     }
     outbox->splices[outbox->splice_count++] =
         (struct outbox_splice){outbox->bytes.len, value, request_ref(request)};
+    outbox->frame_spliced_bytes += value.len;
 }
 
-void outbox_add_request(struct outbox *outbox, const struct wire_item *item) {
+/* With `shared`, the value goes as a piece, which need only say where its bytes are. */
+static void add_part(struct outbox *outbox, struct request *request, struct str value,
+                     const struct shared_bodies *shared) {
+    if (shared == NULL || value.len == 0) {
+        add_value(outbox, request, value);
+        return;
+    }
+    struct wire_piece_head head = {.size = (uint32_t)value.len};
+    bool follows = request->shared_body == NULL || value.len <= COPY_BYTES_MAX ||
+                   !shared_bodies_find(shared, value, &head.offset);
+    if (follows)
+        head.offset = WIRE_PIECE_FOLLOWS;
+    buf_add_bytes(&outbox->bytes, &head, sizeof head);
+    if (follows)
+        add_value(outbox, request, value);
+}
+
+void outbox_add_request(struct outbox *outbox, const struct wire_item *item,
+                        const struct shared_bodies *shared) {
     struct request *request = item->request;
     if (item->index == 0) {
         outbox->frame_start = outbox->bytes.len;
-        outbox->frame_size = 0;
+        outbox->frame_spliced_bytes = 0;
         wire_add_head(&outbox->bytes, (struct wire_head){.kind = WIRE_BATCH, .count = item->count});
     }
     wire_add_item_start(&outbox->bytes, item);
     for (size_t i = 0; i < wire_item_param_count(item); i++) {
         const struct request_param *param = &request->params[i];
         wire_add_param_start(&outbox->bytes, param);
-        add_value(outbox, request, param->value);
+        const struct shared_bodies *pieces =
+            request_param_size(param) >= WIRE_PIECES_BYTES_MIN ? shared : NULL;
+        add_part(outbox, request, param->value, pieces);
         for (size_t at = 0; at < param->tail_count; at++)
-            add_value(outbox, request, param->tail[at]);
+            add_part(outbox, request, param->tail[at], pieces);
     }
-    outbox->frame_size += wire_item_size(item);
-    memcpy(outbox->bytes.ptr + outbox->frame_start, &outbox->frame_size, sizeof outbox->frame_size);
+    uint64_t size =
+        outbox->bytes.len - outbox->frame_start - WIRE_HEAD_BYTES + outbox->frame_spliced_bytes;
+    memcpy(outbox->bytes.ptr + outbox->frame_start, &size, sizeof size);
 }
 
 static uv_buf_t piece(const char *ptr, size_t len) {

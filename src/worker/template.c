@@ -2,6 +2,7 @@
 
 #include "base/mem.h"
 #include "base/python.h"
+#include "worker/descriptors.h"
 
 #include <errno.h>
 #include <signal.h>
@@ -97,20 +98,8 @@ static void ask_next(struct template *template) {
         template->state != TEMPLATE_OPEN)
         return;
     template->asked = CONTAINER_OF(template->fork_requests.next, struct fork_request, link);
-    union {
-        char bytes[CMSG_SPACE(PASSED_FDS * sizeof(int))];
-        struct cmsghdr head;
-    } control = {.head = {.cmsg_len = CMSG_LEN(PASSED_FDS * sizeof(int)),
-                          .cmsg_level = SOL_SOCKET,
-                          .cmsg_type = SCM_RIGHTS}};
-    memcpy(control.bytes + CMSG_LEN(0), &template->asked->process->theirs[PROCESS_FD_STDOUT],
-           PASSED_FDS * sizeof(int));
-    struct iovec text = {template->greeting.ptr, template->greeting.len};
-    struct msghdr message = {.msg_iov = &text,
-                             .msg_iovlen = 1,
-                             .msg_control = &control,
-                             .msg_controllen = sizeof control};
-    if (sendmsg(template->process.socket_fd, &message, MSG_DONTWAIT | MSG_NOSIGNAL) < 0)
+    if (!descriptors_send(template->process.socket_fd, buf_str(&template->greeting),
+                          &template->asked->process->theirs[PROCESS_FD_STDOUT], PASSED_FDS))
         end(template, TEMPLATE_USELESS);
 }
 

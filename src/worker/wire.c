@@ -9,17 +9,6 @@ void wire_add_head(struct buf *out, struct wire_head head) {
     buf_add_bytes(out, &head, sizeof head);
 }
 
-uint64_t wire_item_size(const struct wire_item *item) {
-    const struct request *request = item->request;
-    uint64_t size = sizeof(struct wire_request_head) + request->headers.len;
-    for (size_t i = 0; i < wire_item_param_count(item); i++) {
-        const struct request_param *param = &request->params[i];
-        size += sizeof(struct wire_param_head) + param->name.len + param->content_type.len +
-                request_param_size(param);
-    }
-    return size;
-}
-
 void wire_add_item_start(struct buf *out, const struct wire_item *item) {
     const struct request *request = item->request;
     struct wire_request_head head = {.id = item->id,
@@ -46,6 +35,10 @@ static bool is_due(struct wire_head head, const struct wire_expectation *expecte
     case WIRE_LOADED:
     case WIRE_LOAD_FAILED:
         return !expected->loaded;
+    case WIRE_SHARES_MEMORY:
+        return !expected->loaded && head.size == 0;
+    case WIRE_RESULTS_IN_SLOT:
+        return expected->shares_memory && expected->count > 0 && head.size == 0;
     case WIRE_RESULTS:
         return expected->count > 0 && head.count == expected->count;
     case WIRE_CHUNKS:

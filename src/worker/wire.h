@@ -30,6 +30,7 @@ enum wire_mode {
 struct wire_expectation {
     enum wire_mode mode;
     bool loaded;
+    bool shares_memory;
     /* The size of the batch that the next frame may be about, or 0 if there is none. */
     uint32_t count;
     const uint64_t *ids;
@@ -58,8 +59,6 @@ struct wire_failure {
 };
 
 void wire_add_head(struct buf *out, struct wire_head head);
-/* The size of a request's whole item. */
-uint64_t wire_item_size(const struct wire_item *item);
 /* To write an item, call wire_add_item_start. Then, for each parameter, call wire_add_param_start
  * and send the value. Values are left to the caller so that it can avoid copying them. */
 void wire_add_item_start(struct buf *out, const struct wire_item *item);

@@ -12,11 +12,14 @@
 /* A worker whose socket has closed is usually exiting. Wait this long before killing it, so that
  * its own exit status is the one reported. */
 #define EXIT_GRACE_MS 200
+/* The answer slots' memory goes back to the system this long after the last large answer. */
+#define TRIM_MS 500
 
 struct worker {
     struct process process;
     uv_pipe_t socket;
     uv_timer_t timer;
+    uv_timer_t trim_timer;
     int open_handles;
 
     /* What is needed to start the process, which may first have to wait for the template. */
@@ -29,6 +32,8 @@ struct worker {
 
     struct inbox *inbox;
     struct outbox outbox;
+    const struct shared_bodies *shared_bodies;
+    struct answer_slots *slots;
     bool broken;
     bool exited;
     bool cause_known;
@@ -48,6 +53,7 @@ static void on_closed(uv_handle_t *handle) {
     strlist_free(&worker->argv);
     free(worker->directory);
     inbox_free(worker->inbox);
+    answer_slots_free(worker->slots);
     outbox_free(&worker->outbox);
     free(worker);
 }
@@ -64,6 +70,7 @@ static void finish(struct worker *worker) {
     process_let_go(&worker->process);
     close_handle(worker, &worker->socket);
     close_handle(worker, &worker->timer);
+    close_handle(worker, &worker->trim_timer);
     close_handle(worker, &worker->process.output.pipe);
     close_handle(worker, &worker->process.errors.pipe);
 }
@@ -97,12 +104,22 @@ void worker_kill(struct worker *worker) {
     uv_timer_start(&worker->timer, on_never_started, 0, 0);
 }
 
+static void on_trim_due(uv_timer_t *timer) {
+    struct worker *worker = timer->data;
+    if (inbox_is_idle(worker->inbox) && answer_slots_trim(worker->slots))
+        uv_timer_stop(timer);
+}
+
 static void take_bytes(struct worker *worker, size_t count) {
     inbox_filled(worker->inbox, count);
     const struct inbox_message *message = NULL;
     enum inbox_status status = INBOX_EMPTY;
-    while ((status = inbox_next(worker->inbox, &message, &worker->problem)) == INBOX_MESSAGE)
-        worker->on_message(worker->owner, message);
+    while ((status = inbox_next(worker->inbox, &message, &worker->problem)) == INBOX_MESSAGE) {
+        if (message->owner != NULL && worker->slots != NULL)
+            uv_timer_start(&worker->trim_timer, on_trim_due, TRIM_MS, TRIM_MS);
+        if (message->kind != WIRE_SHARES_MEMORY)
+            worker->on_message(worker->owner, message);
+    }
     if (status == INBOX_BROKEN) {
         worker->broken = true;
         worker->exit.explanation = worker->problem.message;
@@ -186,6 +203,17 @@ static void give_up(struct worker *worker, int status) {
     uv_timer_start(&worker->timer, on_never_started, 0, 0);
 }
 
+static void offer_shared_memory(struct worker *worker) {
+    int slots_fd = -1;
+    worker->slots = worker->shared_bodies != NULL ? answer_slots_new(&slots_fd) : NULL;
+    if (worker->slots == NULL)
+        return;
+    inbox_offer_slots(worker->inbox, worker->slots);
+    outbox_pass_fds(&worker->outbox, worker->process.socket_fd,
+                    (int[]){shared_bodies_fd(worker->shared_bodies), slots_fd});
+    close(slots_fd);
+}
+
 /* Adopts `forked` as the worker's process. If that is -1 or has gone, starts a new process. */
 static void start(struct worker *worker, int forked) {
     int status = 0;
@@ -203,6 +231,7 @@ static void start(struct worker *worker, int forked) {
         return;
     }
     uv_read_start((uv_stream_t *)&worker->socket, on_alloc, on_read);
+    offer_shared_memory(worker);
     worker_flush(worker);
 }
 
@@ -225,12 +254,14 @@ struct worker *worker_spawn(uv_loop_t *loop, const struct worker_options *option
         strlist_add(&worker->argv, "%s", options->program);
         strlist_add(&worker->argv, "%s", options->label);
     } else {
+        worker->shared_bodies = options->shared_bodies;
         python_command(&worker->argv, options->python, PYTHON_CALL_MAIN("flambeau.worker.main"),
                        options->label);
     }
     CHECK(uv_pipe_init(loop, &worker->socket, 0) == 0);
     CHECK(uv_timer_init(loop, &worker->timer) == 0);
-    worker->socket.data = worker->timer.data = worker;
+    CHECK(uv_timer_init(loop, &worker->trim_timer) == 0);
+    worker->socket.data = worker->timer.data = worker->trim_timer.data = worker;
     outbox_add_load(&worker->outbox, options->load);
 
     int status = process_open(&worker->process, loop, options->label, SOCK_STREAM);
@@ -255,7 +286,8 @@ int worker_pid(const struct worker *worker) {
 
 void worker_send(struct worker *worker, const struct wire_item *item) {
     inbox_expect(worker->inbox, item);
-    outbox_add_request(&worker->outbox, item);
+    outbox_add_request(&worker->outbox, item,
+                       inbox_shares_memory(worker->inbox) ? worker->shared_bodies : NULL);
 }
 
 void worker_cancel(struct worker *worker, uint64_t request_id) {

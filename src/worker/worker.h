@@ -34,6 +34,8 @@ struct worker_options {
     const json_t *load;
     enum wire_mode mode;
     uint64_t body_bytes_max;
+    /* If set, a Python worker is offered shared memory. Must outlive the worker. */
+    const struct shared_bodies *shared_bodies;
 
     /* These callbacks are never called from inside a worker_ function. Every `on_message` comes
      * before `on_exit`. */

@@ -31,6 +31,10 @@ def handle(data, context):
 """
 
 
+def held_bytes(server):
+    return sum(map(server.process.memory_bytes, ("RssAnon", "RssShmem")))
+
+
 def assert_peak_below(server, bound):
     if not server.process.is_sanitized():
         peak = server.process.memory_bytes("VmHWM")
@@ -98,11 +102,11 @@ def test_memory_is_given_back_from_between_bodies_that_are_still_held(site):
         uploaders = [stack.enter_context(server.connect()) for _ in range(40)]
         for connection in uploaders:
             connection.send(request[:-1])
-        wait_until(lambda: server.process.memory_bytes("RssAnon") > 115 * MIB, "the bodies")
+        wait_until(lambda: held_bytes(server) > 115 * MIB, "the bodies")
         for connection in uploaders[::2]:
             connection.close()
         bound = BASE_BYTES + 20 * 3 * MIB
-        wait_until(lambda: server.process.memory_bytes("RssAnon") < bound, "memory to fall")
+        wait_until(lambda: held_bytes(server) < bound, "memory to fall")
 
 
 def test_an_echo_holds_its_request_and_its_answer_and_no_copy(site):

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from flambeau.worker.buffers import LARGE_BYTES, allocate
+from flambeau.worker.shared_memory import Pieces
 from flambeau.worker.wire import (
     BATCH,
     CANCEL,
@@ -19,6 +20,7 @@ from flambeau.worker.wire import (
     OPERATION_DESCRIBE,
     OPERATION_EXPLAIN,
     PARAMETER,
+    PIECES_BYTES_MIN,
     REQUEST,
     TENSORS,
     TENSORS_BASE64,
@@ -66,6 +68,7 @@ class Reader:
 
     def __init__(self, fd: int, *, decode_values: bool) -> None:
         self._stream = io.BufferedReader(io.FileIO(fd, "r", closefd=False), _BUFFER_BYTES)
+        self._large_values: io.BufferedReader | Pieces = self._stream
         self._decode_values = decode_values
         self._envelope: str | None = None
         self._split_body: Callable[[Any, int, bytes], object] | None = None
@@ -81,6 +84,10 @@ class Reader:
             from flambeau.worker.tensor_bodies import BodySplitter  # Most workers never need it.
 
             self._split_body = BodySplitter().read
+
+    def share_memory(self, bodies_fd: int) -> None:
+        """From now on, large values arrive as pieces."""
+        self._large_values = Pieces(self._stream, bodies_fd)
 
     def read_frame(self) -> tuple[int, bytes, bytes]:
         """The next frame's kind, head and payload, unparsed."""
@@ -126,17 +133,18 @@ class Reader:
                     name_size, type_size, size = PARAMETER.unpack(stream.read(PARAMETER.size))
                     name = stream.read(name_size).decode("utf-8", "replace")
                     content_types[name] = content_type = stream.read(type_size)
+                    source = stream if size < PIECES_BYTES_MIN else self._large_values
                     if (
                         type_size >= _TENSORS_TYPE_SIZE
                         and name == "body"
                         and content_type in (TENSORS, TENSORS_BASE64)
                     ):
                         if self._split_body is not None:
-                            row[name] = self._split_body(stream, size, headers)
+                            row[name] = self._split_body(source, size, headers)
                             continue
                         rows = self._note_tensors(rows, content_type)
                     row[name] = value = bytearray(size) if size < LARGE_BYTES else allocate(size)
-                    if stream.readinto(value) != size:
+                    if source.readinto(value) != size:
                         raise EOFError
                     if self._decode_values and (
                         content_type == b"application/json" or content_type[:4] == b"text"

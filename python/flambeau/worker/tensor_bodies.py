@@ -7,6 +7,7 @@ import io
 from flambeau.tensors.tensor import InvalidTensor
 from flambeau.tensors.v2_request import LENGTH_HEADER, json_size
 from flambeau.worker.buffers import LARGE_BYTES, allocate
+from flambeau.worker.shared_memory import Pieces
 
 _NAME = b"\0%b\0" % LENGTH_HEADER.lower().encode()
 
@@ -17,7 +18,7 @@ class BodySplitter:
         self._last: tuple[bytes | None, int] = None, 0
 
     def read(
-        self, stream: io.BufferedReader, size: int, headers: bytes
+        self, stream: io.BufferedReader | Pieces, size: int, headers: bytes
     ) -> tuple[bytes, bytearray] | InvalidTensor:
         """The body's JSON and its raw tensors, or the error if its length header is wrong.
 

@@ -13,6 +13,7 @@ REQUEST = Struct("<Q36sIII")  # Item id, request id, operation, headers' size, p
 PARAMETER = Struct("<III")  # Sizes of the name, content type and value
 RESULTS_FRAME = Struct("<QIIQ")  # FRAME, and the handler's time with which its payload starts
 RESULT = Struct("<QHBBIII")  # Item id, status, outcome, format; sizes of reason, headers, body
+PIECE = Struct("<II")  # Size, and offset in the shared bodies or PIECE_FOLLOWS
 ITEM_ID = Struct("<Q")  # An item of CANCEL
 
 LOAD = 1
@@ -27,6 +28,14 @@ CANCEL = 9
 SELECT = 10
 THREADS = 11
 ACCELERATION = 12
+SHARES_MEMORY = 13
+RESULTS_IN_SLOT = 14
+
+PIECES_BYTES_MIN = 64 * 1024
+PIECE_FOLLOWS = 0xFFFFFFFF
+SLOT_COUNT = 4
+SLOT_BYTES = 8 * 1024 * 1024
+SLOT_MARK_BYTES = 64
 
 OPERATION_PREDICT = 0
 OPERATION_EXPLAIN = 1

@@ -11,11 +11,25 @@ from typing import Any, Union
 from flambeau.batch.failures import clean_text
 from flambeau.metrics.sample import Metric
 from flambeau.metrics.sink import log_metric
-from flambeau.worker.wire import ACCELERATION, JSON_BYTES_MAX, METRICS, Bytes, Request, frame
+from flambeau.worker.shared_memory import fill_slot
+from flambeau.worker.wire import (
+    ACCELERATION,
+    FRAME,
+    JSON_BYTES_MAX,
+    METRICS,
+    RESULTS,
+    RESULTS_FRAME,
+    RESULTS_IN_SLOT,
+    SHARES_MEMORY,
+    Bytes,
+    Request,
+    frame,
+)
 
 logger = logging.getLogger(__name__)
 
 _JOIN_BYTES_MAX = 32 * 1024  # Below this, copying the parts together is cheaper than gathering.
+_SLOT_BYTES_MIN = 128 * 1024  # Below this, the socket is as fast as a slot.
 _GATHER_PARTS_MAX = 1024  # IOV_MAX
 _METRIC_TYPES = ("counter", "gauge", "histogram")
 
@@ -32,15 +46,23 @@ class Writer:
         #: Hold this to keep `running` from being cleared.
         self.lock = threading.RLock()
         self._fd = fd
+        self._slots_fd: int | None = None
         self._pid = os.getpid()
         self._held: list[bytes] = []
         self._held_bytes = 0
+
+    def share_memory(self, slots_fd: int) -> None:
+        """Tell the server that large values may pass through shared memory in both directions."""
+        self._slots_fd = slots_fd
+        self.send_frame(SHARES_MEMORY)
 
     def send(self, parts: list[Bytes], size: int) -> None:
         """Write a frame of `size` bytes, and any held metrics, in one system call."""
         self.lock.acquire()  # This costs half as much as `with`, and runs for every batch.
         try:
             self.running = None
+            if size >= _SLOT_BYTES_MIN:
+                parts, size = self._move_to_slot(parts, size)
             if self._held:
                 # Metrics go first, so that a client who has its answer also finds it counted.
                 parts.insert(0, self._take_metrics())
@@ -88,6 +110,17 @@ class Writer:
             self._held_bytes += size
             if self.running is None:
                 self._write_all([self._take_metrics()])
+
+    def _move_to_slot(self, parts: list[Bytes], size: int) -> tuple[list[Bytes], int]:
+        """Put a lone `RESULTS` frame in a slot if one is free. Returns what the socket gets."""
+        head = parts[0]
+        is_results = len(head) == RESULTS_FRAME.size and FRAME.unpack_from(head)[1] == RESULTS
+        if self._slots_fd is None or not is_results:
+            return parts, size
+        slot = fill_slot(self._slots_fd, parts, size)
+        return (
+            (parts, size) if slot is None else ([FRAME.pack(0, RESULTS_IN_SLOT, slot)], FRAME.size)
+        )
 
     def _take_metrics(self) -> bytes:
         records, self._held, self._held_bytes = self._held, [], 0
