@@ -268,7 +268,7 @@ def test_a_cache_that_cannot_be_written(tmp_path, monkeypatch):
 )
 def test_int8_answers_do_not_depend_on_the_batch(serve, body):
     served = serve(Net(body, width=128), torch.randn(64, 128), "int8")
-    assert (served.report["state"], served.report["int8Layers"]) == ("active", 1)
+    assert (served.report["state"], served.report["int8Layers"]) == ("active", 1), served.report
     x = torch.randn(1, 128)
     with torch.inference_mode():
         alone = served.model(x)

@@ -18,7 +18,14 @@ from flambeau.acceleration.trial import Trial
 
 #: Aim above the cosine that is needed, to leave room for inputs that the trial did not see.
 _COSINE_GOAL = 0.992
-_FLOAT_SHARES = (0, 0.05, 0.1, 0.25, 0.5)  # The shares of the layers to try leaving in float32
+_FLOAT_SHARES = (
+    0,
+    0.05,
+    0.1,
+    0.15,
+    0.25,
+    0.5,
+)  # The shares of the layers to try leaving in float32
 _ROWS_PER_CALL = 256
 
 

@@ -25,6 +25,7 @@ Array = Any
 _SIDE_MIN = 64  # A smaller product gains less than quantizing its input costs.
 _MICROSOFT = "com.microsoft"
 _ZERO = 128  # The fast kernels take unsigned inputs, so this value stands for 0.
+_DEVIATIONS = 5  # A fixed scale covers at least this many standard deviations.
 _FLOAT_CHANNELS = 16
 _OUTLIER_RATIO = 5  # Rows that scale themselves need no float32 channel below this many medians.
 _BLOCKS_OPSET = 21  # From this version on, QuantizeLinear takes a scale for each row.
@@ -101,7 +102,13 @@ class Layer:
         self.factors[self.outliers] = inverses[self.outliers] = 0
         self.integers = [_to_integers(each.weights * inverses[:, None]) for each in products]
         #: The value of one integer step of the smoothed input, unless each row has its own.
-        self.step = max(np.abs(rows * self.factors).max(), 1e-30) / 127 if is_normalized else None
+        self.step = _fixed_step(rows * self.factors) if is_normalized else None
+
+
+def _fixed_step(rows: Array) -> float:
+    """Larger values are cut off, so the range must also cover what a few samples did not reach."""
+    spread = _DEVIATIONS * np.sqrt(np.square(rows).mean())
+    return float(max(np.abs(rows).max(), spread, 1e-30)) / 127
 
 
 def _to_integers(weights: Array) -> tuple[Array, Array]:
