@@ -68,7 +68,7 @@ class Reader:
 
     def __init__(self, fd: int, *, decode_values: bool) -> None:
         self._stream = io.BufferedReader(io.FileIO(fd, "r", closefd=False), _BUFFER_BYTES)
-        self._large_values: io.BufferedReader | Pieces = self._stream
+        self._large_values: io.BufferedReader[io.FileIO] | Pieces = self._stream
         self._decode_values = decode_values
         self._envelope: str | None = None
         self._split_body: Callable[[Any, int, bytes], object] | None = None

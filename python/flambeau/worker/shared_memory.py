@@ -38,7 +38,7 @@ def receive_descriptors(socket_fd: int) -> tuple[int, int] | None:
 class Pieces:
     """Reads values that the server sends as pieces, each in the socket or in the shared bodies."""
 
-    def __init__(self, stream: io.BufferedReader, bodies_fd: int) -> None:
+    def __init__(self, stream: io.BufferedReader[io.FileIO], bodies_fd: int) -> None:
         self._stream = stream
         self._bodies_fd = bodies_fd
         self._left = 0

@@ -18,7 +18,7 @@ class BodySplitter:
         self._last: tuple[bytes | None, int] = None, 0
 
     def read(
-        self, stream: io.BufferedReader | Pieces, size: int, headers: bytes
+        self, stream: io.BufferedReader[io.FileIO] | Pieces, size: int, headers: bytes
     ) -> tuple[bytes, bytearray] | InvalidTensor:
         """The body's JSON and its raw tensors, or the error if its length header is wrong.
 
