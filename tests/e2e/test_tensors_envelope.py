@@ -116,6 +116,13 @@ def test_tensors_come_back_bit_for_bit(server):
         assert binary_response(reply) == {**head, "outputs": inputs}
 
 
+def test_a_change_to_one_requests_parameters_does_not_reach_the_next(server):
+    code = tensor(["{'y': context.request_parameters[0]['stop'].pop()}"], "BYTES")
+    for _ in range(2):
+        [output] = infer(server, "results", code, parameters={"stop": [1, 2]}).ok()["outputs"]
+        assert output["data"] == [2]
+
+
 def test_the_manuals_handler_over_grpc(server):
     x = {"name": "x", "datatype": "FP32", "shape": [1, 3]}
     raw = {"inputs": [x], "raw_input_contents": [struct.pack("<3f", 1, 2, 3)]}

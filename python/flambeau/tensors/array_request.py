@@ -121,7 +121,9 @@ class Planner:
             ):  # Parse all of the text, so that the error has the right position.
                 request = json_object(text, f"the start of the body ({len(text)} bytes)")
             plan = Plan(request, raw_size, self._signature)
-            if len(key) <= _KEPT_JSON_BYTES_MAX:
+            # A handler can change a list or a dict, which the next request must not see.
+            is_constant = not any(isinstance(x, (list, dict)) for x in plan.parameters.values())
+            if is_constant and len(key) <= _KEPT_JSON_BYTES_MAX:
                 if len(self._plans) == _PLANS_MAX:
                     self._plans.clear()
                 self._plans[key] = plan
