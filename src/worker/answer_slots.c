@@ -17,6 +17,7 @@ struct slot {
 struct answer_slots {
     char *bytes;
     unsigned refs;
+    bool has_worker;
     struct slot slots[WIRE_SLOT_COUNT];
 };
 
@@ -27,19 +28,30 @@ struct answer_slots *answer_slots_new(int *fd) {
     struct answer_slots *slots = mem_zeroed(sizeof *slots);
     slots->bytes = bytes;
     slots->refs = 1;
+    slots->has_worker = true;
     return slots;
 }
 
+static void unref(struct answer_slots *slots) {
+    if (--slots->refs == 0) {
+        munmap(slots->bytes, TOTAL_BYTES);
+        free(slots);
+    } else if (!slots->has_worker) {
+        /* One client that is slow to read must not keep the memory of all the slots. */
+        answer_slots_trim(slots);
+    }
+}
+
 void answer_slots_free(struct answer_slots *slots) {
-    if (slots == NULL || --slots->refs > 0)
+    if (slots == NULL)
         return;
-    munmap(slots->bytes, TOTAL_BYTES);
-    free(slots);
+    slots->has_worker = false;
+    unref(slots);
 }
 
 static void on_released(struct blob *blob) {
     atomic_store((atomic_char *)(blob->bytes - WIRE_SLOT_MARK_BYTES), 0);
-    answer_slots_free(CONTAINER_OF(blob, struct slot, blob)->all);
+    unref(CONTAINER_OF(blob, struct slot, blob)->all);
 }
 
 struct blob *answer_slots_take(struct answer_slots *slots, uint32_t index) {

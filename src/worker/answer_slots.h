@@ -12,7 +12,8 @@ struct answer_slots; /* Opaque. */
 /* Gives the descriptor for the worker in `fd`, which the caller closes. Returns NULL if the system
  * has no such memory to give. */
 struct answer_slots *answer_slots_new(int *fd);
-/* The memory stays until every blob has been released too. Accepts NULL. */
+/* Call it once the worker has ended. A slot's memory stays until its blob has been released too.
+ * Accepts NULL. */
 void answer_slots_free(struct answer_slots *slots);
 
 /* Returns a slot's whole contents. The worker may use the slot again once the blob is released.

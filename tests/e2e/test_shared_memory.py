@@ -96,8 +96,10 @@ def test_unread_answers_outlive_their_worker_and_their_memory_is_returned(site, 
         assert (shared_bytes(server) > 8_000_000) == is_on
         Process.of(pid).send(signal.SIGKILL)
         assert server.predict("echo", bodies[0][::-1]).body == bodies[0][::-1]
-        for connection, body in zip(connections, bodies, strict=True):
+        for connection, body in zip(connections[1:], bodies[1:], strict=True):
             assert connection.read_reply().body == body
+        wait_until(lambda: shared_bytes(server) < 17 * MIB, "the other slots to be returned")
+        assert connections[0].read_reply().body == bodies[0]
     wait_until(lambda: shared_bytes(server) < 9 * MIB, "the memory to be returned")
 
 
@@ -115,6 +117,14 @@ def test_a_body_is_kept_for_its_worker_after_its_client_has_left(site):
     assert server.predict("echo", other).body == other
     worker.send(signal.SIGCONT)
     assert server.predict("slow", b"-").ok()[0] == hashlib.sha256(left).hexdigest()
+
+
+def test_a_default_timeout_for_pythons_sockets_does_not_affect_the_workers(site, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text("import socket; socket.setdefaulttimeout(30)")
+    site.add_model("echo", ECHO, config={"maxAttempts": 1})
+    server = site.torchserve("--models", "all", env={"PYTHONPATH": str(tmp_path)})
+    for body in (b"small", noise(MIB)):
+        assert server.predict("echo", body).body == body
 
 
 @pytest.mark.parametrize("slot", [b"0", b"4", b"4294967295"])

@@ -27,6 +27,7 @@ def receive_descriptors(socket_fd: int) -> tuple[int, int] | None:
     The frame itself stays in the socket.
     """
     with socket.socket(fileno=os.dup(socket_fd)) as server:
+        server.setblocking(True)  # `socket.setdefaulttimeout` would have made it non-blocking.
         flags = socket.MSG_PEEK | socket.MSG_CMSG_CLOEXEC
         _, controls, _, _ = server.recvmsg(1, socket.CMSG_SPACE(_DESCRIPTORS.size), flags)
     if not controls or len(controls[0][2]) != _DESCRIPTORS.size:
