@@ -1,6 +1,7 @@
 #include "api/query.h"
 #include "api/routes.h"
 #include "base/text.h"
+#include "base/units.h"
 #include "request/headers.h"
 #include "request/tensor.h"
 
@@ -55,9 +56,14 @@ bool inference_kserve_predict(struct call *call, struct error *error) {
 
 bool inference_infer(struct call *call, struct error *error) {
     struct request *request = call->request;
-    if (headers_get(buf_str(&request->headers), TENSOR_JSON_LENGTH_HEADER).ptr != NULL)
+    struct str stated = headers_get(buf_str(&request->headers), TENSOR_JSON_LENGTH_HEADER);
+    struct str json = buf_str(&request->body);
+    int64_t json_len = 0;
+    if (stated.ptr != NULL) {
         request_take_body_whole(request, STR(TENSOR_CONTENT_TYPE));
-    return inference_kserve_predict(call, error);
+        json.len = str_to_int(stated, &json_len) ? min_u64((uint64_t)json_len, json.len) : 0;
+    }
+    return triton_read_sequence(call, json, error) && inference_kserve_predict(call, error);
 }
 
 bool inference_kserve_explain(struct call *call, struct error *error) {

@@ -72,6 +72,10 @@ json_t *metadata_of(const struct registry *registry, const struct model *model,
                     struct error *error);
 /* triton.c */
 route_fn triton_config, triton_statistics, triton_all_statistics;
+/* triton_sequences.c */
+/* Call it with an Open Inference request's JSON before submitting that request. It reads the JSON
+ * only if the model has sequences, and no header names one. */
+bool triton_read_sequence(const struct call *call, struct str json, struct error *error);
 /* repository.c */
 route_fn repository_index, repository_load, repository_unload;
 bool repository_list(struct call *call, bool only_ready, struct error *error);

@@ -334,7 +334,9 @@ void model_submit(struct model *model, struct request *request, bool version_nam
                        (struct sched_event){.kind = SCHED_SUBMIT,
                                             .request = held->id,
                                             .lane = lane_of(model, request->operation),
-                                            .sequence = model_sequence_join(model, request)},
+                                            .sequence = model_sequence_join(model, request),
+                                            .starts_sequence = request->starts_sequence,
+                                            .ends_sequence = request->ends_sequence},
                        NULL);
 }
 

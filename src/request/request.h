@@ -111,6 +111,9 @@ struct request {
     failure_format_fn *failure_format;
     /* The request's gRPC call accepts more messages, and stays open after an OK answer. */
     bool duplex;
+    /* The client says that this is the first or the last request of its sequence. */
+    bool starts_sequence;
+    bool ends_sequence;
 
     /* Set by whoever holds the request, to learn that the client has left or has caught up. */
     void (*on_abandon)(struct request *request);

@@ -111,12 +111,16 @@ static void submit(struct sched *sched, const struct sched_event *event) {
     }
     if (cause == SCHED_CAUSE_SEQUENCE_LOST)
         end_sequence(sched, event->sequence);
-    if (cause != SCHED_CAUSE_COUNT)
+    if (cause != SCHED_CAUSE_COUNT) {
         actions_add(sched, (struct sched_action){
                                .kind = SCHED_FAIL, .request = event->request, .cause = cause});
-    else
-        jobs_admit(sched, event->request, event->lane,
-                   event->sequence != 0 ? sequences_open(sched, event->sequence) : NULL);
+        return;
+    }
+    struct sequence *sequence =
+        event->sequence != 0 ? sequences_open(sched, event->sequence) : NULL;
+    if (sequence != NULL && (event->starts_sequence || event->ends_sequence))
+        sequence->ending = event->ends_sequence;
+    jobs_admit(sched, event->request, event->lane, sequence);
 }
 
 static void step_batch(struct sched *sched, const struct sched_event *event) {

@@ -49,7 +49,7 @@ enum sched_lane {
  * a worker's unanswered batches, from 0 for the oldest. It is above 0 only in async mode. */
 enum sched_event_kind {
     SCHED_TICK,         /* Send one after each group of other events, and at sched_wakeup_ns. */
-    SCHED_SUBMIT,       /* request, lane, sequence */
+    SCHED_SUBMIT,       /* request, lane, sequence, starts_sequence, ends_sequence */
     SCHED_CANCEL,       /* request; ignored if it already has its outcome */
     SCHED_END_SEQUENCE, /* sequence: end it once its requests have finished */
     SCHED_SCALE,        /* min_workers, max_workers */
@@ -76,6 +76,10 @@ struct sched_event {
     uint32_t position;
     uint32_t index; /* Copied into the resulting ANSWER or CHUNK action. */
     bool last;
+    /* If the request is accepted, `ends_sequence` acts as END_SEQUENCE does. `starts_sequence`
+     * undoes that for a sequence whose id is used again before its last request has finished. */
+    bool starts_sequence;
+    bool ends_sequence;
     /* For each request of the batch, whether it stays for the next generation step. May be NULL. */
     const bool *continues;
     /* For each request that stays, whether this step produced no chunk for it. A request whose
