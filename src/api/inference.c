@@ -54,12 +54,25 @@ bool inference_kserve_predict(struct call *call, struct error *error) {
     return submit_for_kserve(call, OPERATION_PREDICT, error);
 }
 
+/* Without this, a worker would look for the tensors in the compressed bytes, and its error would
+ * not give the cause. */
+static bool refuse_compression(const struct request *request, struct error *error) {
+    struct str encoding = headers_get(buf_str(&request->headers), "content-encoding");
+    return !(str_is_nocase(encoding, "gzip") || str_is_nocase(encoding, "deflate")) ||
+           error_set(error, ERROR_BAD_REQUEST,
+                     "Content-Encoding %.*s is not supported. Send binary tensors uncompressed, or "
+                     "by gRPC.",
+                     STR_ARG(encoding));
+}
+
 bool inference_infer(struct call *call, struct error *error) {
     struct request *request = call->request;
     struct str stated = headers_get(buf_str(&request->headers), TENSOR_JSON_LENGTH_HEADER);
     struct str json = buf_str(&request->body);
     int64_t json_len = 0;
     if (stated.ptr != NULL) {
+        if (!refuse_compression(request, error))
+            return false;
         request_take_body_whole(request, STR(TENSOR_CONTENT_TYPE));
         json.len = str_to_int(stated, &json_len) ? min_u64((uint64_t)json_len, json.len) : 0;
     }

@@ -72,6 +72,9 @@ json_t *metadata_of(const struct registry *registry, const struct model *model,
                     struct error *error);
 /* triton.c */
 route_fn triton_config, triton_statistics, triton_all_statistics;
+/* Lets an Open Inference call name the version "1.0" as "1", which is how the statistics show it.
+ */
+void triton_resolve_version(struct call *call);
 /* triton_sequences.c */
 /* Call it with an Open Inference request's JSON before submitting that request. It reads the JSON
  * only if the model has sequences, and no header names one. */

@@ -1,6 +1,7 @@
 /* Triton's calls for a model's configuration and statistics, which perf_analyzer needs. */
 #include "api/routes.h"
 #include "base/clock.h"
+#include "base/mem.h"
 #include "base/units.h"
 
 static json_t *configure_tensors(const json_t *tensors) {
@@ -53,6 +54,19 @@ static json_t *shown_version(const struct registry *registry, const struct model
     bool is_whole = str_is(fraction, "0") && str_to_int(whole, &number) &&
                     registry_find(registry, str_of(spec->name), whole, &ignored) == NULL;
     return jsonx_string(is_whole ? whole : str_of(spec->version));
+}
+
+void triton_resolve_version(struct call *call) {
+    const struct registry *registry = call->api->registry;
+    int64_t number = 0;
+    struct error ignored;
+    if (call->version.len == 0 || !str_to_int(call->version, &number) ||
+        registry_find(registry, call->model, call->version, &ignored) != NULL)
+        return;
+    char *longer = mem_format("%.*s.0", STR_ARG(call->version));
+    if (registry_find(registry, call->model, str_of(longer), &ignored) != NULL)
+        call->version = arena_copy(&call->request->arena, str_of(longer));
+    free(longer);
 }
 
 static json_t *statistics_of(const struct registry *registry, const struct registry_entry *entry) {

@@ -20,6 +20,7 @@ static bool ask_about_model(struct rpc *rpc, route_fn *route, const char *field,
     /* For these methods TorchServe answers NOT_FOUND, not INTERNAL. */
     if (rpc->style == RPC_PREDICTION)
         rpc->style = RPC_MANAGEMENT;
+    triton_resolve_version(&rpc->call);
     return route(&rpc->call, error);
 }
 
@@ -67,6 +68,7 @@ void oip_encode_config(struct rpc *rpc, const struct reply *reply) {
 bool oip_statistics(struct rpc *rpc, struct error *error) {
     const Inference__ModelStatisticsRequest *message = rpc->message;
     rpc_name_model(rpc, message->name, message->version);
+    triton_resolve_version(&rpc->call);
     return triton_statistics(&rpc->call, error);
 }
 

@@ -1,13 +1,16 @@
 """Triton's calls for a model's configuration and statistics."""
 
+import gzip
 import time
 
 import pytest
 
 from support import handlers
+from support.oip import binary_request, binary_response, tensor
 from support.rpc import Channel, failure, oip
 
 TENSORS = {"inputs": [{"name": "words", "datatype": "BYTES", "shape": [-1]}]}
+ENVELOPE = {"serviceEnvelope": "tensors"}
 SLEEP_NS = 50_000_000
 SLOW = f"""
 import time
@@ -81,6 +84,33 @@ def test_statistics_of_every_model_keep_versions_apart(server):
         listed = channel.oip.ModelStatistics(oip.ModelStatisticsRequest()).model_stats
     assert [(entry.name, entry.version) for entry in listed] == expected
     assert server.inference.get("/v2/models/slow/versions/9/stats").error()[0] == 404
+
+
+def test_the_version_that_the_statistics_show_can_be_asked_for(site):
+    echo = "def handle(data, context): return data"
+    server = site.serve(site.add_model("echo", echo, config=ENVELOPE), "--disable-token-auth")
+    for call in ("", "/ready", "/config", "/stats"):
+        assert server.inference.get(f"/v2/models/echo/versions/1{call}").status == 200
+    x = tensor(b"a", "INT8")
+    body, headers = binary_request(x, parameters={"binary_data_output": True})
+    reply = server.inference.post("/v2/models/echo/versions/1/infer", body, headers)
+    assert binary_response(reply)["outputs"] == [x]
+    assert server.inference.post("/predictions/echo/1", b"").status == 404
+    with Channel(server.ports.inference) as channel:
+        named = {"name": "echo", "version": "1"}
+        assert channel.oip.ModelReady(oip.ModelReadyRequest(**named)).ready
+        assert channel.oip.ModelStatistics(oip.ModelStatisticsRequest(**named)).model_stats
+        inputs = [{"name": "x", "datatype": "INT8", "shape": [0]}]
+        call = oip.ModelInferRequest(model_name="echo", model_version="1", inputs=inputs)
+        assert channel.oip.ModelInfer(call).model_version == "1.0"
+
+
+def test_compressed_binary_tensors_are_refused_by_name(server):
+    body, headers = binary_request(tensor(b"a", "INT8"))
+    headers["Content-Encoding"] = "gzip"
+    reply = server.inference.post("/v2/models/batched/infer", gzip.compress(body), headers)
+    status, _, message = reply.error()
+    assert (status, "Content-Encoding gzip" in message) == (400, True)
 
 
 def test_a_model_called_stats_keeps_its_metadata(site):
