@@ -10,13 +10,16 @@ import re
 import sys
 from collections.abc import Iterator
 from pathlib import Path
+from types import FunctionType
 from typing import Any
 
+import numpy as np
 import torch
+from torch.utils._pytree import tree_leaves
 
 from flambeau import __version__
 from flambeau.acceleration.calls import Form
-from flambeau.acceleration.snapshot import own_attributes
+from flambeau.acceleration.state import contents, held_values, own_attributes, script_attributes
 
 _PACKAGES = ("torch", "onnx", "onnxscript", "onnxruntime", "onnxruntime-gpu", "transformers")
 _CPU_FIELDS = ("model name", "flags", "Features", "CPU implementer", "CPU part")
@@ -25,17 +28,15 @@ _ADDRESS = re.compile(" at 0x[0-9a-f]+")
 
 def fingerprint(model: torch.nn.Module, model_dir: str, form: Form, precision: str) -> str:
     digest = hashlib.sha256()
-    for text in (precision, str(form), *_host(), *_structure(model)):
+    values = _values(model)
+    for value in (precision, str(form), *_host(), *_structure(model), *values):
         # The model's folder has a new name in each run, and a model's config may hold that name.
-        digest.update(
-            _ADDRESS.sub("", text).replace(model_dir, "").encode(errors="replace") + b"\0"
-        )
-    for file in _source_files(model, model_dir):
+        text = _ADDRESS.sub("", _text_of(value)).replace(model_dir, "")
+        digest.update(text.encode(errors="replace") + b"\0")
+        digest.update(_bytes_of(value))
+    for file in _source_files([*model.modules(), *values], model_dir):
         with contextlib.suppress(OSError):
             digest.update(file.read_bytes())
-    for tensor in _tensors(model):
-        digest.update(f"{tensor.dtype}{tensor.shape}".encode())
-        digest.update(tensor.detach().contiguous().reshape(-1).view(torch.uint8).numpy().data)
     return digest.hexdigest()[:32]
 
 
@@ -55,35 +56,51 @@ def _structure(model: torch.nn.Module) -> Iterator[str]:
         return
     for name, module in model.named_modules():
         hooks = (*module._forward_pre_hooks.values(), *module._forward_hooks.values())
-        yield f"{name} {type(module)} {hooks}"
-        for key, value in own_attributes(module).items():
-            yield f"{key}={_text_of(value)}"
+        yield f"{name} {type(module)} {hooks} {list(own_attributes(module))}"
+
+
+def _values(model: torch.nn.Module) -> list[Any]:
+    values = [*model.parameters(), *model.buffers(), *held_values(model, sys.maxsize)]
+    values += tree_leaves([owner.getattr(name) for owner, name in script_attributes(model)])
+    if isinstance(model, torch.jit.ScriptModule):  # A frozen module's weights are constants.
+        graph: Any = model.inlined_graph
+        constants = (node.output().toIValue() for node in graph.findAllNodes("prim::Constant"))
+        values += [value for value in constants if isinstance(value, torch.Tensor)]
+    return values
 
 
 def _text_of(value: Any) -> str:
+    """The values inside `value` are left out where possible, since they have their own turn."""
+    if isinstance(value, str):
+        return value
+    if isinstance(value, (torch.Tensor, np.ndarray)):
+        return f"{value.dtype}{value.shape}"
     if isinstance(value, (set, frozenset)):  # A set's order differs between processes.
         return repr(sorted(map(repr, value)))
-    return repr(value)
+    if isinstance(value, dict):
+        return repr(list(value))
+    if isinstance(value, (list, tuple)):
+        return f"{type(value)}{len(value)}"
+    return f"{value!r} {list(contents(value) or ())}"
 
 
-def _source_files(model: torch.nn.Module, model_dir: str) -> list[Path]:
-    """The files that define the model's classes, and the Python files in the model's folder."""
-    classes = {base for module in model.modules() for base in type(module).__mro__}
+def _bytes_of(value: Any) -> Any:
+    """All the numbers of a tensor or an array, whose text would round them and leave most out."""
+    if isinstance(value, torch.Tensor):
+        return value.detach().contiguous().reshape(-1).view(torch.uint8).numpy().data
+    if isinstance(value, np.ndarray):
+        return repr(value.tolist()).encode() if value.dtype.hasobject else value.tobytes()
+    return b""
+
+
+def _source_files(values: list[Any], model_dir: str) -> list[Path]:
+    """The code of the values' classes and functions, of the model's folder, and of this package."""
+    owners: set[Any] = {base for kind in set(map(type, values)) for base in kind.__mro__}
+    owners.update(value for value in values if isinstance(value, FunctionType))
     files = [
         getattr(sys.modules.get(name), "__file__", None)
-        for name in sorted({each.__module__ for each in classes})
+        for name in sorted({str(each.__module__) for each in owners})
     ]
     own = sorted([*Path(model_dir).glob("*.py"), *Path(model_dir).glob("*/*.py")])
-    return [*(Path(file) for file in files if file), *own]
-
-
-def _tensors(model: torch.nn.Module) -> Iterator[torch.Tensor]:
-    yield from model.parameters()
-    yield from model.buffers()
-    for module in model.modules():
-        yield from (v for v in own_attributes(module).values() if isinstance(v, torch.Tensor))
-    if isinstance(model, torch.jit.ScriptModule):  # A frozen module's weights are constants.
-        graph: Any = model.inlined_graph
-        for node in graph.findAllNodes("prim::Constant"):
-            if isinstance(value := node.output().toIValue(), torch.Tensor):
-                yield value
+    ours = sorted(Path(__file__).parent.glob("*.py"))
+    return [*(Path(file) for file in files if file), *own, *ours]
