@@ -4,26 +4,37 @@ These models are too small for their speed to mean anything, so any gain is acce
 """
 
 import copy
+import gc
 import inspect
 import json
 import os
+import shutil
+import threading
 import warnings
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
 
 from flambeau.acceleration import accelerator, cache, memory, preparation
 from flambeau.acceleration.agreement import compare
+from flambeau.acceleration.calls import split_call
 from flambeau.acceleration.engine import Engine
-from flambeau.acceleration.offer import Declined, Offer, describe_error
+from flambeau.acceleration.fingerprint import fingerprint
+from flambeau.acceleration.offer import Call, Declined, Offer, describe_error
+from flambeau.acceleration.snapshot import Snapshot
 from flambeau.acceleration.start import Reporter
 from flambeau.acceleration.switch import Switch
 from flambeau.loading.torch_compat import restore_torchscript
+from support import wait_until
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
 SCALE = [1.0]  # State that no snapshot of a model covers
+KEPT = {}
 
 
 class Net(nn.Module):
@@ -33,6 +44,8 @@ class Net(nn.Module):
         self.linear = nn.Linear(width, width)
         self.body = body
         self.factor = 2.0
+        self.options = SimpleNamespace(limits={"low": 0.0}, table=np.zeros(2000))
+        self.extras = [torch.zeros(2000), nn.Linear(2, 2)]
         self.eval()
 
     def forward(self, x, **options):
@@ -46,7 +59,10 @@ class Served:
         self.model, self.reports, self.engine_calls = model, [], 0
         self.plain = copy.deepcopy(model)
         reporter = Reporter(precision, self.reports.append)
-        accelerator.Accelerator(Offer(model), str(folder), reporter, is_automatic).start()
+        self.accelerator = accelerator.Accelerator(
+            Offer(model), str(folder), reporter, is_automatic
+        )
+        self.accelerator.start()
         with torch.inference_mode():
             model(sample)
 
@@ -59,7 +75,7 @@ class Served:
         before = self.engine_calls
         with torch.inference_mode():
             actual, expected = self.model(x, **options), self.plain(x, **options)
-        torch.testing.assert_close(actual, expected, rtol=1e-4, atol=1e-4)
+        torch.testing.assert_close(actual, expected, rtol=1e-4, atol=1e-4, equal_nan=True)
         return self.engine_calls > before
 
 
@@ -79,6 +95,7 @@ def serve(tmp_path, monkeypatch):
                 result = json.loads(json.dumps(job()))
         except Exception as error:
             result = {"reason": describe_error(error)}
+        gc.unfreeze()
         vars(model)["forward"] = switch  # The job removed it, as it does in its own process.
         on_done(result)
 
@@ -113,6 +130,9 @@ def test_the_engine_takes_the_calls_that_it_can(serve):
     assert not served.uses_engine(torch.randn(2, 8).double())
     assert not served.uses_engine(torch.randn(2, 3, 8))
     assert not served.uses_engine(torch.randn(0, 8))
+    assert not served.uses_engine(torch.full((2, 8), torch.nan))
+    with torch.autograd.profiler.profile():
+        assert not served.uses_engine(torch.randn(2, 8))
     with torch.no_grad(), pytest.raises(RuntimeError, match="cannot be multiplied"):
         served.model(torch.randn(2, 9))
     x = torch.randn(2, 8, requires_grad=True)
@@ -130,6 +150,15 @@ def test_the_model_still_looks_like_itself(serve):
     assert twin.forward.__self__ is twin
 
 
+def test_a_negative_token_id_is_still_refused(serve):
+    served = serve(nn.Embedding(5, 4).eval(), torch.tensor([1, 2]))
+    assert served.uses_engine(torch.tensor([0, 4]))
+    for ids in ([0, -1], [0, 5]):
+        with torch.no_grad(), pytest.raises(IndexError):
+            served.model(torch.tensor(ids))
+    assert served.uses_engine(torch.tensor([3]))
+
+
 @pytest.mark.parametrize(
     "change",
     [
@@ -138,13 +167,25 @@ def test_the_model_still_looks_like_itself(serve):
         lambda net: setattr(net.linear.bias, "data", torch.ones(8)),
         lambda net: net.linear.register_forward_hook(lambda module, args, output: output + 1),
         lambda net: net.linear.train(),
+        lambda net: net.linear.weight.data.mul_(2),
+        lambda net: net.options.limits.update(low=1.0),
+        lambda net: net.options.table.fill(1),
+        lambda net: net.extras[0].add_(1),
+        lambda net: net.extras[1].bias.detach().add_(1),
     ],
 )
-def test_a_changed_model_runs_on_torch(serve, change):
+def test_a_snapshot_notices_a_change(change):
+    model = Net()
+    snapshot = Snapshot(model)
+    assert snapshot.is_current()
+    change(model)
+    assert not snapshot.is_current()
+
+
+def test_a_changed_model_runs_on_torch(serve):
     served = serve(Net(structured))
     assert served.uses_engine(torch.randn(2, 8))
-    change(served.model)
-    change(served.plain)
+    served.model.factor = served.plain.factor = 3.0
     assert not any(served.uses_engine(torch.randn(2, 8)) for _ in range(40))
     assert "changed after the export" in served.report["reason"]
 
@@ -182,6 +223,8 @@ def count_calls(net, x):
         (lambda net, x: x if x.sum() > 100 else -x, "branches on the values"),
         (lambda net, x: x + torch.rand(8), "different answers"),
         (lambda net, x: x.add_(1), "writes to its input"),
+        (lambda net, x: x.clamp_(max=100), "writes to its input"),
+        (lambda net, x: KEPT.update(features=net.linear(x)) or -x, "stores a tensor"),
         (lambda net, x: (x, 3), "Python number"),
         (count_calls, "changes its own state"),
     ],
@@ -193,19 +236,76 @@ def test_a_model_that_is_no_plain_function_is_declined(serve, body, reason):
     assert "forward" not in vars(served.model)
 
 
+def test_a_model_with_a_hook_on_a_layer_is_declined(serve):
+    """On the engine, the handler would keep reading the features of an earlier request."""
+    model, features = Net(), {}
+    model.linear.register_forward_hook(lambda *call: features.update(last=call[2].tolist()))
+    assert "has a hook" in serve(model).report["reason"]
+
+
 class Gate(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.limits = [100.0]
+
     def forward(self, x):
-        if bool(x.sum() > 100):
+        if bool(x.sum() > self.limits[0]):
             return x * 2
         return x - 1
 
 
-def test_torchscript_keeps_its_branches(serve):
+class Picky(nn.Module):
+    def forward(self, x):
+        assert bool(x.max() < 100)
+        return x * 2
+
+
+def scripted(model):
     restore_torchscript(torch)
     with warnings.catch_warnings(action="ignore"):
-        served = serve(torch.jit.script(Gate().eval()))
+        return torch.jit.script(model.eval())
+
+
+def test_torchscript_keeps_its_branches_and_its_attributes(serve):
+    served = serve(scripted(Gate()))
     assert served.uses_engine(torch.zeros(3, 8))
     assert served.uses_engine(torch.full((2, 8), 50.0))
+    served.model.limits = served.plain.limits = [1000.0]
+    assert not served.uses_engine(torch.full((2, 8), 50.0))
+
+
+def test_a_frozen_model_is_accelerated_and_a_failed_check_costs_no_answer(serve, monkeypatch):
+    model = scripted(nn.Linear(8, 8))
+    served = serve(torch.jit.freeze(model))
+    assert served.uses_engine(torch.randn(2, 8))
+    monkeypatch.setattr(Snapshot, "is_current", lambda snapshot: 1 / 0)
+    assert not served.uses_engine(torch.randn(2, 8))
+    assert "ZeroDivisionError" in served.report["reason"]
+
+
+def test_torchscript_that_checks_its_input_is_declined(serve):
+    assert "may raise an error" in serve(scripted(Picky())).report["reason"]
+
+
+def test_the_engine_follows_the_thread_count_unless_its_files_were_replaced(serve, tmp_path):
+    served = serve(Net())
+
+    def threads_after(count):
+        torch.set_num_threads(count)
+        assert served.uses_engine(torch.randn(2, 8))
+        engine = served.accelerator._engine
+        wait_until(lambda: not engine._resizing.locked(), "the engine to open again")
+        assert served.uses_engine(torch.randn(2, 8))
+        return engine._session.get_session_options().intra_op_num_threads
+
+    before = torch.get_num_threads()
+    try:
+        assert [threads_after(count) for count in (3, 1)] == [3, 1]
+        (verdict,) = tmp_path.glob("cache/*/verdict.json")
+        verdict.write_text(json.dumps({"build": "another"}))
+        assert threads_after(2) == 1
+    finally:
+        torch.set_num_threads(before)
 
 
 def test_a_slower_engine_is_declined(serve, monkeypatch):
@@ -223,6 +323,40 @@ def test_a_shortage_of_memory_declines_but_is_not_remembered(serve, monkeypatch)
         patch.setattr(memory, "_free_bytes", lambda: 1e6)
         assert "1 MB are free" in serve(Net()).report["reason"]
     assert serve(Net()).report["state"] == "active"
+
+
+def test_a_full_disk_declines_but_is_not_remembered(serve, monkeypatch, tmp_path):
+    def fill_the_disk(trial, source, folder):
+        (folder / "probe").symlink_to("/dev/full")
+        raise RuntimeError("[ONNXRuntimeError] Failed to write")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(total=9, free=0))
+        assert "0 MB are free" in serve(Net()).report["reason"]
+    monkeypatch.setattr(preparation, "_export", fill_the_disk)
+    assert "No space left" in serve(Net()).report["reason"]
+    assert not list(tmp_path.glob("cache/*/"))
+
+
+def test_the_key_covers_values_that_a_trial_may_never_reach():
+    def key(change=lambda model: None, make=Net):
+        change(model := make())
+        return fingerprint(model, "/nowhere", split_call(Call((torch.ones(1),), {}))[0], "float32")
+
+    def gate():
+        return scripted(Gate())
+
+    assert (key(), key(make=gate)) == (key(), key(make=gate))
+    keys = [
+        key(),
+        key(lambda net: net.options.limits.update(low=1.0)),
+        key(lambda net: net.options.table[1000:1001].fill(1)),
+        key(lambda net: net.extras[0][1000].add_(1)),
+        key(lambda net: net.extras[1].bias.data.add_(1)),
+        key(make=gate),
+        key(lambda model: setattr(model, "limits", [5.0]), make=gate),
+    ]
+    assert len(set(keys)) == len(keys)
 
 
 def test_the_cache_is_by_weights_and_survives_damage(serve, tmp_path):
@@ -244,12 +378,26 @@ def test_the_cache_drops_the_least_recently_used(tmp_path, monkeypatch):
         (folder / "weights.bin").write_bytes(bytes(400_000))
         return {"conditions": []}
 
-    (tmp_path / "v1-killed.partial").mkdir()
-    for time, name in enumerate("abac"):
-        entry = cache.entry_path(name, "")
+    (tmp_path / f"v1-{'d' * 32}.partial").mkdir()
+    (tmp_path / "v2-mine").mkdir()
+    (tmp_path / "v2-mine/weights").write_bytes(bytes(2_000_000))
+    for time, letter in enumerate("abac"):
+        entry = cache.entry_path(letter * 32, "")
         cache.fetch(entry, build, lambda verdict: True)
         os.utime(entry, (time, time))
-    assert sorted(path.name for path in tmp_path.iterdir() if path.is_dir()) == ["v1-a", "v1-c"]
+    assert sorted(path.name[:4] for path in tmp_path.glob("*/")) == ["v1-a", "v1-c", "v2-m"]
+
+
+def test_models_are_built_one_at_a_time(tmp_path):
+    meeting = threading.Barrier(2)
+
+    def build(folder):
+        with pytest.raises(threading.BrokenBarrierError):
+            meeting.wait(0.2)
+        return {"conditions": []}
+
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(lambda name: cache.fetch(tmp_path / name, build, bool), "ab"))
 
 
 def test_a_cache_that_cannot_be_written(tmp_path, monkeypatch):

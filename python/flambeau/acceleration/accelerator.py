@@ -11,9 +11,10 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
+from flambeau.acceleration import cache
 from flambeau.acceleration.agreement import compare
 from flambeau.acceleration.background import Result, run_in_background
-from flambeau.acceleration.calls import Form, Tensors, split_call, split_output
+from flambeau.acceleration.calls import Form, Tensors, split_call, split_output, unusual_inputs
 from flambeau.acceleration.engine import Engine
 from flambeau.acceleration.offer import Call, Declined, Offer, describe_error
 from flambeau.acceleration.shapes import ShapeRule, shapes_of
@@ -47,6 +48,7 @@ class Accelerator:
         self._facts: dict[str, Any] = {}
         self._rule = ShapeRule([])
         self._form_text = ""  # The trial's process names the form of its calls as text.
+        self._unusual: set[int] = set()  # The inputs that were unusual in the trial too
         self._input_form: Form | None = None
         self._output_form: Form | None = None  # Known after the first check.
         self._check_due_s = 0.0
@@ -64,20 +66,21 @@ class Accelerator:
         engine = self._engine
         if (engine is None and not self._is_waiting) or os.getpid() != self._pid:
             return self._switch.eager(call)
+        is_suitable = False
         try:
             _check_mode(self._offer.model)
             form, tensors = split_call(call)
+            is_suitable = engine is None or self._fits(form, tensors)
         except Declined as obstacle:
             if engine is None and not self._has_told_obstacle:
                 self._has_told_obstacle = True
                 self._reporter.preparing(reason=f"It is waiting for a suitable call. {obstacle}")
-            tensors = []
-        if not tensors:
+        except Exception as error:  # A model that upsets these checks must still get its answer.
+            self._decline(describe_error(error))
+        if not is_suitable:
             return self._switch.eager(call)
         if engine is None:
             return self._learn_from(call, form, tensors)
-        if not self._fits(form, tensors):
-            return self._switch.eager(call)
         return self._run(engine, call, tensors)
 
     def _wait(self) -> None:
@@ -123,7 +126,9 @@ class Accelerator:
             try:
                 self._form_text = verdict["form"]
                 self._rule = ShapeRule(verdict["conditions"])
-                engine = Engine(Path(verdict["folder"]), threads)
+                self._unusual = set(verdict["unusual"])
+                folder = Path(verdict["folder"])
+                engine = Engine(folder, threads, lambda: cache.check_is_same(folder, verdict))
             except Exception as error:
                 self._decline(f"The engine could not be loaded. {describe_error(error)}")
                 return
@@ -138,6 +143,8 @@ class Accelerator:
                 return False
             self._input_form = form
         if not self._rule.allows(shapes_of(tensors)):
+            return False
+        if not self._unusual.issuperset(unusual_inputs(tensors)):
             return False
         if self._snapshot.is_current():
             self._changed_calls = 0
@@ -195,10 +202,12 @@ class Accelerator:
 def _check_mode(model: torch.nn.Module) -> None:
     if torch.is_grad_enabled():
         raise Declined("The handler calls the model outside torch.no_grad or inference_mode.")
-    if model.training:
+    if getattr(model, "training", False):  # A frozen TorchScript model has no such attribute.
         raise Declined("The model is in training mode.")
     if torch.is_autocast_enabled("cpu"):
         raise Declined("The handler calls the model under autocast.")
+    if torch._C._autograd._profiler_enabled():
+        raise Declined("The model is being profiled.")
     is_traced = torch.compiler.is_compiling() or torch._C._get_tracing_state() is not None
     if is_traced or torch._C._are_functorch_transforms_active():
         raise Declined("The handler traces or transforms the model.")

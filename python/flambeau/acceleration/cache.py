@@ -6,9 +6,11 @@ import contextlib
 import fcntl
 import json
 import os
+import re
 import shutil
+import signal
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +27,7 @@ _LIMIT_VARIABLE = "FLAMBEAU_ACCELERATION_CACHE_MB"
 _LIMIT_MB = 4096
 _DECLINED_LIFETIME_S = 24 * 3600  # A trial on a busy host can be unlucky, so it is repeated.
 _VERDICT = "verdict.json"
+_ENTRY_NAME = re.compile(r"v\d+-[0-9a-f]{32}(-[0-9a-f]+)?(\.partial)?")
 _SERVER_FOLDER_PREFIX = ".flambeau-scratch-"
 
 
@@ -44,23 +47,44 @@ def fetch(
     entry: Path, build: Callable[[Path], Verdict], is_sound: Callable[[Verdict], bool]
 ) -> tuple[Verdict, bool]:
     """The entry's verdict, and whether it was cached. One process builds, while others wait."""
-    with lock_entry(entry):
+    with _lock(entry):
         verdict = _read(entry)
         if verdict is not None and ("reason" in verdict or is_sound(verdict)):
             os.utime(entry)  # Marks the entry as recently used.
             return verdict, True
-        partial = entry.with_suffix(".partial")
-        for folder in (entry, partial):
-            shutil.rmtree(folder, ignore_errors=True)
-        partial.mkdir()
-        try:
-            verdict = build(partial)
-            _seal(partial, verdict)
-            partial.rename(entry)
-        finally:
-            shutil.rmtree(partial, ignore_errors=True)
-        _trim(entry)
-        return verdict, False
+        # Each build checks the free memory, which means little while others are about to use it.
+        with _lock(entry.with_name("building")):
+            return _build(entry, build), False
+
+
+def check_is_same(entry: Path, verdict: Verdict) -> None:
+    """An entry that was built again may suit other shapes, or even be for another model."""
+    if (_read(entry) or {}).get("build") != verdict["build"]:
+        raise Declined("Its files in the cache have been replaced.")
+
+
+@contextlib.contextmanager
+def _lock(entry: Path) -> Iterator[None]:
+    seconds_left = signal.alarm(0)  # Waiting does not count towards the trial's time limit.
+    with lock_entry(entry):
+        signal.alarm(seconds_left)
+        yield
+
+
+def _build(entry: Path, build: Callable[[Path], Verdict]) -> Verdict:
+    partial = entry.with_suffix(".partial")
+    for folder in (entry, partial):
+        shutil.rmtree(folder, ignore_errors=True)
+    _trim(entry)  # What a killed builder left may be all that fills the disk.
+    partial.mkdir()
+    try:
+        verdict = {**build(partial), "build": os.urandom(8).hex()}
+        _seal(partial, verdict)
+        partial.rename(entry)
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)
+    _trim(entry)
+    return verdict
 
 
 def _read(entry: Path) -> Verdict | None:
@@ -90,9 +114,9 @@ def _trim(newest: Path) -> None:
     limit = os.environ.get(_LIMIT_VARIABLE, "")
     room = (int(limit) if limit.isdigit() else _LIMIT_MB) * 1_000_000
     entries = []
-    for folder in newest.parent.glob("v[0-9]*-*"):
+    for folder in newest.parent.iterdir():
         with contextlib.suppress(OSError):  # Another process may be deleting it.
-            if folder.is_dir():
+            if _ENTRY_NAME.fullmatch(folder.name):  # The folder may hold the user's files too.
                 size = sum(file.stat().st_size for file in folder.rglob("*"))
                 entries.append((folder == newest, folder.stat().st_mtime, size, folder))
     for is_newest, _, size, folder in sorted(entries, reverse=True):

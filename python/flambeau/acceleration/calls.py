@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch.utils import _pytree as pytree
 
@@ -73,6 +74,21 @@ def split_output(output: Any) -> tuple[Form, Tensors]:
         # Such a value may depend on the input, and the engine returns only tensors.
         raise Declined("The model's output holds a Python number or text, not only tensors.")
     return form, tensors
+
+
+def unusual_inputs(tensors: Tensors) -> list[int]:
+    """The indexes of the tensors that hold a NaN, an infinity or what may be a negative index.
+
+    torch passes a NaN on and refuses a negative token id. The engine may give a plausible answer.
+    """
+    return [index for index, tensor in enumerate(tensors) if _is_unusual(tensor)]
+
+
+def _is_unusual(tensor: torch.Tensor) -> bool:
+    # NumPy does the work, because torch would wake its threads just as the engine needs the cores.
+    if tensor.is_floating_point():
+        return not np.isfinite(tensor.numpy(force=True)).all()
+    return tensor.dtype in (torch.int32, torch.int64) and tensor.numpy().min(initial=0) < 0
 
 
 def _is_plain(tensor: torch.Tensor) -> bool:

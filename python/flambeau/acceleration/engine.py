@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import threading
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -46,7 +47,9 @@ def compile_for_host(source: Path, folder: Path) -> None:
 class Engine:
     """Runs what `compile_for_host` wrote, with as many threads as torch has."""
 
-    def __init__(self, folder: Path, threads: int) -> None:
+    def __init__(self, folder: Path, threads: int, check: Callable[[], None] = lambda: None):
+        """`check` runs after each opening of the files, and raises if they have been replaced."""
+        self._check = check
         self._file = folder / _GRAPH
         self._threads = threads
         self._session = self._open(threads)
@@ -74,7 +77,9 @@ class Engine:
 
         options = _options(threads)
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-        return onnxruntime.InferenceSession(str(self._file), options, providers=_PROVIDERS)
+        session = onnxruntime.InferenceSession(str(self._file), options, providers=_PROVIDERS)
+        self._check()
+        return session
 
 
 def _options(threads: int) -> Any:

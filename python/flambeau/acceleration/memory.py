@@ -1,8 +1,9 @@
-"""Check that a trial will not run the machine or the container out of memory."""
+"""Check that a trial will not run the machine or the container out of memory, or fill its disk."""
 
 from __future__ import annotations
 
 import contextlib
+import shutil
 from pathlib import Path
 
 import torch
@@ -20,11 +21,23 @@ _CGROUPS = (
 
 
 def check_memory(model: torch.nn.Module) -> None:
-    weights = sum(tensor.nbytes for tensor in (*model.parameters(), *model.buffers()))
-    needed, free = _EXPORTER_BYTES + _WEIGHT_COPIES * weights, _free_bytes()
+    _check_room(_EXPORTER_BYTES + _bytes_of_copies(model), _free_bytes(), "of memory")
+
+
+def check_disk(model: torch.nn.Module, folder: Path) -> None:
+    usage = shutil.disk_usage(folder)
+    if usage.total:  # Some file systems report no sizes.
+        _check_room(_bytes_of_copies(model), usage.free, f"in {folder.parent}")
+
+
+def _bytes_of_copies(model: torch.nn.Module) -> int:
+    return _WEIGHT_COPIES * sum(t.nbytes for t in (*model.parameters(), *model.buffers()))
+
+
+def _check_room(needed: float, free: float, where: str) -> None:
     if needed > free:
         raise Declined(
-            f"Preparing the engine needs about {needed / 1e6:,.0f} MB of memory, "
+            f"Preparing the engine needs about {needed / 1e6:,.0f} MB {where}, "
             f"and {free / 1e6:,.0f} MB are free."
         )
 

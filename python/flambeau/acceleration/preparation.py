@@ -11,12 +11,13 @@ from typing import Any
 import torch
 
 from flambeau.acceleration import cache
-from flambeau.acceleration.calls import Tensors, split_call
+from flambeau.acceleration.calls import Tensors, split_call, unusual_inputs
 from flambeau.acceleration.engine import NAME, Engine, compile_for_host
 from flambeau.acceleration.export import Style, export
 from flambeau.acceleration.fingerprint import fingerprint
-from flambeau.acceleration.memory import check_memory
+from flambeau.acceleration.memory import check_disk, check_memory
 from flambeau.acceleration.offer import Call, Declined, Offer, describe_error
+from flambeau.acceleration.purity import check_is_pure
 from flambeau.acceleration.shapes import ShapeRule, shapes_of
 from flambeau.acceleration.snapshot import Snapshot
 from flambeau.acceleration.trial import Trial
@@ -24,6 +25,7 @@ from flambeau.acceleration.trial import Trial
 GAIN_MIN = 1.05
 #: A quicker model is accelerated only on request, since preparing costs more than it would save.
 _AUTOMATIC_CALL_S_MIN = 0.001
+_PROBE_BYTES = 1_000_000
 
 
 def prepare(
@@ -36,7 +38,7 @@ def prepare(
             form = split_call(calls[0])[0]
             # Cloning frees the tensors from the inference mode in which the handler made them.
             trial = Trial(offer, form, [[t.clone() for t in split_call(c)[1]] for c in calls])
-            call_s = trial.check_is_pure()
+            call_s = check_is_pure(offer.model, trial.eager, trial.samples[0])
         except Exception:
             if real_call:
                 raise
@@ -62,12 +64,19 @@ def _fetch(trial: Trial, entry: Path, precision: str) -> cache.Verdict:
             return False
 
     verdict, is_cached = cache.fetch(entry, lambda to: _build(trial, to, precision), is_sound)
-    return {**verdict, "folder": str(entry), "cached": is_cached, "form": str(trial.form)}
+    return {
+        **verdict,
+        "folder": str(entry),
+        "cached": is_cached,
+        "form": str(trial.form),
+        "unusual": unusual_inputs(trial.samples[0]),
+    }
 
 
 def _build(trial: Trial, folder: Path, precision: str) -> cache.Verdict:
     """Raises on trouble that may pass, such as a full disk, so that it is not cached."""
     check_memory(trial.offer.model)
+    check_disk(trial.offer.model, folder)
     source = folder / "export" / "model.onnx"
     source.parent.mkdir()
     facts: dict[str, Any] = {"engine": NAME}
@@ -93,6 +102,8 @@ def _build(trial: Trial, folder: Path, precision: str) -> cache.Verdict:
     except (OSError, MemoryError, ImportError):
         raise
     except Exception as error:
+        # ONNX Runtime does not report a full disk as an OSError, so find out with a write.
+        (folder / "probe").write_bytes(bytes(_PROBE_BYTES))
         return {"reason": describe_error(error), "facts": facts}
     shutil.rmtree(source.parent)
     return {"conditions": rule.conditions, "facts": facts}

@@ -23,6 +23,7 @@ logger = logging.getLogger(__name__)
 Send = Callable[[dict[str, Any]], None]
 
 _LIBRARIES = ("onnxruntime", "onnx", "onnxscript")
+_PYTHON_MIN = (3, 10)  # On an earlier Python, the extra installs nothing.
 _TORCH_MIN = (2, 9)  # An earlier exporter does not say which shapes its result is valid for.
 
 
@@ -81,6 +82,8 @@ def _is_built_in(handler: object) -> bool:
 
 def _shortage() -> str | None:
     """What is missing for an engine to run, as a sentence."""
+    if sys.version_info < _PYTHON_MIN:
+        return f"It needs Python {_PYTHON_MIN[0]}.{_PYTHON_MIN[1]} or later."
     if any(importlib.util.find_spec(name) is None for name in _LIBRARIES):
         return extras.shortage(_LIBRARIES, "fast")
     version = str(getattr(sys.modules.get("torch"), "__version__", ""))
@@ -96,7 +99,7 @@ def _offer_of(handler: Any) -> Offer:
     model, torch = offer.model, sys.modules.get("torch")
     weights = os.fspath(getattr(handler, "model_pt_path", None) or "")
     is_compiled = hasattr(model, "_orig_mod") or getattr(model, "_compiled_call_impl", None)
-    if is_compiled or weights.endswith((".pt2", ".so")):
+    if is_compiled or weights.lower().endswith((".pt2", ".so")):
         raise Declined("The model is already compiled or exported with pt2.")
     if torch is None or not isinstance(model, torch.nn.Module):
         raise Declined("The handler's self.model is not a torch module.")

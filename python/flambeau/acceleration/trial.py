@@ -13,9 +13,8 @@ from flambeau.acceleration.agreement import Agreement, compare
 from flambeau.acceleration.calls import Form, Tensors, split_output
 from flambeau.acceleration.engine import Engine
 from flambeau.acceleration.export import Axis
-from flambeau.acceleration.offer import Declined, Offer
+from flambeau.acceleration.offer import Offer
 from flambeau.acceleration.shapes import ShapeRule, resized, shapes_of
-from flambeau.acceleration.snapshot import Snapshot
 
 _ROUNDS_MIN = 3
 _ROUNDS_MAX = 25
@@ -31,22 +30,6 @@ class Trial:
     def eager(self, tensors: Tensors) -> Tensors:
         args, kwargs = self.form.call(tensors)
         return split_output(self.offer.model.forward(*args, **kwargs))[1]
-
-    def check_is_pure(self) -> float:
-        """Decline a model that is not a plain function. Returns the CPU seconds of one call."""
-        snapshot = Snapshot(self.offer.model)
-        inputs = [tensor.clone() for tensor in self.samples[0]]
-        first = [tensor.clone() for tensor in self.eager(inputs)]
-        if compare(inputs, self.samples[0]).difference:
-            raise Declined("The model writes to its input.")
-        started = time.process_time()
-        second = self.eager(inputs)
-        seconds = time.process_time() - started
-        if not snapshot.is_current():
-            raise Declined("The model changes its own state when it runs.")
-        if compare(second, first).complaint("float32"):
-            raise Declined("The model gives different answers to the same input.")
-        return seconds
 
     def agreement(self, engine: Engine, inputs: list[Tensors], precision: str) -> Agreement:
         total = Agreement()
@@ -119,6 +102,8 @@ def _with_other_values(tensor: torch.Tensor) -> torch.Tensor:
     if not tensor.is_floating_point():
         return tensor.flip(0) if tensor.dim() else tensor
     noise = torch.randn(tensor.shape, generator=torch.Generator().manual_seed(0))
+    if not tensor.any():  # A request that only warms the model up is often all zeros.
+        return noise.to(tensor.dtype)
     return tensor * (1 + 0.3 * noise.to(tensor.dtype))
 
 
