@@ -7,6 +7,7 @@ import torch
 import yaml
 
 from flambeau.loading.torch_compat import restore_torchscript
+from support import wait_until
 from support.oip import binary_request, binary_response, tensor
 
 ROWS = {0: torch.export.Dim("rows", max=6)}
@@ -63,6 +64,14 @@ def begin(server, model, *inputs, **members):
 def rows(*values, name="x", datatype="FP32"):
     flat = [number for row in values for number in row]
     return tensor(flat, datatype, [len(values), len(values[0])], name)
+
+
+def test_an_exported_program_is_not_accelerated(server):
+    management = server.management.with_key(server.key("management"))
+    report = wait_until(
+        lambda: management.get("/models/scaled").ok()[0].get("acceleration"), "the report"
+    )
+    assert report["reason"] == "The model is already compiled or exported with pt2."
 
 
 def test_an_exported_program_describes_its_tensors(server):

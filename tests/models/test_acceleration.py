@@ -51,7 +51,7 @@ def serve_slow(site, in_trial="pass", **config):
     config = {"acceleration": "float32", **config}
     archive = write_archive(site.folder / "slow.mar", source, config=config)
     environment = {"FLAMBEAU_ACCELERATION_CACHE": str(site.folder / "cache")}
-    return site.serve(archive, "--disable-token-auth", env=environment)
+    return site.serve(archive, "--disable-token-auth", "--enable-model-api", env=environment)
 
 
 def doubles(server):
@@ -101,12 +101,19 @@ def test_a_crash_in_the_trial_leaves_the_worker_serving(site):
     assert server.output().count("Acceleration is") == 1
 
 
-def test_a_trial_ends_with_its_worker(site):
+def test_a_trial_ends_with_its_worker_and_with_its_model(site):
     server = serve_slow(site, "time.sleep(1000)", maxWorkers=1)
-    (pid,) = server.wait_for_workers("slow", 1)
-    assert doubles(server)
-    (trial,) = wait_until(Process.of(pid).descendants, "the trial's process")
+
+    def begin_trial():
+        assert doubles(server)
+        (pid,) = server.wait_for_workers("slow", 1)
+        return pid, *wait_until(Process.of(pid).descendants, "the trial's process")
+
+    pid, trial = begin_trial()
     os.kill(pid, 9)
+    wait_until(lambda: not trial.is_running(), "the trial to end")
+    _, trial = begin_trial()
+    server.management.delete("/models/slow").ok()
     wait_until(lambda: not trial.is_running(), "the trial to end")
 
 
@@ -144,7 +151,7 @@ def test_minilm_in_int8(site):
     from huggingface_hub import hf_hub_download
 
     hf_hub_download(EMBEDDER, "model.safetensors")
-    flags = ("--disable-token-auth", "--default-acceleration", "int8")
+    flags = ("--disable-token-auth", "--default-acceleration", "int8", "--workers", "1")
     server = site.serve(f"hf://{EMBEDDER}", *flags)
     texts = ["Paris", "dog food", *sentences(6), " ".join(sentences(12))]
 

@@ -23,6 +23,14 @@ MARKUP = "<img src=x onerror=alert(1)> <b>bold</b> &amp;"
 ODD_NAME = "<b>a/b</b>?x=1&y#50%+é猫"
 ODD_VERSION = "<i>2</i>"
 BROKEN = f"raise RuntimeError({MARKUP!r} + '\\n\\x1b[1m\\u202esecond line')"
+# Sends the report on acceleration that each request holds.
+REPORTER = """
+from flambeau.worker.wire import SOCKET_FD
+from flambeau.worker.writer import Writer
+
+def handle(data, context):
+    return data and [Writer(SOCKET_FD).send_acceleration(data[0]["body"]) or "sent"]
+"""
 KEYS_ON = {"disable_token_authorization": "false"}
 # Chromium logs each refusal, however well the page handles it.
 REFUSED_CALL = re.compile(r"/(status|ui/(predictions|workers)\?\S*) - Failed to load resource")
@@ -382,6 +390,22 @@ def test_it_works_under_a_proxys_prefix(browser, server):
         scale(browser, 1, 1)
         assert browser.wait_for_text("#manage-done") == "ResponseOptions for 1 worker."
         assert browser.take_complaints() == []
+
+
+def test_it_shows_a_models_acceleration(browser, site):
+    site.add_model("model", REPORTER, config={"acceleration": "float32"})
+    server = site.torchserve("--models", "model.mar")
+    load(browser, server.management.url)
+    browser.wait_for_text("#workers-note", "is declined. The handler does not extend BaseHandler.")
+    active = {"state": "active", "engine": "onnxruntime", "precision": "int8", "gain": 2.01}
+    for report, note in [
+        ({"state": "preparing"}, "Acceleration is preparing."),
+        (active, "Acceleration is active: onnxruntime in int8 is 2.01 times as fast as torch."),
+        ({"state": "declined", "reason": MARKUP}, MARKUP),
+    ]:
+        body = json.dumps(report).encode()
+        assert server.predict("model", body, {"Content-Type": "application/json"}).text == "sent"
+        browser.wait_for_text("#workers-note", note)
 
 
 def test_signing_in_and_out(browser, site):

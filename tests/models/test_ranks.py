@@ -38,12 +38,13 @@ def add_reporter(site, kind):
 
 def test_the_example_sums_across_ranks(site):
     handler, config = batching_example("Several ranks")
-    site.add_model("model", handler, config={**config, "batchSize": 4})
+    site.add_model("model", handler, config={**config, "batchSize": 4, "acceleration": "float32"})
     server = site.torchserve("--models", "model.mar")
     futures = [server.begin_predict("model", b"%d" % number) for number in range(20)]
     assert [future.result().ok() for future in futures] == [3 * number for number in range(20)]
     assert server.predict("model", b"not a number").status == 503
     assert server.predict("model", b"5").ok() == 15
+    assert server.describe("model")["acceleration"]["reason"] == "The model runs as several ranks."
 
 
 @pytest.mark.parametrize(("kind", "victim"), [("pp", "the worker"), ("tp", "rank 1")])
