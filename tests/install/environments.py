@@ -49,9 +49,9 @@ class Environment:
         uv = (ROOT / ".venv/bin/uv", "pip", "install", "--python", self.program("python"))
         run(*uv, "--constraint", CONSTRAINTS, *requirements, cwd=self.folder)
 
-    def serve(self, site: Site, model: str | Path, ready: bool = True) -> Server:
+    def serve(self, site: Site, model: str | Path, *more: str, ready: bool = True) -> Server:
         port = str(site.ports.inference)
-        flags = ("--port", port, "--disable-token-auth", "--workers", "1")
+        flags = ("--port", port, "--disable-token-auth", "--workers", "1", *more)
         return site.start(
             self.program("flambeau"), "serve", *flags, model, env=NO_PATH, ready=ready
         )

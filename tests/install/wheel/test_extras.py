@@ -8,10 +8,21 @@ import pytest
 
 from install.embeddings import check_serves_embeddings
 from install.environments import NO_PATH, Environment, built_wheel, run
-from support import ROOT, onnx_models, write_archive
+from support import ROOT, onnx_models, wait_until, write_archive
 from support.tools import download_failed
 
 BASE = "from ts.torch_handler.base_handler import BaseHandler\nclass Own(BaseHandler): pass"
+SMALL_NET = """
+import torch
+from ts.torch_handler.base_handler import BaseHandler
+
+class Own(BaseHandler):
+    def initialize(self, context):
+        self.model, self.device = torch.nn.Linear(2, 2).eval(), "cpu"
+
+    def preprocess(self, data):
+        return torch.ones(len(data), 2)
+"""
 MARIAN = {"architectures": ["MarianMTModel"], "model_type": "marian"}
 BERT = {"architectures": ["BertForSequenceClassification"], "model_type": "bert"}
 
@@ -117,8 +128,28 @@ def test_the_advice_makes_a_real_resnet_work(site):
     advice = advised(environment.failure(site, "flambeau", "check", model))
     environment.uv_install(advice.replace("flambeau", str(built_wheel())))
 
-    server = environment.serve(site, model)
+    server = environment.serve(site, model, "--default-acceleration", "float32")
     assert next(iter(server.predict("resnet18", cat.read_bytes()).ok())) == "Egyptian cat"
     reply = server.inference.post("/explanations/resnet18", cat.read_bytes())
     assert reply.status == 503 and advised(reply.json()["detail"]) == "flambeau[explain]"
     server.wait_for_output(f"For {environment.program('python3')}, captum is not installed")
+
+    advice = advised(server.wait_for_output("Acceleration is declined"))
+    assert advice == "flambeau[fast]"
+    server.stop()
+    environment.uv_install(advice.replace("flambeau", str(built_wheel())))
+    check_runs_a_trial(environment, site)
+
+
+def check_runs_a_trial(environment, site):
+    """A trial imports the same libraries for any model, so a small one will do."""
+    model = write_archive(site.folder / "net.mar", SMALL_NET, config={"acceleration": "float32"})
+    server = environment.serve(site, model)
+    server.predict("net").ok()
+
+    def verdict():
+        report = server.describe("net")["acceleration"]
+        return report if report["state"] != "preparing" else None
+
+    report = wait_until(verdict, "the trial", timeout_s=600)
+    assert "gain" in report, report  # The engine ran and agreed, whether or not it was faster.
