@@ -1,6 +1,7 @@
 #include "worker/worker.h"
 
 #include "base/python.h"
+#include "base/units.h"
 #include "worker/outbox.h"
 
 #include <signal.h>
@@ -14,6 +15,9 @@
 #define EXIT_GRACE_MS 200
 /* The answer slots' memory goes back to the system this long after the last large answer. */
 #define TRIM_MS 500
+/* A read goes on for as long as the worker keeps up with it. Without this limit, one read could
+ * take a whole large answer, and the loop would serve nobody else in that time. */
+#define READ_BYTES_MAX (256 * KIB)
 
 struct worker {
     struct process process;
@@ -178,6 +182,7 @@ static void on_alloc(uv_handle_t *handle, size_t suggested, uv_buf_t *space) {
     (void)suggested;
     struct worker *worker = handle->data;
     space->base = inbox_space(worker->inbox, &space->len);
+    space->len = min_u64(space->len, READ_BYTES_MAX);
 }
 
 static void on_exit_overdue(uv_timer_t *timer) {
