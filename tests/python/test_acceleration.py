@@ -4,6 +4,7 @@ These models are too small for their speed to mean anything, so any gain is acce
 """
 
 import copy
+import functools
 import gc
 import inspect
 import json
@@ -18,6 +19,7 @@ import numpy as np
 import pytest
 import torch
 from torch import nn
+from torch.onnx._internal.exporter._registration import ONNXRegistry
 
 from flambeau.acceleration import accelerator, cache, memory, preparation
 from flambeau.acceleration.agreement import compare
@@ -77,6 +79,15 @@ class Served:
             actual, expected = self.model(x, **options), self.plain(x, **options)
         torch.testing.assert_close(actual, expected, rtol=1e-4, atol=1e-4, equal_nan=True)
         return self.engine_calls > before
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _one_registry():
+    """Most of a small model's export goes into listing ONNX's operators, so do that only once."""
+    with pytest.MonkeyPatch.context() as patch:
+        cached = functools.cache(ONNXRegistry.from_torchlib)
+        patch.setattr(ONNXRegistry, "from_torchlib", staticmethod(cached))
+        yield
 
 
 @pytest.fixture
