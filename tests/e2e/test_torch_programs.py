@@ -25,6 +25,11 @@ class Mixing(torch.nn.Module):
         return x - x.mean(0)
 
 
+class Named(torch.nn.Module):
+    def forward(self, input, pair, *, Mask):
+        return (input + pair[0] - pair[1]) * Mask
+
+
 class Scripted(torch.nn.Module):
     def forward(self, x, bias: Optional[torch.Tensor] = None):  # noqa: UP045 (for TorchScript)
         y = x @ torch.ones(2, 1)
@@ -52,6 +57,9 @@ def server(module_site):
     torch.jit.script(Scripted()).save(str(paths[1]))
     paths.append(model_file(module_site, "mixing.pt2", BATCHED))
     torch.export.save(torch.export.export(Mixing(), (x,), dynamic_shapes=(ROWS,)), paths[-1])
+    paths.append(model_file(module_site, "named.pt2"))
+    a, b, c, d = (torch.ones(1, 1) for _ in range(4))
+    torch.export.save(torch.export.export(Named(), (a, [b, c]), {"Mask": d}), paths[-1])
     return module_site.serve(*paths)
 
 
@@ -117,6 +125,12 @@ def test_torchscript_takes_its_arguments_by_name(server):
     for extra, expected in [([], 3), ([rows([10], name="bias")], 13)]:
         reply = begin(server, "scripted", *extra, rows([1, 2])).result()
         assert reply.ok()["outputs"] == [rows([expected], name="output_0")]
+
+
+def test_an_exported_program_keeps_the_names_of_its_arguments(server):
+    values = {"input": 1, "pair_0": 20, "pair_1": 5, "Mask": 2}
+    reply = begin(server, "named", *(rows([x], name=name) for name, x in values.items())).result()
+    assert reply.ok()["outputs"] == [rows([32], name="output_0")]
 
 
 def test_a_model_that_mixes_rows_is_not_joined(server):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -95,7 +96,8 @@ def _read_torchscript(model: Any) -> Program:
 def _read_exported(model: Any, output_names: Sequence[str]) -> Program:
     nodes = list(model.graph.nodes)
     # An argument that was not a tensor when the model was exported keeps the value that it had.
-    examples = {node.name: node.meta.get("val") for node in nodes if node.op == "placeholder"}
+    found = {node.name: node.meta.get("val") for node in nodes if node.op == "placeholder"}
+    examples = dict(zip(_argument_names(model, list(found)), found.values()))
     inputs = {}
     for name, example in examples.items():
         if isinstance(example, torch.Tensor):
@@ -113,6 +115,17 @@ def _read_exported(model: Any, output_names: Sequence[str]) -> Program:
     is_known = all(isinstance(x, torch.Tensor) for x in named.values())
     outputs = {name: _declared(name, x) for name, x in named.items()} if is_known else None
     return Program(Signature(inputs, outputs), arguments)
+
+
+def _argument_names(model: Any, node_names: list[str]) -> list[str]:
+    """The graph's inputs, named as in `forward`. The graph has `input_1` for `input`, for example.
+
+    A tensor inside a list or a dict has no argument of its own, and keeps its node's name.
+    """
+    args, kwargs = pytree.tree_unflatten(node_names, model._in_spec)
+    arguments = [*zip(inspect.signature(model.forward).parameters, args), *kwargs.items()]
+    own = {node: name for name, node in arguments if isinstance(node, str)}
+    return [own.get(node, node) for node in node_names]
 
 
 def _declared(name: str, example: torch.Tensor) -> Declared:
