@@ -11,39 +11,29 @@ import onnx
 
 from flambeau.acceleration.agreement import compare
 from flambeau.acceleration.calls import Tensors
-from flambeau.acceleration.engine import Engine, compile_for_host
+from flambeau.acceleration.engine import Engine
 from flambeau.acceleration.offer import Declined
 from flambeau.acceleration.quantize import Layer, find_products, quantized
 from flambeau.acceleration.trial import Trial
+from flambeau.acceleration.tuning import compile_variant
 
 #: Aim above the cosine that is needed, to leave room for inputs that the trial did not see.
 _COSINE_GOAL = 0.992
-_FLOAT_SHARES = (
-    0,
-    0.05,
-    0.1,
-    0.15,
-    0.25,
-    0.5,
-)  # The shares of the layers to try leaving in float32
+#: The shares of the layers to try leaving in float32
+_FLOAT_SHARES = (0, 0.05, 0.1, 0.15, 0.25, 0.5)
 _ROWS_PER_CALL = 256
 
 
 def compile_int8(
-    trial: Trial, samples: list[Tensors], source: Path, folder: Path
+    trial: Trial, samples: list[Tensors], model: onnx.ModelProto, work_folder: Path, folder: Path
 ) -> dict[str, Any]:
-    """Compile the float32 file `source` into `folder` in int8. Returns facts for the report."""
-    model = onnx.load(source)
+    """Compile the float32 `model` into `folder` in int8. Returns facts for the report."""
     products = find_products(model)
     if not products:
         raise Declined("The model has no large linear layer to run in int8. Try float32.")
 
     def compiled(variant: onnx.ModelProto) -> Engine:
-        file = source.with_name("variant.onnx")
-        file.with_suffix(".data").unlink(missing_ok=True)  # Saving would append to it.
-        onnx.save(variant, file, save_as_external_data=True, location="variant.data")
-        compile_for_host(file, folder)
-        return Engine(folder, 1)
+        return compile_variant(variant, work_folder, folder)
 
     # Only every other sample sets the scales, so the agreement also covers unseen inputs.
     rows = _record(compiled(_showing(model, products)), samples[::2], list(products))

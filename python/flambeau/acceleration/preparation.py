@@ -75,6 +75,8 @@ def _fetch(trial: Trial, entry: Path, precision: str) -> cache.Verdict:
 
 def _build(trial: Trial, folder: Path, precision: str) -> cache.Verdict:
     """Raises on trouble that may pass, such as a full disk, so that it is not cached."""
+    from flambeau.acceleration.tuning import tune  # A cached engine needs no ONNX library.
+
     check_memory(trial.offer.model)
     check_disk(trial.offer.model, folder)
     source = folder / "export" / "model.onnx"
@@ -83,10 +85,12 @@ def _build(trial: Trial, folder: Path, precision: str) -> cache.Verdict:
     try:
         rule, unseen = _export(trial, source, folder)
         samples = _allowed(trial.samples, rule)
+        graph = tune(trial, samples[:2] + unseen, source, folder)
         if precision == "int8":
             from flambeau.acceleration.int8 import compile_int8
 
-            facts.update(compile_int8(trial, samples, source, folder))
+            facts.update(compile_int8(trial, samples, graph, source.parent, folder))
+        del graph
         engine = Engine(folder, 1)
         agreement = trial.agreement(engine, samples + unseen, precision)
         facts.update(agreement.facts(precision))

@@ -14,13 +14,13 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Collection, Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-Array = Any
+from flambeau.acceleration.graph import Array, GraphWriter, attributes_of, has_subgraphs, readers_of
 
 _SIDE_MIN = 64  # A smaller product gains less than quantizing its input costs.
 _MICROSOFT = "com.microsoft"
@@ -46,12 +46,7 @@ def find_products(model: onnx.ModelProto) -> dict[str, list[Product]]:
     """The products with constant weights, by the name of the tensor that they multiply."""
     constants = {tensor.name: tensor for tensor in model.graph.initializer}
     normalized = {n.output[0] for n in model.graph.node if n.op_type == "LayerNormalization"}
-    readers: dict[str, list[onnx.NodeProto]] = {}
-    for node in model.graph.node:
-        for name in node.input:
-            readers.setdefault(name, []).append(node)
-    # A branch or a loop can read a tensor without naming it as an input.
-    has_subgraphs = any(each.HasField("g") for node in model.graph.node for each in node.attribute)
+    readers, is_opaque = readers_of(model.graph), has_subgraphs(model.graph)
     results = {each.name for each in model.graph.output}
 
     def vector(name: str, size: int) -> Array | None:
@@ -62,7 +57,7 @@ def find_products(model: onnx.ModelProto) -> dict[str, list[Product]]:
     for node in model.graph.node:
         if node.op_type not in ("MatMul", "Gemm") or node.input[1] not in constants:
             continue
-        options = {each.name: helper.get_attribute_value(each) for each in node.attribute}
+        options = attributes_of(node)
         if options.get("transA") or (options.get("alpha", 1), options.get("beta", 1)) != (1, 1):
             continue
         weights = numpy_helper.to_array(constants[node.input[1]])
@@ -74,7 +69,7 @@ def find_products(model: onnx.ModelProto) -> dict[str, list[Product]]:
         if len(node.input) > 2:
             if (bias := vector(node.input[2], weights.shape[1])) is None:
                 continue
-        elif [n.op_type for n in after] == ["Add"] and not (has_subgraphs or outputs[0] in results):
+        elif [n.op_type for n in after] == ["Add"] and not (is_opaque or outputs[0] in results):
             other = after[0].input[after[0].input[0] == outputs[0]]
             if (bias := vector(other, weights.shape[1])) is not None:
                 outputs.append(after[0].output[0])
@@ -155,83 +150,59 @@ def quantized(
         if node.output[0] in starts:
             writer.multiply(*starts[node.output[0]])
         elif node.output[0] not in replaced:
-            copy.graph.node.append(node)
+            writer.keep(node)
     if all(each.domain != _MICROSOFT for each in copy.opset_import):
         copy.opset_import.append(helper.make_opsetid(_MICROSOFT, 1))
     return copy
 
 
-class _Writer:
-    """Refills a graph's list of nodes. ONNX Runtime later drops the weights that nothing reads."""
-
+class _Writer(GraphWriter):
     def __init__(self, model: onnx.ModelProto) -> None:
-        self._graph = model.graph
-        del self._graph.node[:]
-        self._opset = max(each.version for each in model.opset_import if not each.domain)
-        self._count = 0
+        super().__init__(model, "int8")
         self._inputs: dict[str, tuple[str, str, str]] = {}
-        self._zero = self._constant(np.array(_ZERO, np.uint8))
+        self._zero = self.constant(np.array(_ZERO, np.uint8))
 
     def multiply(self, layer: Layer, index: int) -> None:
         product = layer.products[index]
         if product.source not in self._inputs:
             self._inputs[product.source] = self._quantize(product.source, layer)
         integers, steps, outliers = self._inputs[product.source]
-        weights, scales = map(self._constant, layer.integers[index])
-        bias = [] if product.bias is None else [self._constant(product.bias)]
+        weights, scales = map(self.constant, layer.integers[index])
+        bias = [] if product.bias is None else [self.constant(product.bias)]
         if layer.step is None:
-            operands = (integers, weights, self._number(1), scales, self._zero)
-            result = self._node("MatMulIntegerToFloat", *operands, domain=_MICROSOFT)
-            result = self._node("Mul", result, steps)
+            operands = (integers, weights, self.floats(1), scales, self._zero)
+            result = self.node("MatMulIntegerToFloat", *operands, domain=_MICROSOFT)
+            result = self.node("Mul", result, steps)
             if bias:
-                result = self._node("Add", result, *bias)
+                result = self.node("Add", result, *bias)
         else:
             operands = (integers, weights, steps, scales, self._zero)
-            result = self._node("MatMulIntegerToFloat", *operands, "", *bias, domain=_MICROSOFT)
+            result = self.node("MatMulIntegerToFloat", *operands, "", *bias, domain=_MICROSOFT)
         if outliers:
-            exact = self._node("MatMul", outliers, self._constant(product.weights[layer.outliers]))
-            self._node("Add", result, exact)
-        self._graph.node[-1].output[0] = product.outputs[-1]
+            exact = self.node("MatMul", outliers, self.constant(product.weights[layer.outliers]))
+            self.node("Add", result, exact)
+        self.name_result(product.outputs[-1])
 
     def _quantize(self, source: str, layer: Layer) -> tuple[str, str, str]:
         """The names of the input as integers, of their steps, and of any float32 channels."""
         outliers = ""
         if len(layer.outliers):
-            outliers = self._node("Gather", source, self._constant(layer.outliers), axis=-1)
-        smooth = self._node("Mul", source, self._constant(layer.factors))
+            outliers = self.node("Gather", source, self.constant(layer.outliers), axis=-1)
+        smooth = self.node("Mul", source, self.constant(layer.factors))
         if layer.step is not None:
-            step = self._number(layer.step)
-            return self._node("QuantizeLinear", smooth, step, self._zero), step, outliers
-        lowest = self._node("Neg", self._reduce("ReduceMin", smooth))
-        sizes = self._node("Max", self._reduce("ReduceMax", smooth), lowest)
-        steps = self._node(
-            "Mul", self._node("Max", sizes, self._number(1e-30)), self._number(1 / 127)
-        )
-        if self._opset >= _BLOCKS_OPSET:
-            zeros = self._node("Expand", self._zero, self._node("Shape", steps))
+            step = self.floats(layer.step)
+            return self.node("QuantizeLinear", smooth, step, self._zero), step, outliers
+        lowest = self.node("Neg", self._reduce("ReduceMin", smooth))
+        sizes = self.node("Max", self._reduce("ReduceMax", smooth), lowest)
+        steps = self.node("Mul", self.node("Max", sizes, self.floats(1e-30)), self.floats(1 / 127))
+        if self.opset >= _BLOCKS_OPSET:
+            zeros = self.node("Expand", self._zero, self.node("Shape", steps))
             block = {"axis": -1, "block_size": len(layer.factors)}
-            return self._node("QuantizeLinear", smooth, steps, zeros, **block), steps, outliers
-        scaled = self._node("Mul", smooth, self._node("Reciprocal", steps))
-        return self._node("QuantizeLinear", scaled, self._number(1), self._zero), steps, outliers
+            return self.node("QuantizeLinear", smooth, steps, zeros, **block), steps, outliers
+        scaled = self.node("Mul", smooth, self.node("Reciprocal", steps))
+        return self.node("QuantizeLinear", scaled, self.floats(1), self._zero), steps, outliers
 
     def _reduce(self, operator: str, source: str) -> str:
-        if self._opset < 18:
-            return self._node(operator, source, axes=[-1])
-        return self._node(operator, source, self._constant(np.array([-1], np.int64)))
-
-    def _number(self, value: float) -> str:
-        return self._constant(np.array(value, np.float32))
-
-    def _node(self, operator: str, *inputs: str, **attributes: Any) -> str:
-        name = self._new_name()
-        self._graph.node.append(helper.make_node(operator, inputs, [name], **attributes))
-        return name
-
-    def _constant(self, array: Array) -> str:
-        name = self._new_name()
-        self._graph.initializer.append(numpy_helper.from_array(array, name))
-        return name
-
-    def _new_name(self) -> str:
-        self._count += 1
-        return f"flambeau_int8_{self._count}"
+        if self.opset < 18:
+            return self.node(operator, source, axes=[-1])
+        return self.node(operator, source, self.integers([-1]))

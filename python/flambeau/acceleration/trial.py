@@ -67,21 +67,10 @@ class Trial:
             yield axes[0]
 
     def gain(self, engine: Callable[[Tensors], object], inputs: list[Tensors]) -> float:
-        """How many times as fast the engine is, in CPU time on one thread.
-
-        The two take turns, and the median ratio counts, so that other load affects both alike.
-        """
+        """How many times as fast as torch the engine is."""
         rival = self.offer.rival
         eager = (lambda tensors: rival(self.form.call(tensors))) if rival else self.eager
-        ratios: list[float] = []
-        deadline = time.process_time() + _TIMING_S
-        for _ in range(_ROUNDS_MAX):
-            if len(ratios) >= _ROUNDS_MIN and time.process_time() > deadline:
-                break
-            times = [(_seconds(eager, each), _seconds(engine, each)) for each in inputs]
-            before, after = map(sum, zip(*times))
-            ratios.append(before / max(after, 1e-9))
-        return statistics.median(ratios)
+        return speedup(eager, engine, inputs)
 
     def _is_valid(self, tensors: Tensors) -> bool:
         try:
@@ -89,6 +78,24 @@ class Trial:
         except Exception:
             return False
         return True
+
+
+def speedup(
+    old: Callable[[Tensors], object], new: Callable[[Tensors], object], inputs: list[Tensors]
+) -> float:
+    """How many times as fast `new` is, in CPU time on one thread.
+
+    The two take turns, and the median ratio counts, so that other load affects both alike.
+    """
+    ratios: list[float] = []
+    deadline = time.process_time() + _TIMING_S
+    for _ in range(_ROUNDS_MAX):
+        if len(ratios) >= _ROUNDS_MIN and time.process_time() > deadline:
+            break
+        times = [(_seconds(old, each), _seconds(new, each)) for each in inputs]
+        before, after = map(sum, zip(*times))
+        ratios.append(before / max(after, 1e-9))
+    return statistics.median(ratios)
 
 
 def _seconds(run: Callable[[Tensors], object], tensors: Tensors) -> float:
