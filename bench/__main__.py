@@ -47,7 +47,12 @@ def parse_options() -> argparse.Namespace:
     add("--cases", nargs="*", choices=cases, default=cases, help="with none, only write the page")
     add("--only", nargs="+", choices=NAMES, default=NAMES, help="just these; nothing is saved")
     add("--rounds", type=count, default=3, help="default: %(default)s")
-    add("--seconds", type=seconds, default=1.5, help="of a timed run; default: %(default)s")
+    add(
+        "--seconds",
+        type=seconds,
+        default=1.5,
+        help="of a timed run, tripled for a real model; default: %(default)s",
+    )
     add("--warm-up", type=seconds, default=20, help="seconds for a JVM; default: %(default)s")
     add("--candidates", type=count, help="the most settings to try for a server; default: all")
     translation.add_options(parser)

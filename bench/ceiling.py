@@ -5,10 +5,11 @@ import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 
 from bench.cases import Case, Setup
 from bench.clients import total_memory_mb
-from bench.inputs import APPS, Sample
+from bench.inputs import APPS, Sample, engine_cache, model_files
 from bench.programs import environment
 from bench.wrk import Run
 from support.processes import Process
@@ -35,6 +36,16 @@ class Bare:
         return sum(total_memory_mb(Process.of(worker.pid)) for worker in self.workers)
 
 
+def _graph(case: Case, setup: Setup) -> Path:
+    """The very graph that Flambeau runs, since it could beat a slower one."""
+    if not case.is_accelerated:
+        return model_files(case.model) / "resnet18.onnx"
+    graphs = list(engine_cache(case.model, setup.int8).glob("*/model.onnx"))
+    if not graphs:
+        raise RuntimeError("Flambeau has not prepared this engine yet, so run it in this case too")
+    return max(graphs, key=lambda graph: graph.stat().st_mtime)
+
+
 @contextmanager
 def start_bare(case: Case, setup: Setup) -> Iterator[Bare]:
     with ExitStack() as stack:
@@ -42,7 +53,7 @@ def start_bare(case: Case, setup: Setup) -> Iterator[Bare]:
         for _ in range(setup.workers):
             worker = subprocess.Popen(
                 [sys.executable, APPS / "bare.py"],
-                env=environment(case, setup),
+                env=environment(case, setup, graph=str(_graph(case, setup))),
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 text=True,

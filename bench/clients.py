@@ -60,6 +60,8 @@ def total_memory_mb(process: Process) -> float:
     for each in [process, *process.descendants()]:
         try:
             total += each.pss_bytes()
+        except ProcessLookupError:  # A process that is exiting has already freed its memory.
+            pass
         except (OSError, StopIteration):
             if each.is_running():
                 raise

@@ -17,11 +17,11 @@ from bench.clients import Endpoint
 from bench.grpc_calls import MODEL_INFER, PREDICTIONS, as_model_infer, as_predictions
 from bench.inputs import (
     APPS,
-    BUILD,
     EXAMPLES,
     MINILM,
     SENTIMENT,
     echo_sample,
+    engine_cache,
     model_files,
 )
 from bench.machine import CORES
@@ -37,8 +37,6 @@ NOOP_HANDLER = (APPS / "noop_handler.py").read_text()
 _QUIET = "\nimport logging\nlogging.disable()\n"
 # Room for one run's requests behind those that the run before it abandoned.
 _QUEUE_SIZE = 2000
-# The usual cache may hold the verdict of a trial that ran while the machine was busy.
-_ENGINE_CACHE = BUILD / "acceleration"
 
 
 @contextmanager
@@ -50,7 +48,7 @@ def start_flambeau(case: Case, setup: Setup) -> Iterator[Endpoint]:
             server = site.torchserve("--models", "model=model.mar", properties=defaults, env=NO_GPU)
         else:
             env = {} if case.work == "cuda" else dict(NO_GPU)
-            env["FLAMBEAU_ACCELERATION_CACHE"] = str(_ENGINE_CACHE)
+            env["FLAMBEAU_ACCELERATION_CACHE"] = str(engine_cache(case.model, setup.int8))
             if setup.threads:
                 env["OMP_NUM_THREADS"] = str(setup.threads)
             server = site.serve(*_serve_options(site, case, setup), env=env)

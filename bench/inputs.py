@@ -34,6 +34,11 @@ class Sample:
         return self.answer.check(reply) if self.answer else 0
 
 
+def engine_cache(model: str | None, int8: bool) -> Path:
+    """The user's own cache may hold the verdict of a trial that ran while the machine was busy."""
+    return BUILD / "acceleration" / f"{model}-{'int8' if int8 else 'float32'}"
+
+
 def echo_sample(size: int) -> Sample:
     body = random.Random(0).randbytes(size)
     return Sample(body, Echo(body))

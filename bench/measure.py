@@ -23,12 +23,14 @@ Start = Callable[[Case, Setup], AbstractContextManager[Endpoint]]
 _SWEEP_S = 1.0
 _MODEL_SWEEP_S = 2.0  # In less, a model answers too few requests to rank the settings.
 _CHECK_S = 0.5
+# A real model's rounds are longer, since each ends with workers idle while the last batch finishes.
+_MODEL_ROUND_FACTOR = 3
 
 
 def measure(case: Case, starts: dict[str, Start], options: argparse.Namespace) -> Result:
-    result = Result()
+    result, seconds = Result(), options.seconds * (_MODEL_ROUND_FACTOR if case.model else 1)
     result.notes.append(
-        f"{case.connections} connections; medians of {options.rounds} x {options.seconds:g} s."
+        f"{case.connections} connections; medians of {options.rounds} x {seconds:g} s."
     )
     samples, chosen = _samples(case), {}
     for name in case.candidates:
@@ -44,7 +46,7 @@ def measure(case: Case, starts: dict[str, Start], options: argparse.Namespace) -
                 _check(case, endpoint, samples)
                 _pause(name, endpoint, True)
                 endpoints[name] = endpoint
-        _time(case, endpoints, samples, result, options)
+        _time(case, endpoints, samples, result, options.rounds, seconds)
     for name in result.failures:
         result.figures.pop(name, None)
     return result
@@ -141,14 +143,15 @@ def _time(
     endpoints: dict[str, Endpoint],
     samples: list[Sample],
     result: Result,
-    options: argparse.Namespace,
+    rounds: int,
+    seconds: float,
 ) -> None:
     runs, steal = {name: [] for name in endpoints}, StealMeter()
-    for _, (name, endpoint) in product(range(options.rounds), endpoints.items()):
+    for _, (name, endpoint) in product(range(rounds), endpoints.items()):
         if name not in result.failures:
             with result.attempt(name):
                 _pause(name, endpoint, False)
-                runs[name].append(endpoint.load(samples, case.connections, options.seconds))
+                runs[name].append(endpoint.load(samples, case.connections, seconds))
             _pause(name, endpoint, True)
     for name in runs.keys() - result.failures.keys():
         figures = result.figures[name]

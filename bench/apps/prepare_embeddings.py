@@ -11,13 +11,11 @@ from pathlib import Path
 
 import torch
 from huggingface_hub import hf_hub_download
-from onnx import TensorProto
-from onnxruntime.quantization import quantize_dynamic
 from onnxruntime.transformers.optimizer import optimize_model
 from transformers import AutoModel, AutoTokenizer
 
 SENTENCES = Path(__file__).resolve().parents[1] / "translation_sentences.txt"
-# The same weights as a float32 ONNX graph, for Infinity's ONNX engine and for the ceiling.
+# The same weights as a float32 ONNX graph, for Infinity's ONNX engine.
 ONNX_MODEL = "Xenova/all-MiniLM-L6-v2"
 FILES = [
     "1_Pooling/config.json",
@@ -41,15 +39,13 @@ def download(name, folder):
         shutil.copyfile(hf_hub_download(name, file), folder / file)
 
 
-def write_fastest_graphs(folder):
-    """Fuse attention and layer normalisation, and then quantise with no care for accuracy."""
+def write_fused_graph(folder):
+    """Fuse attention and layer normalisation, as Infinity's own optimiser would."""
     fused = folder / "model/model.onnx"
     published = hf_hub_download(ONNX_MODEL, "onnx/model.onnx")
     optimize_model(shutil.copyfile(published, str(fused)), opt_level=0).save_model_to_file(
         str(fused)
     )
-    options = {"DefaultTensorType": TensorProto.FLOAT}
-    quantize_dynamic(fused, folder / "int8.onnx", extra_options=options)
 
 
 def compose(sentences):
@@ -61,7 +57,7 @@ def compose(sentences):
 @torch.inference_mode()
 def main(name, folder):
     download(name, folder / "model")
-    write_fastest_graphs(folder)
+    write_fused_graph(folder)
     sentences = SENTENCES.read_text("utf-8").splitlines()
     # A server may tune itself on the warm-up, which therefore shares no sentence with the rest.
     (folder / "warm_up.json").write_text(json.dumps(compose(sentences[:WARM_UP_SENTENCES])))

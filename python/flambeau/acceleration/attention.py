@@ -30,7 +30,11 @@ def without_head_copies(model: onnx.ModelProto) -> onnx.ModelProto | None:
     def is_joined(joined: str, split: str) -> bool:
         """Whether `joined` has a row for each token, with all the heads of `split` in it."""
         flat, parts = shapes.get(joined, []), shapes.get(split, [])
-        return (len(flat), len(parts)) == (3, 4) and flat[2] == parts[2] * parts[3] > 0
+        if len(parts) != 4 or "" in parts:
+            return False
+        batch, tokens, heads, size = parts
+        is_fixed = isinstance(heads, int) and isinstance(size, int)
+        return is_fixed and flat == [batch, tokens, int(heads) * int(size)]
 
     def before_split(name: str) -> tuple[str, int] | None:
         """The tensor from which the heads `name` were cut, and their number."""
@@ -41,7 +45,7 @@ def without_head_copies(model: onnx.ModelProto) -> onnx.ModelProto | None:
         if split is None or split.op_type != "Reshape":
             return None
         is_split = is_joined(split.input[0], swap.input[0])
-        return (split.input[0], shapes[swap.input[0]][2]) if is_split else None
+        return (split.input[0], int(shapes[swap.input[0]][2])) if is_split else None
 
     def only_reader(name: str) -> onnx.NodeProto | None:
         return readers[name][0] if len(readers.get(name, [])) == 1 else None

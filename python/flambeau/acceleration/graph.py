@@ -29,10 +29,10 @@ def has_subgraphs(graph: onnx.GraphProto) -> bool:
     return any(each.HasField("g") for node in graph.node for each in node.attribute)
 
 
-def known_shapes(graph: onnx.GraphProto) -> dict[str, list[int]]:
-    """The shapes that the graph declares. A size that varies is 0."""
+def known_shapes(graph: onnx.GraphProto) -> dict[str, list[int | str]]:
+    """The shapes that the graph declares. A size that varies is a name, or "" if it has none."""
     return {
-        each.name: [size.dim_value for size in each.type.tensor_type.shape.dim]
+        each.name: [d.dim_value or d.dim_param for d in each.type.tensor_type.shape.dim]
         for each in (*graph.input, *graph.value_info)
     }
 

@@ -11,7 +11,8 @@ import torch
 from flambeau.acceleration.offer import Declined
 
 _EXPORTER_BYTES = 400_000_000
-_WEIGHT_COPIES = 4  # The export, the optimizer's input and output, and the session on trial
+# The export, its rewritten form, the optimizer's input and output, and two sessions on trial
+_WEIGHT_COPIES = 6
 # For cgroups of version 2 and of version 1: the folder, the limit's file, and the counters in
 # memory.stat of what the kernel cannot take back.
 _CGROUPS = (

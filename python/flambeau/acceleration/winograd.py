@@ -65,7 +65,7 @@ def _is_suitable(node: onnx.NodeProto, constants: dict[str, onnx.TensorProto]) -
 
 def _shapes_in_call(
     model: onnx.ModelProto, input_shapes: Sequence[Sequence[int]]
-) -> dict[str, list[int]]:
+) -> dict[str, list[int | str]]:
     fixed = onnx.ModelProto()
     fixed.CopyFrom(model)
     del fixed.graph.value_info[:]
@@ -75,10 +75,11 @@ def _shapes_in_call(
     return known_shapes(onnx.shape_inference.infer_shapes(fixed, data_prop=True).graph)
 
 
-def _tile_side(shape: list[int]) -> int | None:
+def _tile_side(shape: list[int | str]) -> int | None:
     """The largest side that leaves enough tiles."""
+    sizes = [size if isinstance(size, int) else 0 for size in shape[2:]]
     for side in _POINTS:
-        if math.prod(math.ceil(size / side) for size in shape[2:]) >= _TILES_MIN:
+        if math.prod(math.ceil(size / side) for size in sizes) >= _TILES_MIN:
             return side
     return None
 

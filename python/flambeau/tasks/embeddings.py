@@ -100,7 +100,9 @@ def _sentence_recipe(find: Find, modules: list[dict[str, Any]]) -> _Recipe:
 
 
 def _load(request: LoadRequest) -> Runner:
-    from flambeau.tasks.padding import Tokens, length_of, run_in_groups
+    import torch
+
+    from flambeau.tasks.padding import Grouper, Tokens, length_of
 
     recipe = _read_recipe(find_in(Path(request.folder)))
     model = load_model("AutoModel", request)
@@ -115,18 +117,21 @@ def _load(request: LoadRequest) -> Runner:
     def forward(batch: Tokens) -> Any:
         return model(**batch, **options).last_hidden_state
 
+    states_of = Grouper(forward, padding, model.device)
+
     def run(sentences: list[str]) -> list[Any]:
         texts = [tokenize(sentence) for sentence in sentences]
-        rows = run_in_groups(forward, texts, padding, model.device)
+        rows = states_of(texts)
         return [_pool(row[: length_of(text)], recipe).tolist() for row, text in zip(rows, texts)]
 
     def digest(call: Call, outputs: list[Any]) -> list[Any]:
-        import torch
-
         rows = without_padding(call, outputs[0])
         return [torch.stack([_pool(row, recipe) for row in rows])]
 
-    offer = Offer(model, lambda: sample_calls(tokenize, padding, options), digest=digest)
+    def samples() -> list[Call]:
+        return sample_calls(tokenize, padding, options)
+
+    offer = Offer(model, samples, digest=digest, on_switch=states_of.on_switch)
     return Runner(inputs.read_text, run, offer)
 
 

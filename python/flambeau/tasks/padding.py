@@ -16,6 +16,9 @@ Tokens = Mapping[str, torch.Tensor]  # One text's inputs to the model, each as a
 _CPU_PASS_TOKENS = 16
 _THREAD_PASS_TOKENS = 8
 _GPU_PASS_TOKENS = 4096
+# The same for each thread of an accelerated model, whose passes start quickly. Small groups also
+# keep its work within the processor's cache.
+_ENGINE_PASS_TOKENS = 4
 
 
 def group_by_length(lengths: Sequence[int], pass_tokens: int) -> list[list[int]]:
@@ -45,33 +48,51 @@ def group_by_length(lengths: Sequence[int], pass_tokens: int) -> list[list[int]]
     return groups
 
 
-def run_in_groups(
-    forward: Callable[[Tokens], torch.Tensor],
-    texts: Sequence[Tokens],
-    padding: Mapping[str, int] | None,
-    device: torch.device,
-) -> list[torch.Tensor]:
-    """Each text's row of the output, on the CPU, with any padding still at its end.
+class Grouper:
+    """Runs a model's `forward` on texts of any lengths."""
 
-    `padding` gives the padding value of each input, by default 0. If it is None, the texts run one
-    by one.
-    """
-    if padding is None:
-        groups = [[index] for index in range(len(texts))]
-    else:
-        groups = group_by_length([length_of(text) for text in texts], _pass_tokens(device))
-    rows: list[Any] = [None] * len(texts)
-    with torch.inference_mode():
-        for group in groups:
-            batch = pad([texts[index] for index in group], padding)
-            batch = {name: tensor.to(device) for name, tensor in batch.items()}
-            for index, row in zip(group, forward(batch).float().cpu()):
-                rows[index] = row
-    return rows
+    def __init__(
+        self,
+        forward: Callable[[Tokens], torch.Tensor],
+        padding: Mapping[str, int] | None,
+        device: torch.device,
+    ) -> None:
+        """`padding` has each input's padding value, by default 0. With None, texts run alone."""
+        self._forward = forward
+        self._padding = padding
+        self._device = device
+        self._is_accelerated = False
+
+    def on_switch(self, is_accelerated: bool) -> None:
+        self._is_accelerated = is_accelerated
+
+    def __call__(self, texts: Sequence[Tokens]) -> list[torch.Tensor]:
+        """Each text's row of the output, on the CPU, with any padding still at its end."""
+        if self._padding is None:
+            groups = [[index] for index in range(len(texts))]
+        else:
+            groups = group_by_length([length_of(text) for text in texts], self._pass_tokens())
+        rows: list[Any] = [None] * len(texts)
+        with torch.inference_mode():
+            for group in groups:
+                batch = pad([texts[index] for index in group], self._padding)
+                batch = {name: tensor.to(self._device) for name, tensor in batch.items()}
+                for index, row in zip(group, self._forward(batch).float().cpu()):
+                    rows[index] = row
+        return rows
+
+    def _pass_tokens(self) -> int:
+        if self._device.type != "cpu":
+            return _GPU_PASS_TOKENS
+        if self._is_accelerated:
+            return _ENGINE_PASS_TOKENS * torch.get_num_threads()
+        return _CPU_PASS_TOKENS + _THREAD_PASS_TOKENS * torch.get_num_threads()
 
 
 def pad(texts: Sequence[Tokens], padding: Mapping[str, int] | None) -> Tokens:
     """The texts as one batch."""
+    if len(texts) == 1:
+        return dict(texts[0])
     return {
         name: pad_sequence(
             [text[name][0] for text in texts],
@@ -84,9 +105,3 @@ def pad(texts: Sequence[Tokens], padding: Mapping[str, int] | None) -> Tokens:
 
 def length_of(text: Tokens) -> int:
     return text["input_ids"].shape[1]
-
-
-def _pass_tokens(device: torch.device) -> int:
-    if device.type != "cpu":
-        return _GPU_PASS_TOKENS
-    return _CPU_PASS_TOKENS + _THREAD_PASS_TOKENS * torch.get_num_threads()

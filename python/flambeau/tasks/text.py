@@ -15,7 +15,7 @@ from flambeau.tasks.task import GatherRequest, require
 if TYPE_CHECKING:
     import torch
 
-    from flambeau.tasks.padding import Tokens
+    from flambeau.tasks.padding import Grouper, Tokens
 
 _UNLIMITED_TOKENS = 10**9  # A tokenizer that names no limit claims more than this.
 _VOCABULARIES = (
@@ -70,11 +70,9 @@ def padding_values(tokenizer: Any) -> dict[str, int] | None:
     return {"input_ids": tokenizer.pad_token_id, "token_type_ids": tokenizer.pad_token_type_id}
 
 
-def text_pipeline(
-    model: Any, folder: str, task_name: str
-) -> tuple[Any, Callable[[list[Tokens]], list[torch.Tensor]]]:
+def text_pipeline(model: Any, folder: str, task_name: str) -> tuple[Any, Grouper]:
     """The pipeline, used only to pre- and postprocess, and a function from texts to logits."""
-    from flambeau.tasks.padding import run_in_groups
+    from flambeau.tasks.padding import Grouper
 
     tokenizer = load_tokenizer(model, folder)
     pipeline = import_transformers().pipeline(
@@ -85,7 +83,7 @@ def text_pipeline(
     def forward(batch: Tokens) -> Any:
         return model(**batch, **options)["logits"]
 
-    return pipeline, lambda texts: run_in_groups(forward, texts, padding, model.device)
+    return pipeline, Grouper(forward, padding, model.device)
 
 
 def head_padding(model: Any, tokenizer: Any) -> dict[str, int] | None:

@@ -55,6 +55,7 @@ def _load(request: LoadRequest) -> Runner:
     def on_switch(is_active: bool) -> None:
         """Packing runs the model's layers itself, so it would pass the engine by."""
         nonlocal logits_of
+        padded.on_switch(is_active)
         logits_of = padded if is_active else on_torch
 
     offer = Offer(model, samples, lambda call: on_torch(_texts_of(call)), _scores, on_switch)

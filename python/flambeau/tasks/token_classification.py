@@ -55,7 +55,8 @@ def _load(request: LoadRequest) -> Runner:
     def digest(call: Call, outputs: list[Any]) -> list[Any]:
         return [torch.cat(without_padding(call, outputs[0]))]
 
-    return Runner(inputs.read_text, run, Offer(model, samples, digest=digest))
+    offer = Offer(model, samples, digest=digest, on_switch=logits_of.on_switch)
+    return Runner(inputs.read_text, run, offer)
 
 
 def _model_inputs(text: dict[str, Any]) -> dict[str, Any]:
