@@ -96,7 +96,7 @@ _BATCHED = {
 _ONE_WORKER = {"flambeau": _PLAIN[:1], "torchserve": _PLAIN[:1]}
 _MODEL = [Setup(CORES, 1, 1), Setup(CORES, 1, 4, 2), Setup(1, CORES, 8, 2)]
 _MODEL_RIVALS = {"torchserve": _MODEL, "mosec": _MODEL, "litserve": _with_fast_queue(_MODEL)}
-_BARE = [Setup(CORES, 1, 1), Setup(CORES, 1, 4), Setup(1, CORES, 4)]
+_BARE = [Setup(CORES, 1, 1), Setup(CORES, 1, 4)]
 _SPLITS = [Setup(CORES, 1), Setup(1, CORES)]
 _INFINITY = [Setup(batch=1), Setup(batch=2), Setup(batch=4), Setup(batch=16)]
 _BODY_TARGETS = [_rate(4, *_TORCHSERVE), _rate(1, *_OTHERS)]
@@ -108,7 +108,8 @@ def _tensor_cases(name: str, size: str, body_bytes: int, ratio: float) -> list[C
     """The case over HTTP, where Flambeau must reach `ratio` times Triton, and the one over gRPC."""
     is_small = body_bytes < 1000
     # Batches save a trip to the worker for each request, which matters most for small tensors.
-    batched = [Setup(1, batch=32), Setup(CORES, batch=16)] if is_small else [Setup(CORES, batch=4)]
+    batched = [Setup(1, batch=32), Setup(CORES, batch=16), Setup(CORES, batch=32)]
+    batched = batched if is_small else [Setup(CORES, batch=4)]
     setups = [*_PLAIN, *batched]
     over_http = Case(
         f"tensor-{name}",

@@ -112,7 +112,8 @@ def test_a_body_is_kept_for_its_worker_after_its_client_has_left(site):
     worker.send(signal.SIGSTOP)
     with server.connect() as connection:
         connection.send(encode_request("POST", "/predictions/slow", left))
-        wait_until(lambda: server.metric("ts_inference_requests_total", model_name="slow"), "it")
+        counted = 'ts_inference_requests_total{model_name="slow"'
+        wait_until(lambda: counted in server.metrics.get("/metrics").text, "the request")
     wait_until(lambda: " 499 " in server.log("access_log.log"), "the request to end")
     assert server.predict("echo", other).body == other
     worker.send(signal.SIGCONT)

@@ -59,7 +59,7 @@ def test_workers_share_the_import_of_torch_and_nothing_of_the_handler(start):
     for answer in answers:
         assert (answer["handler"], answer["parent"]) == (answer["pid"], server.process.pid)
         # After the protocol's five come the two of shared memory, and the listing's own.
-        assert answer["fds"] == list(range(8))
+        assert answer["fds"][:5] == list(range(5)) and len(answer["fds"]) == 8
     line = server.wait_for_output(f"hello from {pids[1]}")
     assert "W-9001-m_1.0-stdout" in line
     server.management.put("/models/m?min_worker=0&synchronous=true").ok()

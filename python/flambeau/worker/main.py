@@ -21,7 +21,7 @@ from flambeau.worker.reader import Load, Reader
 from flambeau.worker.replies import Replies, Role
 from flambeau.worker.results import ResultEncoder
 from flambeau.worker.service import serve_batches, serve_steps
-from flambeau.worker.shared_memory import receive_descriptors
+from flambeau.worker.shared_memory import receive_memory
 from flambeau.worker.survey import survey
 from flambeau.worker.threads import Threads
 from flambeau.worker.wire import LOAD_FAILED, LOADED, SOCKET_FD
@@ -55,7 +55,7 @@ def _load_and_serve(role: Role) -> None:
     writer = Writer(SOCKET_FD)
     set_sink(writer.send_metric)
 
-    shared_fds = receive_descriptors(SOCKET_FD)
+    shared = receive_memory(SOCKET_FD)
     load = reader.read_load()
     parallel = load.parallel
     if parallel is not None and role is Role.ALONE:
@@ -80,9 +80,9 @@ def _load_and_serve(role: Role) -> None:
         log_failure(f"Model {load.model_name} failed to load", error)
         writer.send_frame(LOAD_FAILED, load_failure(error).to_json())
         return
-    if shared_fds is not None:
-        reader.share_memory(shared_fds[0])
-        writer.share_memory(shared_fds[1])
+    if shared is not None:
+        reader.share_memory(shared.bodies)
+        writer.share_memory(shared.slots)
     writer.send_frame(LOADED, take_metadata(context))
     if load.acceleration != "none" and role is Role.ALONE:
         from flambeau.acceleration.start import start

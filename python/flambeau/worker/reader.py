@@ -85,9 +85,9 @@ class Reader:
 
             self._split_body = BodySplitter().read
 
-    def share_memory(self, bodies_fd: int) -> None:
+    def share_memory(self, bodies: memoryview) -> None:
         """From now on, large values arrive as pieces."""
-        self._large_values = Pieces(self._stream, bodies_fd)
+        self._large_values = Pieces(self._stream, bodies)
 
     def read_frame(self) -> tuple[int, bytes, bytes]:
         """The next frame's kind, head and payload, unparsed."""

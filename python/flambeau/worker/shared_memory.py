@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import io
+import mmap
 import os
 import socket
 from struct import Struct
+from typing import NamedTuple
 
 from flambeau.worker.wire import (
     PIECE,
@@ -17,12 +19,15 @@ from flambeau.worker.wire import (
 )
 
 _DESCRIPTORS = Struct("ii")
-_BUSY = b"\1".ljust(SLOT_MARK_BYTES, b"\0")
-_PARTS_MAX = 1023  # IOV_MAX, less the mark
 
 
-def receive_descriptors(socket_fd: int) -> tuple[int, int] | None:
-    """The bodies' and the slots' descriptors, if they came with the `LOAD` frame.
+class SharedMemory(NamedTuple):
+    bodies: memoryview
+    slots: mmap.mmap
+
+
+def receive_memory(socket_fd: int) -> SharedMemory | None:
+    """The shared memory, if its descriptors came with the `LOAD` frame and it can be mapped.
 
     The frame itself stays in the socket.
     """
@@ -33,15 +38,22 @@ def receive_descriptors(socket_fd: int) -> tuple[int, int] | None:
     if not controls or len(controls[0][2]) != _DESCRIPTORS.size:
         return None
     bodies_fd, slots_fd = _DESCRIPTORS.unpack(controls[0][2])
-    return bodies_fd, slots_fd
+    try:
+        bodies = mmap.mmap(bodies_fd, 0, access=mmap.ACCESS_READ)
+        return SharedMemory(memoryview(bodies), mmap.mmap(slots_fd, 0))
+    except OSError:  # The address space is limited. The socket can carry everything.
+        return None
+    finally:
+        os.close(bodies_fd)
+        os.close(slots_fd)
 
 
 class Pieces:
     """Reads values that the server sends as pieces, each in the socket or in the shared bodies."""
 
-    def __init__(self, stream: io.BufferedReader[io.FileIO], bodies_fd: int) -> None:
+    def __init__(self, stream: io.BufferedReader[io.FileIO], bodies: memoryview) -> None:
         self._stream = stream
-        self._bodies_fd = bodies_fd
+        self._bodies = bodies
         self._left = 0
         self._offset = PIECE_FOLLOWS
 
@@ -61,7 +73,8 @@ class Pieces:
                     if self._offset == PIECE_FOLLOWS:
                         count = self._stream.readinto(part)
                     else:
-                        count = os.preadv(self._bodies_fd, [part], self._offset)
+                        count = len(part)
+                        part[:] = self._bodies[self._offset : self._offset + count]
                         self._offset += count
                 if not count:
                     raise EOFError
@@ -70,16 +83,16 @@ class Pieces:
         return filled
 
 
-def fill_slot(slots_fd: int, parts: list[Bytes], size: int) -> int | None:
+def fill_slot(slots: mmap.mmap, parts: list[Bytes], size: int) -> int | None:
     """Write a frame of `size` bytes into a free slot. Returns None if no slot took it."""
-    size += SLOT_MARK_BYTES
-    if size > SLOT_BYTES or len(parts) > _PARTS_MAX:
+    if SLOT_MARK_BYTES + size > SLOT_BYTES:
         return None
     for slot in range(SLOT_COUNT):
-        if os.pread(slots_fd, 1, slot * SLOT_BYTES) == b"\0":
-            try:
-                written = os.pwritev(slots_fd, [_BUSY, *parts], slot * SLOT_BYTES)
-            except OSError:  # Memory is short, or the size of files is limited.
-                return None
-            return slot if written == size else None
+        start = slot * SLOT_BYTES
+        if not slots[start]:
+            slots[start] = 1
+            slots.seek(start + SLOT_MARK_BYTES)
+            for part in parts:
+                slots.write(part)
+            return slot
     return None

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import logging
+import mmap
 import os
 import threading
 from typing import Any, Union
@@ -46,14 +47,14 @@ class Writer:
         #: Hold this to keep `running` from being cleared.
         self.lock = threading.RLock()
         self._fd = fd
-        self._slots_fd: int | None = None
+        self._slots: mmap.mmap | None = None
         self._pid = os.getpid()
         self._held: list[bytes] = []
         self._held_bytes = 0
 
-    def share_memory(self, slots_fd: int) -> None:
+    def share_memory(self, slots: mmap.mmap) -> None:
         """Tell the server that large values may pass through shared memory in both directions."""
-        self._slots_fd = slots_fd
+        self._slots = slots
         self.send_frame(SHARES_MEMORY)
 
     def send(self, parts: list[Bytes], size: int) -> None:
@@ -115,9 +116,9 @@ class Writer:
         """Put a lone `RESULTS` frame in a slot if one is free. Returns what the socket gets."""
         head = parts[0]
         is_results = len(head) == RESULTS_FRAME.size and FRAME.unpack_from(head)[1] == RESULTS
-        if self._slots_fd is None or not is_results:
+        if self._slots is None or not is_results:
             return parts, size
-        slot = fill_slot(self._slots_fd, parts, size)
+        slot = fill_slot(self._slots, parts, size)
         return (
             (parts, size) if slot is None else ([FRAME.pack(0, RESULTS_IN_SLOT, slot)], FRAME.size)
         )
