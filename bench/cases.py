@@ -98,7 +98,7 @@ _MODEL = [Setup(CORES, 1, 1), Setup(CORES, 1, 4, 2), Setup(1, CORES, 8, 2)]
 _MODEL_RIVALS = {"torchserve": _MODEL, "mosec": _MODEL, "litserve": _with_fast_queue(_MODEL)}
 _BARE = [Setup(CORES, 1, 1), Setup(CORES, 1, 4)]
 _SPLITS = [Setup(CORES, 1), Setup(1, CORES)]
-_INFINITY = [Setup(batch=1), Setup(batch=2), Setup(batch=4), Setup(batch=16)]
+_INFINITY = [Setup(batch=2), Setup(batch=4), Setup(batch=8)]
 _BODY_TARGETS = [_rate(4, *_TORCHSERVE), _rate(1, *_OTHERS)]
 _CEILING = Target("rate", "at most", 1, ("bare",))
 _NEAR_BEST_SPLIT = _rate(0.9, "flambeau-split")

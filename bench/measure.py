@@ -20,7 +20,8 @@ from bench.results import NAMES, Result
 
 Start = Callable[[Case, Setup], AbstractContextManager[Endpoint]]
 
-_SWEEP_S = 1.0
+_SWEEP_S = 0.5
+_SWEEP_PASSES = 3  # A setting's best pass counts, so that one slow moment does not rule it out.
 _MODEL_SWEEP_S = 2.0  # In less, a model answers too few requests to rank the settings.
 _CHECK_S = 0.5
 # A real model's rounds are longer, since each ends with workers idle while the last batch finishes.
@@ -99,16 +100,23 @@ def _sweep(
             _pause(name, each, each is not chosen)
 
     rates, errors = {}, []
-    for setup in setups:
+    passes = 1 if case.model or len(setups) == 1 else _SWEEP_PASSES
+    for number, setup in product(range(passes), setups):
+        if number and setup not in rates:
+            continue
         try:
             endpoint = started[setup].result()
             pause_all_but(endpoint)
-            rates[setup] = _check(case, endpoint, samples)
+            if not number:
+                checked_rate = _check(case, endpoint, samples)
+                rates[setup] = checked_rate if len(setups) == 1 else 0
             if len(setups) > 1:
                 sweep_s = _MODEL_SWEEP_S if case.model else _SWEEP_S
-                seconds = min(sweep_s, 2 * options.seconds)
-                rates[setup] = endpoint.load(samples, case.connections, seconds).rate
-                print(f"{name}: {setup}: {rates[setup]:,.1f} a second", flush=True)
+                rate = endpoint.load(
+                    samples, case.connections, min(sweep_s, 2 * options.seconds)
+                ).rate
+                rates[setup] = max(rates[setup], rate)
+                print(f"{name}: {setup}: {rate:,.1f} a second", flush=True)
         except Exception as error:
             rates.pop(setup, None)
             errors.append(error)
