@@ -53,9 +53,7 @@ static bool pass_on_flag(const struct call *call, const struct str *values,
 bool triton_read_sequence(const struct call *call, struct str json, struct error *error) {
     struct request *request = call->request;
     const char *id_header = config_sequence_header(call->api->config, SEQUENCE_HEADER_ID);
-    const struct model *model =
-        registry_find(call->api->registry, call->model, call->version, error);
-    if (model == NULL || !model_spec(model)->options.sequence_batching ||
+    if (!serving_has_sequences(call->api->registry, call->model, call->version) ||
         headers_get(buf_str(&request->headers), id_header).len > 0)
         return true;
     struct str values[COUNT_OF(parameter_names)];

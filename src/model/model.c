@@ -14,7 +14,6 @@ struct waiter {
 static struct model_request *take_request(struct model *model, uint64_t id) {
     struct model_request *held = idmap_take(&model->requests, id);
     CHECK(held != NULL);
-    model_stream_release(held);
     return held;
 }
 
@@ -31,7 +30,7 @@ static void dispatch(struct model *model, const struct sched_action *action, uin
     if (action->index == 0)
         model_threads_update(slot, now_ns);
     worker_send(slot->worker, &(struct wire_item){held->id, held->request, action->resumed,
-                                                  action->index, action->count});
+                                                  action->index, action->count, action->trial});
     if (action->index == 0 && is_inference(held))
         model_stats_dispatched(model->stats, action->count);
 }
@@ -78,8 +77,7 @@ static void carry_out(struct model *model, const struct sched_action *action,
         answer(model, action, message, now_ns);
         break;
     case SCHED_CHUNK:
-        model_stream_chunk(model_slot_find(model, action->worker),
-                           idmap_get(&model->requests, action->request), message, action->index);
+        model_stream_chunk(idmap_get(&model->requests, action->request), message, action->index);
         break;
     case SCHED_ABORT:
         worker_cancel(model_slot_find(model, action->worker)->worker, action->request);
@@ -89,6 +87,10 @@ static void carry_out(struct model *model, const struct sched_action *action,
         break;
     case SCHED_RETRY:
         model_stats_retried(model->stats, action->cause);
+        break;
+    case SCHED_PAUSE:
+    case SCHED_RESUME:
+        worker_pause(model_slot_find(model, action->worker)->worker, action->kind == SCHED_PAUSE);
         break;
     }
 }
@@ -105,6 +107,8 @@ void model_handle_event(struct model *model, struct sched_event event,
         return;
     }
     model->handling_event = true;
+    if (event.kind == SCHED_BATCH_FAILED)
+        event.bad_input = model_failure_blames_input(&message->failure);
     for (size_t taken = 0;; taken += sizeof event) {
         uint64_t now_ns = uv_hrtime();
         sched_step(model->sched, now_ns, &event);
@@ -336,7 +340,8 @@ void model_submit(struct model *model, struct request *request, bool version_nam
                                             .lane = lane_of(model, request->operation),
                                             .sequence = model_sequence_join(model, request),
                                             .starts_sequence = request->starts_sequence,
-                                            .ends_sequence = request->ends_sequence},
+                                            .ends_sequence = request->ends_sequence,
+                                            .by_default = !version_named},
                        NULL);
 }
 

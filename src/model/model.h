@@ -61,6 +61,14 @@ struct sched_status model_status(const struct model *model);
 const struct model_stats *model_stats(const struct model *model);
 void model_refresh_metrics(const struct model *model);
 
+/* The key of the sequence that the request's headers name, or 0 if they name none. */
+uint64_t model_sequence_key(const struct config *config, const struct request *request);
+/* Whether the sequence is open here, for a client that names no version. */
+bool model_keeps_sequence(const struct model *model, uint64_t key);
+/* Ends the sequence once its requests have finished. */
+void model_end_sequence(struct model *model, uint64_t key);
+void model_each_sequence(const struct model *model, sched_sequence_fn *visit, void *data);
+
 /* One worker as it is now. The texts are valid only during the call to `visit`. */
 struct model_worker {
     int64_t number;

@@ -41,8 +41,8 @@ struct model_request {
     uint64_t id; /* The scheduler's and the worker's name for the request. Never reused. */
     uint64_t queued_ns;
     uint64_t dispatched_ns;
-    /* The worker that is paused until this request's client catches up, or NULL. */
-    struct model_slot *holds_up;
+    /* The bytes of its stream since its client fell behind, or 0 while the client keeps up. */
+    uint64_t behind_bytes;
     bool version_named;
 };
 
@@ -57,7 +57,6 @@ struct model_slot {
     uint32_t block; /* The index of the worker's block of `parallel_level` devices. */
     /* The thread count that the process was last sent, or 0 if it chooses its own. */
     uint32_t threads;
-    uint32_t congested_streams;
     int64_t created_ms; /* Since the epoch. */
     struct metric_series *load_time;
 
@@ -89,11 +88,11 @@ void model_slot_spawn(struct model *model, uint64_t id, uint64_t replaces);
 void model_slot_kill(struct model_slot *slot, enum sched_cause cause);
 void model_slot_release(struct model_slot *slot);
 
-/* model_streams.c: streams and sequences. */
-void model_stream_chunk(struct model_slot *slot, struct model_request *held,
-                        const struct inbox_message *message, uint32_t index);
-/* Lets the worker go on, if this request's client was holding it up. */
-void model_stream_release(struct model_request *held);
+/* model_streams.c: streamed answers. */
+void model_stream_chunk(struct model_request *held, const struct inbox_message *message,
+                        uint32_t index);
+
+/* model_sequences.c */
 /* The scheduler's key for the request's sequence, or 0. Makes up an id if the request lacks one. */
 uint64_t model_sequence_join(const struct model *model, struct request *request);
 /* Ends each sequence that a handler names in the sequence-end header of a result. */
@@ -112,6 +111,8 @@ uint32_t model_threads_share(struct model *model, uint64_t now_ns);
 void model_threads_update(struct model_slot *slot, uint64_t now_ns);
 
 /* model_replies.c: outcomes, worded for clients. */
+/* Whether a handler that fails a batch in this way finds fault with an input, and works itself. */
+bool model_failure_blames_input(const struct wire_failure *failure);
 void model_reply_result(struct request *request, const struct inbox_message *message,
                         uint32_t index);
 void model_reply_failure(const struct model_request *held, const struct sched_action *action,

@@ -1,3 +1,4 @@
+#include "base/units.h"
 #include "model/model_internal.h"
 
 #include <inttypes.h>
@@ -71,6 +72,9 @@ static void describe_failure(const struct model_request *held, const struct sche
     } else if (action->cause == SCHED_CAUSE_SEQUENCE_LOST) {
         error_set(error, ERROR_INTERNAL, "Worker died.");
         error_detail(error, "the worker that held this sequence's state is gone; start it again");
+    } else if (action->cause == SCHED_CAUSE_SLOW_CLIENT) {
+        error_set(error, ERROR_UNAVAILABLE, "The stream was cut.");
+        error_detail(error, "its client read too slowly while the model had other requests");
     } else if (action->cause == SCHED_CAUSE_CLIENT_TIMEOUT) {
         error_set(error, ERROR_DEADLINE, "Request timed out.");
         error_detail(error, "there was no answer within clientTimeoutInMills (%" PRId64 " ms)",
@@ -98,25 +102,55 @@ static void describe_failure(const struct model_request *held, const struct sche
     }
 }
 
+/* As in TorchServe, a handler's 413 means that it ran out of memory. */
+static bool is_exhausted(const struct wire_failure *failure) {
+    return failure->status == error_status(ERROR_TOO_LARGE);
+}
+
+bool model_failure_blames_input(const struct wire_failure *failure) {
+    return failure->status < 500 && !is_exhausted(failure);
+}
+
+/* Whether this is one of the workers' own messages, which say nothing about any input. */
+static bool is_stock_message(struct str message) {
+    static const char *const stock[] = {"Out of resources", "Invalid model predict output",
+                                        "number of batch response mismatched"};
+    for (size_t i = 0; i < COUNT_OF(stock); i++) {
+        if (str_is(message, stock[i]))
+            return true;
+    }
+    return false;
+}
+
+static void reply_handler_failure(struct request *request, const struct wire_failure *sent,
+                                  uint32_t batch_size) {
+    bool exhausted = is_exhausted(sent);
+    struct failure failure = {.code = exhausted ? ERROR_OUT_OF_MEMORY : ERROR_INTERNAL,
+                              .status =
+                                  exhausted ? error_status(ERROR_OUT_OF_MEMORY) : sent->status,
+                              .of_handler = true,
+                              .message = sent->message,
+                              .detail = sent->cause};
+    if (batch_size > 1) {
+        /* The handler's message and its 4xx may be meant for any client of the batch. */
+        if (!is_stock_message(sent->message))
+            failure.message = STR("Prediction failed");
+        if (model_failure_blames_input(sent))
+            failure.status = error_status(ERROR_UNAVAILABLE);
+    } else if (request->operation == OPERATION_DESCRIBE) {
+        failure.detail = sent->detail; /* An exception's text is for operators only. */
+    }
+    request_fail_with(request, &failure);
+}
+
 void model_reply_failure(const struct model_request *held, const struct sched_action *action,
                          const struct inbox_message *message) {
-    struct request *request = held->request;
     if (action->cause == SCHED_CAUSE_HANDLER) {
         CHECK(message != NULL);
-        const struct wire_failure *failure = &message->failure;
-        bool exhausted = failure->status == error_status(ERROR_TOO_LARGE);
-        /* An exception's text can hold another client's data, so only operators see it. */
-        request_fail_with(
-            request, &(struct failure){
-                         .code = exhausted ? ERROR_OUT_OF_MEMORY : ERROR_INTERNAL,
-                         .status = exhausted ? error_status(ERROR_OUT_OF_MEMORY) : failure->status,
-                         .of_handler = true,
-                         .message = failure->message,
-                         .detail = request->operation == OPERATION_DESCRIBE ? failure->detail
-                                                                            : failure->cause});
+        reply_handler_failure(held->request, &message->failure, action->count);
         return;
     }
     struct error error;
     describe_failure(held, action, &error);
-    request_fail(request, &error);
+    request_fail(held->request, &error);
 }

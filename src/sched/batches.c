@@ -1,12 +1,6 @@
 #include "base/mem.h"
 #include "sched/internal.h"
 
-/* Retries pause when this many of the last 16 outcomes are failed retries. The fault then lies in
- * the model and not in one input, and retrying would only multiply the load. Retries resume after
- * enough successes, or after PAUSE_NS. */
-#define PAUSE_AT_FAILURES 12
-#define PAUSE_NS (5 * NS_PER_S)
-
 struct batch *batches_at(const struct slot *slot, uint32_t position) {
     CHECK(position < slot->batch_count);
     struct list *link = slot->batches.next;
@@ -22,24 +16,6 @@ static struct job *pop_job(struct batch *batch) {
     struct job *job = CONTAINER_OF(link, struct job, link);
     job->batch = NULL;
     return job;
-}
-
-static void record_outcome(struct sched *sched, bool retry_failed) {
-    sched->retry_history = (uint16_t)((unsigned)sched->retry_history << 1U | retry_failed);
-    if (retry_failed)
-        sched->retry_failed_ns = sched->now_ns;
-}
-
-static bool retries_paused(struct sched *sched) {
-    if (sched->now_ns - sched->retry_failed_ns >= PAUSE_NS)
-        sched->retry_history = 0;
-    return __builtin_popcount(sched->retry_history) >= PAUSE_AT_FAILURES;
-}
-
-static void charge_retry(const struct sched *sched, const struct batch *batch, struct job *job) {
-    if (batch->retry)
-        job->budget->remaining_ns -=
-            min_u64(job->budget->remaining_ns, sched->now_ns - batch->began_ns);
 }
 
 static void pass_on(struct sched *sched, const struct batch *batch, struct job *job, uint32_t index,
@@ -60,7 +36,8 @@ void batches_stream(struct sched *sched, struct batch *batch, const struct sched
     sched->fast_streak = 0;
     if (job != NULL && job->batch == batch) {
         batch->began_ns = sched->now_ns;
-        pass_on(sched, batch, job, event->index, event->last);
+        if (!batch->trial)
+            pass_on(sched, batch, job, event->index, event->last);
     } else if (job == NULL && batch->slot->state == SCHED_WORKER_READY) {
         /* The request has ended. If that was before its first chunk, the worker was sent no ABORT
          * then. */
@@ -70,75 +47,90 @@ void batches_stream(struct sched *sched, struct batch *batch, const struct sched
     }
 }
 
+/* Whether a retry in continuous mode needs another step alone, after the one in `batch`. */
+static bool stays_alone(const struct sched *sched, const struct batch *batch,
+                        const struct job *job) {
+    return batch->isolated && job->steps < job->steps_alone && retries_need_isolation(sched, job);
+}
+
 void batches_answer(struct sched *sched, struct batch *batch, const struct sched_event *event) {
     struct slot *slot = batch->slot;
+    bool trial = batch->trial;
+    struct job *loner = NULL;
     struct list survivors;
     list_init(&survivors);
     uint32_t survivor_count = 0;
     uint32_t index = 0;
     for (struct job *job; (job = pop_job(batch)) != NULL; index++) {
-        charge_retry(sched, batch, job);
+        retries_charge(sched, batch, job);
         bool last = event->continues == NULL || !event->continues[index];
-        if (!job->settled && (last || !event->silent[index]))
+        bool alive = slot->state == SCHED_WORKER_READY;
+        if (!job->settled && !trial && (last || !event->silent[index]))
             pass_on(sched, batch, job, index, last);
-        if (!job->settled && slot->state != SCHED_WORKER_READY)
+        if (!job->settled && !trial && !alive)
             jobs_fail(sched, job, SCHED_CAUSE_WORKER_DIED, slot->id);
         if (job->settled) {
             jobs_free(job);
+        } else if (!last && alive && stays_alone(sched, batch, job)) {
+            loner = job;
+        } else if (trial) {
+            jobs_wait(sched, job, QUEUE_RETURNED);
         } else {
             list_append(&survivors, &job->link);
             survivor_count++;
         }
     }
-    record_outcome(sched, false);
+    retries_note_outcome(sched, false);
     batches_remove(sched, batch);
-    if (survivor_count > 0)
+    if (loner != NULL)
+        dispatch_step_alone(sched, slot, loner, trial);
+    else if (survivor_count > 0)
         dispatch_step(sched, slot, &survivors, survivor_count);
 }
 
-static void queue_retry(struct sched *sched, struct job *job, struct retry_budget **shared) {
-    if (job->budget == NULL) {
-        if (*shared == NULL) {
-            *shared = mem_zeroed(sizeof **shared);
-            (*shared)->remaining_ns = sched->limits.response_timeout_ns;
-        }
-        job->budget = *shared;
-        job->budget->members++;
+static void fail_member(struct sched *sched, const struct batch *batch, struct job *job,
+                        enum sched_cause cause) {
+    if (cause != SCHED_CAUSE_HANDLER) {
+        jobs_fail(sched, job, cause, batch->slot->id);
+        return;
     }
-    jobs_wait(sched, job, QUEUE_RETRY);
+    jobs_settle(
+        sched, job,
+        (struct sched_action){
+            .kind = SCHED_FAIL, .cause = cause, .worker = batch->slot->id, .count = batch->size});
 }
 
-static void lose(struct sched *sched, struct batch *batch, enum sched_cause cause,
+static void lose(struct sched *sched, struct batch *batch, enum sched_cause cause, bool bad_input,
                  struct retry_budget **budget) {
     if (list_empty(&batch->jobs))
         return;
     sched->fast_streak = 0;
-    if (batch->retry)
-        record_outcome(sched, true);
+    bool died = cause == SCHED_CAUSE_WORKER_DIED;
+    /* One death takes all the retries that an async worker runs together, and says nothing about
+     * each of them. */
+    bool bystander = died && sched->limits.async && !batch->isolated;
+    if (batch->retry && !bystander)
+        retries_note_outcome(sched, !bad_input);
     /* If a batch of one raised or hung, its request is the cause, and a retry would fail too. A
      * worker's death may have any cause, so then even a lone request is retried. */
-    bool died = cause == SCHED_CAUSE_WORKER_DIED;
-    bool retry = (batch->size > 1 || died) && !retries_paused(sched);
+    bool retry = (batch->size > 1 || died) && (bad_input || !retries_paused(sched));
     for (struct job *job; (job = pop_job(batch)) != NULL;) {
-        charge_retry(sched, batch, job);
+        retries_charge(sched, batch, job);
         if (!job->settled && retry && !job->streamed && job->sequence == NULL &&
             ++job->attempts < sched->limits.max_attempts) {
-            job->isolate = died || !sched->limits.async;
-            queue_retry(sched, job, budget);
-            sched->retry_worker = batch->slot->id;
-            actions_add(sched, (struct sched_action){
-                                   .kind = SCHED_RETRY, .cause = cause, .request = job->id});
+            retries_add(sched, batch, job, cause, budget);
             continue;
         }
         if (!job->settled)
-            jobs_fail(sched, job, cause, batch->slot->id);
+            fail_member(sched, batch, job, cause);
         jobs_free(job);
     }
 }
 
-void batches_lose(struct sched *sched, struct batch *batch, enum sched_cause cause) {
+void batches_lose(struct sched *sched, struct batch *batch, enum sched_cause cause,
+                  bool bad_input) {
     struct retry_budget *budget = NULL;
-    lose(sched, batch, cause, &budget);
+    lose(sched, batch, cause, bad_input, &budget);
 }
 
 void batches_give_up(struct sched *sched, struct batch *batch) {
@@ -173,7 +165,7 @@ void batches_recover(struct sched *sched, struct slot *slot) {
     LIST_EACH (link, &slot->batches) {
         struct batch *batch = batch_of(link);
         if (begun)
-            lose(sched, batch, SCHED_CAUSE_WORKER_DIED, &budget);
+            lose(sched, batch, SCHED_CAUSE_WORKER_DIED, false, &budget);
         for (struct job *job; (job = pop_job(batch)) != NULL;) {
             if (job->settled)
                 jobs_free(job);

@@ -23,7 +23,7 @@ void dispatch_note_duration(struct sched *sched, uint64_t duration_ns) {
 static bool is_free(const struct sched *sched, const struct slot *slot) {
     return slot->state == SCHED_WORKER_READY &&
            (slot->batch_count == 0 ||
-            (sched->limits.async && slot->batch_count < ASYNC_BATCHES_MAX && !slot_paused(slot) &&
+            (sched->limits.async && slot->batch_count < ASYNC_BATCHES_MAX &&
              !batch_of(slot->batches.next)->isolated));
 }
 
@@ -53,31 +53,11 @@ uint32_t dispatch_free_workers(const struct sched *sched) {
     return count;
 }
 
-static bool has_retries(const struct sched *sched) {
-    return queue_first_retry(&sched->queue) != NULL;
-}
-
-/* A retry needs an idle worker, but under load a worker gets its next batch at once. So while
- * retries wait, the worker whose batch failed takes nothing else. If that worker is down or
- * retiring, every worker is kept for the retries. */
-static bool kept_for_retries(const struct sched *sched, const struct slot *slot) {
-    if (!has_retries(sched))
-        return false;
-    LIST_EACH (link, &sched->slots) {
-        const struct slot *loser = CONTAINER_OF(link, struct slot, link);
-        if (loser->id == sched->retry_worker && !slot_retiring(loser) &&
-            loser->state != SCHED_WORKER_WAITING && loser->state != SCHED_WORKER_FAILED)
-            return loser == slot;
-    }
-    return true;
-}
-
 /* Whether the worker may be given a retry, or else an ordinary batch. Any worker may take a retry,
  * except in async and continuous mode. There a lone retry keeps a worker from many other requests,
  * so only the workers that are kept for retries run them. */
 static bool suits(const struct sched *sched, const struct slot *slot, bool retry) {
-    bool concurrent = sched->limits.async || sched->limits.continuous;
-    return (retry && !concurrent) || kept_for_retries(sched, slot) == retry;
+    return (retry && !runs_concurrently(sched)) || retries_keep(sched, slot) == retry;
 }
 
 /* The least busy worker that takes work; among equals they take turns. */
@@ -111,7 +91,9 @@ static void add_member(struct sched *sched, struct batch *batch, struct job *job
         jobs_stop_waiting(sched, job);
         batch->slot->served++;
         sched->scaling.dispatched++;
+        job->steps = 0;
     }
+    job->steps++;
     if (job->sequence != NULL)
         job->sequence->begun = true;
     job->batch = batch;
@@ -135,7 +117,8 @@ static void send(struct sched *sched, const struct batch *batch, uint32_t resume
                                                  .worker = batch->slot->id,
                                                  .index = index,
                                                  .count = batch->size,
-                                                 .resumed = index < resumed});
+                                                 .resumed = index < resumed,
+                                                 .trial = batch->trial});
         index++;
     }
 }
@@ -144,28 +127,38 @@ void dispatch_step(struct sched *sched, struct slot *slot, struct list *survivor
     struct batch *batch = open_batch(sched, slot);
     while (batch->size < size)
         add_member(sched, batch, CONTAINER_OF(list_pop(survivors), struct job, link));
-    if (!kept_for_retries(sched, slot))
+    if (!retries_keep(sched, slot))
         fill(sched, batch, UINT32_MAX);
     send(sched, batch, size);
+}
+
+static struct batch *open_retry(struct sched *sched, struct slot *slot, struct job *job) {
+    struct batch *batch = open_batch(sched, slot);
+    batch->retry = true;
+    batch->isolated = retries_need_isolation(sched, job);
+    batch->alone_until_ns = job->alone_until_ns;
+    batch->timeout_ns = retries_timeout_ns(sched, job);
+    add_member(sched, batch, job);
+    return batch;
+}
+
+void dispatch_step_alone(struct sched *sched, struct slot *slot, struct job *job, bool trial) {
+    struct batch *batch = open_retry(sched, slot, job);
+    batch->trial = trial;
+    send(sched, batch, 1);
 }
 
 /* Returns whether the oldest retry was dealt with. */
 static bool try_retry(struct sched *sched, struct slot *slot) {
     struct job *job = job_of(queue_first_retry(&sched->queue));
-    if (job->isolate && slot->batch_count > 0)
+    if (retries_need_isolation(sched, job) && slot->batch_count > 0)
         return false;
-    /* A retry may use half of the shared time, so that one which hangs leaves time for the others
-     * from its batch. The last one may use it all. */
-    uint64_t timeout_ns = job->budget->remaining_ns / (job->budget->members > 1 ? 2 : 1);
-    if (timeout_ns < NS_PER_MS) {
+    if (retries_timeout_ns(sched, job) < NS_PER_MS) {
         jobs_fail(sched, job, SCHED_CAUSE_RESPONSE_TIMEOUT, 0);
         return true;
     }
-    struct batch *batch = open_batch(sched, slot);
-    batch->retry = true;
-    batch->isolated = job->isolate;
-    batch->timeout_ns = timeout_ns;
-    add_member(sched, batch, job);
+    struct batch *batch = open_retry(sched, slot, job);
+    batch->trial = sched->limits.continuous && has_retries(sched);
     send(sched, batch, 0);
     return true;
 }
@@ -194,9 +187,11 @@ static bool try_batch(struct sched *sched, struct slot *slot) {
     if (picker.size < sched->limits.batch_size || alone) {
         if (!is_free(sched, slot))
             return false;
-        /* A draining model gets no more requests, so there is nothing to wait for. */
+        /* A draining model gets no more requests, so there is nothing to wait for. A request that
+         * starts again has already waited for its first batch. */
+        bool may_wait = !alone && !picker.blocked && sched->target > 0 && oldest->attempts == 0;
         uint64_t due_ns = oldest->arrived_ns + sched->limits.batch_delay_ns;
-        if (!alone && !picker.blocked && sched->target > 0 && sched->now_ns < due_ns) {
+        if (may_wait && sched->now_ns < due_ns) {
             sched->gather_until_ns = min_u64(sched->gather_until_ns, due_ns);
             return false;
         }

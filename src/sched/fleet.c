@@ -60,6 +60,7 @@ void fleet_add(struct sched *sched, bool optional, uint64_t replaces) {
     slot->give_up_ns = NEVER_NS;
     slot->retire_by_ns = NEVER_NS;
     list_init(&slot->batches);
+    list_init(&slot->sequences);
     list_init(&slot->holders);
     list_append(&sched->slots, &slot->link);
     spawn(sched, slot);
@@ -154,6 +155,7 @@ static uint64_t backoff_ns(uint32_t quick_deaths) {
 void fleet_exited(struct sched *sched, struct slot *slot) {
     CHECK(has_process(slot));
     batches_recover(sched, slot);
+    slot->paused = false;
     sequences_lose(sched, slot);
     if (!slot->loaded && !slot_retiring(slot))
         scaling_load_failed(sched, slot);
@@ -193,7 +195,7 @@ static uint64_t deadline_ns(const struct sched *sched, const struct slot *slot) 
         return slot->since_ns + sched->limits.startup_timeout_ns;
     if (slot->state == SCHED_WORKER_WAITING && !slot_retiring(slot))
         return slot->restart_ns;
-    if (slot->state == SCHED_WORKER_READY && slot_paused(slot))
+    if (slot->state == SCHED_WORKER_READY && slot->paused)
         return holds_deadline_ns(sched, slot);
     if (slot->state == SCHED_WORKER_READY && slot->batch_count > 0)
         return batch_deadline_ns(most_urgent_batch(sched, slot));
@@ -203,8 +205,9 @@ static uint64_t deadline_ns(const struct sched *sched, const struct slot *slot) 
 static void pass_deadline(struct sched *sched, struct slot *slot) {
     if (slot->state == SCHED_WORKER_LOADING) {
         kill_process(sched, slot, SCHED_CAUSE_STARTUP_TIMEOUT);
-    } else if (slot_paused(slot)) {
+    } else if (slot->paused) {
         holds_expire(sched, slot);
+        holds_tend(sched, slot);
     } else if (slot->state == SCHED_WORKER_READY) {
         /* An async worker is serving other clients too. So at the first timeout only this batch is
          * aborted, and the worker is killed only if the batch times out again. */
@@ -213,7 +216,7 @@ static void pass_deadline(struct sched *sched, struct slot *slot) {
             batches_give_up(sched, batch);
             return;
         }
-        batches_lose(sched, batch, SCHED_CAUSE_RESPONSE_TIMEOUT);
+        batches_lose(sched, batch, SCHED_CAUSE_RESPONSE_TIMEOUT, false);
         kill_process(sched, slot, SCHED_CAUSE_RESPONSE_TIMEOUT);
     } else {
         spawn(sched, slot);
@@ -237,6 +240,7 @@ void fleet_tend(struct sched *sched) {
     retire_surplus(sched, sched->target == 0);
     LIST_EACH (link, &sched->slots) {
         struct slot *slot = slot_of(link);
+        holds_tend(sched, slot);
         while (sched->now_ns >= deadline_ns(sched, slot))
             pass_deadline(sched, slot);
         if (slot_retiring(slot))

@@ -1,3 +1,6 @@
+/* The only way to slow a handler down for a client that reads slowly is to pause its whole worker.
+ * An async or continuous worker is paused only while that delays no other request. Otherwise it
+ * goes on, and a stream that gets too far ahead of its client is cut. */
 #include "base/check.h"
 #include "sched/internal.h"
 
@@ -7,22 +10,43 @@ static struct job *holder_of(struct list *link) {
 
 void holds_begin(const struct sched *sched, struct job *job) {
     CHECK(job->batch != NULL && job->holds_up == NULL);
-    struct slot *slot = job->holds_up = job->batch->slot;
-    if (!slot_paused(slot))
-        slot->paused_ns = sched->now_ns;
+    job->holds_up = job->batch->slot;
     job->held_since_ns = sched->now_ns;
-    list_append(&slot->holders, &job->hold_link);
+    list_append(&job->holds_up->holders, &job->hold_link);
 }
 
 void holds_end(const struct sched *sched, struct job *job) {
-    struct slot *slot = job->holds_up;
-    if (slot == NULL)
+    if (job->holds_up == NULL)
         return;
     job->holds_up = NULL;
     job->held_ns += sched->now_ns - job->held_since_ns;
     list_remove(&job->hold_link);
-    if (slot_paused(slot))
+}
+
+static bool all_are_behind(const struct slot *slot) {
+    LIST_EACH (batch_link, &slot->batches) {
+        LIST_EACH (job_link, &batch_of(batch_link)->jobs) {
+            const struct job *job = CONTAINER_OF(job_link, struct job, link);
+            if (!job->settled && job->holds_up == NULL)
+                return false;
+        }
+    }
+    return true;
+}
+
+void holds_tend(struct sched *sched, struct slot *slot) {
+    bool paused =
+        !list_empty(&slot->holders) &&
+        (!runs_concurrently(sched) || (queue_length(&sched->queue) == 0 && all_are_behind(slot)));
+    if (paused == slot->paused)
         return;
+    slot->paused = paused;
+    actions_add(sched, (struct sched_action){.kind = paused ? SCHED_PAUSE : SCHED_RESUME,
+                                             .worker = slot->id});
+    if (paused) {
+        slot->paused_ns = sched->now_ns;
+        return;
+    }
     LIST_EACH (link, &slot->batches) {
         struct batch *batch = batch_of(link);
         batch->began_ns += sched->now_ns - max_u64(slot->paused_ns, batch->began_ns);
@@ -34,7 +58,7 @@ void holds_end(const struct sched *sched, struct job *job) {
  * worker. */
 static uint64_t deadline_ns(const struct sched *sched, const struct job *job) {
     uint64_t allowed_ns = sched->limits.response_timeout_ns;
-    return sched->jobs.count > 1
+    return sched->jobs.count > 1 && !runs_concurrently(sched)
                ? job->held_since_ns + allowed_ns - min_u64(job->held_ns, allowed_ns)
                : NEVER_NS;
 }

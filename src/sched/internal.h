@@ -11,7 +11,8 @@
  * has no deadline for finishing its work. */
 #define WHEN_DONE_NS (NEVER_NS - 1)
 
-/* The retries of a failed batch share one response timeout between them. This is the time left. */
+/* Where a worker runs one batch at a time, the retries of a failed batch share one response timeout
+ * between them. This is the time left. */
 struct retry_budget {
     uint64_t remaining_ns;
     uint32_t members;
@@ -20,6 +21,8 @@ struct retry_budget {
 /* Requests that must run in order, on the worker that holds their state. */
 struct sequence {
     struct list link;
+    struct list slot_link; /* In its worker's `sequences`, or else in `unpinned`, unless lost. */
+    struct heap_node end_node; /* In `sequence_ends` while it has no request. */
     uint64_t key;
     struct slot *slot; /* NULL until it has a worker. */
     uint32_t jobs;     /* Its requests that have no outcome yet. */
@@ -29,6 +32,7 @@ struct sequence {
     uint64_t mark; /* The `mark` of the last picker that considered this sequence. */
     bool begun;    /* Its worker has state for it. */
     bool ending;
+    bool by_default;
     /* Its latest request failed with the worker, so its client knows that the state is gone. */
     bool told;
     bool lost; /* Its worker is gone. The sequence is kept only so that its next request fails. */
@@ -44,13 +48,15 @@ struct job {
     enum sched_lane lane;
     uint32_t attempts; /* Failed attempts so far. */
     struct retry_budget *budget;
+    uint64_t alone_until_ns; /* By `isolation_clock_ns`: when its retry stops running alone. */
+    uint32_t steps;          /* The generation steps that its current run has begun. */
+    uint32_t steps_alone;    /* How many steps its retry must run alone to show that it is sound. */
     struct sequence *sequence; /* Until it has its outcome. */
     struct batch *batch;
-    /* The worker that is paused until this job's client catches up, or NULL. */
-    struct slot *holds_up;
+    struct slot *holds_up; /* Its worker while its client is behind, or else NULL. */
     struct list hold_link;
     uint64_t held_since_ns;
-    uint64_t held_ns; /* The total length of the earlier pauses. */
+    uint64_t held_ns; /* How long its client was behind before. */
     bool streamed;    /* The client has part of its answer, so it cannot run again. */
     bool isolate;     /* Its retry needs a worker to itself. */
     bool settled; /* It has its outcome, and is kept only so that the batch's indexes stay right. */
@@ -62,7 +68,9 @@ struct batch {
     struct slot *slot;
     uint32_t size;
     bool retry;
-    bool isolated;
+    bool isolated;           /* Its worker takes nothing else, in async or continuous mode. */
+    bool trial;              /* Its results are discarded: see retries.c. */
+    uint64_t alone_until_ns; /* If isolated, that of its only job. */
     bool overdue;      /* In async mode: it has timed out once, and its requests are cancelled. */
     uint64_t began_ns; /* Where the timeout counts from. Each streamed chunk resets it. */
     uint64_t timeout_ns;
@@ -77,8 +85,10 @@ struct slot {
 
     struct list batches; /* Unanswered. Only the first has begun, unless in async mode. */
     uint32_t batch_count;
+    struct list sequences;
     uint32_t sequence_count;
-    struct list holders; /* The jobs whose slow clients keep this worker paused. */
+    struct list holders; /* Its jobs whose clients are behind. */
+    bool paused;
     uint64_t paused_ns;
     uint64_t batch_number; /* Lower for the worker whose last batch is older. */
 
@@ -125,10 +135,14 @@ struct sched {
     struct list by_age;
     struct queue queue;
     uint64_t retry_worker; /* The last worker to fail a batch. It is kept free for the retries. */
+    /* A clock that runs only while a ready worker is kept for retries. */
+    uint64_t isolation_clock_ns;
     uint64_t gather_until_ns; /* The earliest time at which a partial batch must be sent. */
 
     struct idmap sequences_by_key;
     struct list sequences;
+    struct list unpinned; /* The sequences that wait to be given a worker. */
+    struct heap sequence_ends;
     uint64_t last_mark;
 
     struct list slots; /* Oldest first. */
@@ -155,8 +169,13 @@ static inline bool slot_retiring(const struct slot *slot) {
     return slot->retire_by_ns != NEVER_NS;
 }
 
-static inline bool slot_paused(const struct slot *slot) {
-    return !list_empty(&slot->holders);
+/* Whether a worker takes more requests while it runs others. */
+static inline bool runs_concurrently(const struct sched *sched) {
+    return sched->limits.async || sched->limits.continuous;
+}
+
+static inline bool has_retries(const struct sched *sched) {
+    return queue_first_retry(&sched->queue) != NULL;
 }
 
 static inline struct batch *batch_of(struct list *link) {
@@ -207,21 +226,27 @@ void dispatch_run(struct sched *sched);
 /* Sends the next step of continuous batching. `survivors` are the `size` requests that the last
  * step left unfinished, and waiting requests join them if there is room. */
 void dispatch_step(struct sched *sched, struct slot *slot, struct list *survivors, uint32_t size);
+/* The same, for a retry that stays alone. */
+void dispatch_step_alone(struct sched *sched, struct slot *slot, struct job *job, bool trial);
 /* The workers that would start on a request now. */
 uint32_t dispatch_free_workers(const struct sched *sched);
 void dispatch_note_duration(struct sched *sched, uint64_t duration_ns);
 
-/* holds.c: a slow client of a stream holds up its worker, because the server stops reading from
- * that worker. The worker's timeouts do not run meanwhile. */
+/* holds.c: a stream whose client is behind may hold up its worker, which the server then stops
+ * reading from. The worker's timeouts do not run meanwhile. */
 void holds_begin(const struct sched *sched, struct job *job);
-/* Harmless for a job that is not holding up a worker. */
+/* Harmless for a job whose client is not behind. */
 void holds_end(const struct sched *sched, struct job *job);
+/* Pauses or resumes a worker, as its streams require. */
+void holds_tend(struct sched *sched, struct slot *slot);
 /* When the first of a worker's slow clients is cut off, so that other requests can run. */
 uint64_t holds_deadline_ns(const struct sched *sched, const struct slot *slot);
 void holds_expire(struct sched *sched, struct slot *slot);
 
 /* sequences.c: the life of a sequence. */
 struct sequence *sequences_open(struct sched *sched, uint64_t key);
+/* Call this after changing the sequence's `jobs` or `ending`. */
+void sequences_schedule_end(struct sched *sched, struct sequence *sequence);
 /* Ends the sequences that are over, and assigns a worker to each new one. */
 void sequences_tend(struct sched *sched);
 /* For a dead worker. Its sequences have lost their state, so each one's client gets a failure
@@ -230,13 +255,35 @@ void sequences_lose(struct sched *sched, struct slot *slot);
 uint64_t sequences_wakeup_ns(const struct sched *sched);
 void sequences_free(struct sched *sched);
 
-/* batches.c: how a batch ends, and the second attempt. */
+/* retries.c: whether the requests of a failed batch run again, and how long they may be alone. */
+void retries_note_outcome(struct sched *sched, bool retry_failed);
+/* Whether the model seems broken, so that retrying would only multiply its load. */
+bool retries_paused(struct sched *sched);
+/* Queues a member of `batch`. The jobs that are given the same `*shared`, at first NULL, get one
+ * budget. */
+void retries_add(struct sched *sched, const struct batch *batch, struct job *job,
+                 enum sched_cause cause, struct retry_budget **shared);
+/* Takes the time that `batch` has run from its member's budget, if it is a retry. */
+void retries_charge(const struct sched *sched, const struct batch *batch, struct job *job);
+/* Below a millisecond if the retry's budget is used up. */
+uint64_t retries_timeout_ns(const struct sched *sched, const struct job *job);
+/* Whether the job's retry must still have a worker to itself. */
+bool retries_need_isolation(const struct sched *sched, const struct job *job);
+/* Whether the worker takes nothing but retries for now. */
+bool retries_keep(const struct sched *sched, const struct slot *slot);
+/* Accounts for the time since the last event, during which nothing changed. */
+void retries_measure(struct sched *sched, uint64_t elapsed_ns);
+/* Ends the isolation of the retries whose time for that is up. */
+void retries_tend(struct sched *sched);
+uint64_t retries_wakeup_ns(const struct sched *sched);
+
+/* batches.c: how a batch ends. */
 struct batch *batches_at(const struct slot *slot, uint32_t position);
 void batches_stream(struct sched *sched, struct batch *batch, const struct sched_event *event);
 void batches_answer(struct sched *sched, struct batch *batch, const struct sched_event *event);
 /* Retries or fails the batch's requests. The emptied batch stays, since the worker may yet answer
  * it. */
-void batches_lose(struct sched *sched, struct batch *batch, enum sched_cause cause);
+void batches_lose(struct sched *sched, struct batch *batch, enum sched_cause cause, bool bad_input);
 /* For an async batch that timed out: fails its members, and leaves the worker running. */
 void batches_give_up(struct sched *sched, struct batch *batch);
 void batches_remove(struct sched *sched, struct batch *batch);

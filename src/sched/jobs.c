@@ -4,8 +4,10 @@
 void jobs_admit(struct sched *sched, uint64_t id, enum sched_lane lane, struct sequence *sequence) {
     struct job *job = mem_resize(NULL, sizeof *job);
     *job = (struct job){.id = id, .arrived_ns = sched->now_ns, .lane = lane, .sequence = sequence};
-    if (sequence != NULL)
+    if (sequence != NULL) {
         sequence->jobs++;
+        sequences_schedule_end(sched, sequence);
+    }
     sched->last_gap_ns = sched->now_ns - sched->settled_ns;
     idmap_put(&sched->jobs, id, job);
     list_append(&sched->by_age, &job->age_link);
@@ -46,6 +48,7 @@ void jobs_settle(struct sched *sched, struct job *job, struct sched_action outco
             outcome.kind == SCHED_FAIL && (outcome.cause == SCHED_CAUSE_WORKER_DIED ||
                                            outcome.cause == SCHED_CAUSE_RESPONSE_TIMEOUT);
         job->sequence->idle_since_ns = sched->now_ns;
+        sequences_schedule_end(sched, job->sequence);
         job->sequence = NULL;
     }
     if (waiting)
@@ -56,7 +59,7 @@ void jobs_fail(struct sched *sched, struct job *job, enum sched_cause cause, uin
     /* Only streaming, continuous and async handlers can drop a request. Any other handler runs its
      * batch to the end, so it is sent no ABORT. */
     if (job->batch != NULL && job->batch->slot->state == SCHED_WORKER_READY &&
-        (job->streamed || sched->limits.continuous || sched->limits.async))
+        (job->streamed || runs_concurrently(sched)))
         actions_add(sched, (struct sched_action){.kind = SCHED_ABORT,
                                                  .request = job->id,
                                                  .worker = job->batch->slot->id});

@@ -23,9 +23,11 @@ struct queue {
 };
 
 enum queue_place {
-    QUEUE_ARRIVAL,  /* A new request: the back of the main line. */
-    QUEUE_RETURNED, /* Sent to a worker that died before starting it: the front of the main line. */
-    QUEUE_RETRY,    /* Its batch failed: the back of the retry line. */
+    QUEUE_ARRIVAL, /* A new request: the back of the main line. */
+    /* The front of the main line. It is for a request whose worker died before starting it, and for
+     * a retry that need not be alone any more. */
+    QUEUE_RETURNED,
+    QUEUE_RETRY, /* Its batch failed: the back of the retry line. */
 };
 
 void queue_init(struct queue *queue);

@@ -69,15 +69,47 @@ void scaling_measure(struct sched *sched, uint64_t elapsed_ns) {
         sched->scaling.busy_ns += slot_of(link)->batch_count > 0 ? elapsed_ns : 0;
 }
 
+/* The workers that the scheduler itself has retired, and that are not gone yet. Long requests and
+ * open sequences can keep them for any length of time, so they count when another is to start. */
+static uint32_t lingering_count(const struct sched *sched) {
+    uint32_t count = 0;
+    LIST_EACH (link, &sched->slots)
+        count += slot_of(link)->retire_by_ns == WHEN_DONE_NS;
+    return count;
+}
+
+static bool is_worn(const struct sched *sched, const struct slot *slot) {
+    return sched->limits.worker_requests_max > 0 &&
+           slot->served >= sched->limits.worker_requests_max;
+}
+
+/* Puts a lingering worker back into service, if one is fit for that. */
+static bool recall(const struct sched *sched) {
+    LIST_EACH (link, &sched->slots) {
+        struct slot *slot = slot_of(link);
+        if (slot->retire_by_ns == WHEN_DONE_NS && slot->state == SCHED_WORKER_READY &&
+            slot->replaces == 0 && !is_worn(sched, slot)) {
+            slot->retire_by_ns = NEVER_NS;
+            return true;
+        }
+    }
+    return false;
+}
+
 static void grow(struct sched *sched) {
     struct scaling_state *scaling = &sched->scaling;
     if (sched->target >= scaling->max_workers || sched->now_ns < scaling->retry_ns)
         return;
+    if (!recall(sched)) {
+        uint32_t most = scaling->max_workers + (sched->limits.worker_requests_max > 0 ? 1 : 0);
+        if (sched->target + lingering_count(sched) >= most)
+            return;
+        fleet_add(sched, true, 0);
+    }
     if (sched->now_ns < scaling->regret_until_ns)
         scaling->calm_ns = min_u64(scaling->calm_ns * 2, CALM_MAX_NS);
     scaling->regret_until_ns = 0;
     sched->target++;
-    fleet_add(sched, true, 0);
 }
 
 static void judge_window(struct sched *sched) {
@@ -114,13 +146,13 @@ static uint64_t sleep_ns(const struct sched *sched) {
 
 /* The worker that is due to be replaced, or NULL. */
 static const struct slot *find_worn(const struct sched *sched) {
-    if (sched->limits.worker_requests_max == 0 || sched->target == 0 || !is_settled(sched))
+    if (sched->limits.worker_requests_max == 0 || sched->target == 0 || !is_settled(sched) ||
+        lingering_count(sched) > 0)
         return NULL;
     const struct slot *worn = NULL;
     LIST_EACH (link, &sched->slots) {
         const struct slot *slot = slot_of(link);
-        if (!slot_retiring(slot) && slot->state == SCHED_WORKER_READY &&
-            slot->served >= sched->limits.worker_requests_max &&
+        if (!slot_retiring(slot) && slot->state == SCHED_WORKER_READY && is_worn(sched, slot) &&
             (worn == NULL || slot->served > worn->served))
             worn = slot;
     }

@@ -11,6 +11,7 @@ struct sched *sched_new(const struct sched_limits *limits) {
     sched->drain_by_ns = NEVER_NS;
     sched->gather_until_ns = NEVER_NS;
     list_init(&sched->sequences);
+    list_init(&sched->unpinned);
     list_init(&sched->by_age);
     queue_init(&sched->queue);
     list_init(&sched->slots);
@@ -62,7 +63,10 @@ static void tick(struct sched *sched) {
     sequences_tend(sched);
     scaling_tend(sched);
     fleet_tend(sched);
+    retries_tend(sched);
     dispatch_run(sched);
+    LIST_EACH (link, &sched->slots)
+        holds_tend(sched, CONTAINER_OF(link, struct slot, link));
     if (sched->target == 0)
         /* Dispatching may have failed the last request, and then the draining workers can
          * retire. */
@@ -95,10 +99,12 @@ static enum sched_cause refusal_for(const struct sched *sched, const struct sche
                                                            : SCHED_CAUSE_QUEUE_FULL;
 }
 
-static void end_sequence(const struct sched *sched, uint64_t key) {
+static void end_sequence(struct sched *sched, uint64_t key) {
     struct sequence *sequence = idmap_get(&sched->sequences_by_key, key);
-    if (sequence != NULL)
-        sequence->ending = true;
+    if (sequence == NULL)
+        return;
+    sequence->ending = true;
+    sequences_schedule_end(sched, sequence);
 }
 
 static void submit(struct sched *sched, const struct sched_event *event) {
@@ -120,6 +126,8 @@ static void submit(struct sched *sched, const struct sched_event *event) {
         event->sequence != 0 ? sequences_open(sched, event->sequence) : NULL;
     if (sequence != NULL && (event->starts_sequence || event->ends_sequence))
         sequence->ending = event->ends_sequence;
+    if (sequence != NULL && event->by_default)
+        sequence->by_default = true;
     jobs_admit(sched, event->request, event->lane, sequence);
 }
 
@@ -131,17 +139,24 @@ static void step_batch(struct sched *sched, const struct sched_event *event) {
         dispatch_note_duration(sched, event->duration_ns);
         batches_answer(sched, batch, event);
     } else {
-        batches_lose(sched, batch, SCHED_CAUSE_HANDLER);
+        batches_lose(sched, batch, SCHED_CAUSE_HANDLER, event->bad_input);
         batches_remove(sched, batch);
     }
 }
 
-static void set_paused(const struct sched *sched, uint64_t id, bool paused) {
-    struct job *job = idmap_get(&sched->jobs, id);
-    if (job != NULL && paused)
+static void follow_client(struct sched *sched, const struct sched_event *event) {
+    struct job *job = idmap_get(&sched->jobs, event->request);
+    if (job == NULL)
+        return;
+    CHECK(job->batch != NULL);
+    struct slot *slot = job->batch->slot;
+    if (event->kind == SCHED_CLIENT_BEHIND)
         holds_begin(sched, job);
-    else if (job != NULL)
+    else if (event->kind == SCHED_CLIENT_CAUGHT_UP)
         holds_end(sched, job);
+    else if (!slot->paused)
+        jobs_fail(sched, job, SCHED_CAUSE_SLOW_CLIENT, slot->id);
+    holds_tend(sched, slot);
 }
 
 static void cancel(struct sched *sched, uint64_t id) {
@@ -163,6 +178,7 @@ void sched_step(struct sched *sched, uint64_t now_ns, const struct sched_event *
     uint64_t elapsed_ns = now_ns - sched->now_ns;
     sched->now_ns = now_ns;
     scaling_measure(sched, elapsed_ns);
+    retries_measure(sched, elapsed_ns);
     sched->action_count = 0;
     sched->action_next = 0;
     switch (event->kind) {
@@ -193,9 +209,10 @@ void sched_step(struct sched *sched, uint64_t now_ns, const struct sched_event *
     case SCHED_BATCH_FAILED:
         step_batch(sched, event);
         break;
-    case SCHED_PAUSE:
-    case SCHED_RESUME:
-        set_paused(sched, event->request, event->kind == SCHED_PAUSE);
+    case SCHED_CLIENT_BEHIND:
+    case SCHED_CLIENT_CAUGHT_UP:
+    case SCHED_CLIENT_FAR_BEHIND:
+        follow_client(sched, event);
         break;
     case SCHED_EXITED:
         fleet_exited(sched, fleet_find(sched, event->worker));
@@ -209,6 +226,7 @@ uint64_t sched_wakeup_ns(const struct sched *sched) {
     if (list_empty(&sched->by_age))
         return wakeup_ns;
     wakeup_ns = min_u64(wakeup_ns, queue_next_deadline_ns(&sched->queue));
+    wakeup_ns = min_u64(wakeup_ns, retries_wakeup_ns(sched));
     return min_u64(wakeup_ns, sched->drain_by_ns);
 }
 

@@ -49,7 +49,7 @@ enum sched_lane {
  * a worker's unanswered batches, from 0 for the oldest. It is above 0 only in async mode. */
 enum sched_event_kind {
     SCHED_TICK,         /* Send one after each group of other events, and at sched_wakeup_ns. */
-    SCHED_SUBMIT,       /* request, lane, sequence, starts_sequence, ends_sequence */
+    SCHED_SUBMIT,       /* request, lane, sequence, starts_sequence, ends_sequence, by_default */
     SCHED_CANCEL,       /* request; ignored if it already has its outcome */
     SCHED_END_SEQUENCE, /* sequence: end it once its requests have finished */
     SCHED_SCALE,        /* min_workers, max_workers */
@@ -59,10 +59,12 @@ enum sched_event_kind {
      * batch is done */
     SCHED_STREAMED,
     SCHED_BATCH_DONE,   /* worker, position, continues, duration_ns: the handler took this long */
-    SCHED_BATCH_FAILED, /* worker, position: the whole batch failed */
-    /* request: its client reads slowly, so the server has stopped reading from its worker */
-    SCHED_PAUSE,
-    SCHED_RESUME, /* request; like PAUSE, ignored if the request already has its outcome */
+    SCHED_BATCH_FAILED, /* worker, position, bad_input: the whole batch failed */
+    /* request: the client of a stream has fallen behind its chunks, has caught up again, or is so
+     * far behind that no more should be kept for it. Ignored if the request has its outcome. */
+    SCHED_CLIENT_BEHIND,
+    SCHED_CLIENT_CAUGHT_UP,
+    SCHED_CLIENT_FAR_BEHIND,
     SCHED_EXITED, /* worker; once for each SPAWN, after all that the process sent */
 };
 
@@ -80,6 +82,8 @@ struct sched_event {
      * undoes that for a sequence whose id is used again before its last request has finished. */
     bool starts_sequence;
     bool ends_sequence;
+    bool by_default; /* The client named no version. The sequence only remembers this. */
+    bool bad_input;  /* The handler blames an input, as with a 4xx, and not the model. */
     /* For each request of the batch, whether it stays for the next generation step. May be NULL. */
     const bool *continues;
     /* For each request that stays, whether this step produced no chunk for it. A request whose
@@ -115,8 +119,12 @@ enum sched_action_kind {
     SCHED_ANSWER,   /* request, index: its result is at `index` in what the worker just sent */
     SCHED_CHUNK,    /* worker, request, index: the same, for a result with more to come */
     SCHED_ABORT,    /* worker, request: tell the worker to stop work on the request */
-    SCHED_FAIL,     /* request, cause, and the worker if one is to blame */
-    SCHED_RETRY,    /* request, cause: it will run again, alone. For information only. */
+    /* request, cause, and the worker if one is to blame. With SCHED_CAUSE_HANDLER, `count` is the
+     * size of the batch that failed. */
+    SCHED_FAIL,
+    SCHED_RETRY,  /* request, cause: it will run again. For information only. */
+    SCHED_PAUSE,  /* worker: stop reading from its process, which makes the handler wait */
+    SCHED_RESUME, /* worker: read from it again */
 };
 
 struct sched_action {
@@ -128,6 +136,9 @@ struct sched_action {
     uint32_t count;
     uint64_t replaces; /* In a first SPAWN: the worker that retires once this has loaded, or 0. */
     bool resumed; /* In a DISPATCH: the worker kept the request from the last generation step. */
+    /* In a DISPATCH: this run only shows whether the request breaks the handler, and the request
+     * then starts again. The handler must take the two runs for different requests. */
+    bool trial;
 };
 
 enum sched_worker_state {
@@ -151,6 +162,15 @@ struct sched_status {
     bool closed;      /* Closed, with no request and no worker left. */
 };
 
+/* A sequence whose client may send further requests. */
+struct sched_sequence {
+    uint64_t key;
+    uint64_t expires_ns; /* UINT64_MAX while it has a request without an outcome. */
+    bool by_default;     /* One of its requests had `by_default`. */
+};
+
+typedef void sched_sequence_fn(void *data, struct sched_sequence sequence);
+
 /* Copies `limits`. The caller owns the result. */
 struct sched *sched_new(const struct sched_limits *limits);
 /* Accepts NULL. Frees no request: the scheduler only ever holds their ids. */
@@ -172,3 +192,8 @@ enum sched_worker_state sched_worker_state(const struct sched *sched, uint64_t w
 /* Whether the scheduler is starting or retiring this worker on its own initiative, and not because
  * of a SCALE event. A new worker stops being optional once it has loaded. */
 bool sched_worker_is_optional(const struct sched *sched, uint64_t worker);
+
+/* Returns false if no such sequence is open, or if it has been told to end. */
+bool sched_find_sequence(const struct sched *sched, uint64_t key, struct sched_sequence *found);
+/* Visits each sequence that sched_find_sequence would find. */
+void sched_each_sequence(const struct sched *sched, sched_sequence_fn *visit, void *data);

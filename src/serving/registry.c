@@ -8,6 +8,7 @@ struct registry {
     size_t count;
     size_t capacity;
     struct list leaving;
+    struct orphans orphans;
 };
 
 /* A model that has been removed, and is still draining or being deleted. */
@@ -24,13 +25,23 @@ struct registry *registry_new(struct model_host *host) {
     struct registry *registry = mem_zeroed(sizeof *registry);
     registry->host = host;
     list_init(&registry->leaving);
+    orphans_init(&registry->orphans);
     return registry;
 }
 
 void registry_free(struct registry *registry) {
     CHECK(registry->count == 0 && list_empty(&registry->leaving));
+    orphans_free(&registry->orphans);
     free(registry->entries);
     free(registry);
+}
+
+const struct config *registry_config(const struct registry *registry) {
+    return registry->host->config;
+}
+
+struct orphans *registry_orphans(struct registry *registry) {
+    return &registry->orphans;
 }
 
 size_t registry_count(const struct registry *registry) {
@@ -177,6 +188,9 @@ void registry_remove(struct registry *registry, struct model *model,
         registry_set_default(registry, registry->entries[index == first ? first + 1 : first].model);
     memmove(&registry->entries[index], &registry->entries[index + 1],
             (--registry->count - index) * sizeof *registry->entries);
+    /* A workflow's requests go to the models that they have claimed, whatever their sequence. */
+    if (spec->options.sequence_batching && spec->owner == NULL)
+        orphans_add(&registry->orphans, model, removal.grace_ns);
 
     struct leaving *leaving = mem_zeroed(sizeof *leaving);
     leaving->model = model;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "model/model.h"
+#include "serving/orphans.h"
 
 struct registry; /* Opaque. */
 
@@ -18,6 +19,10 @@ struct registry_entry {
 struct registry *registry_new(struct model_host *host);
 /* The registry must be empty, with no model still draining. */
 void registry_free(struct registry *registry);
+
+const struct config *registry_config(const struct registry *registry);
+/* The sequences that removed models have left. */
+struct orphans *registry_orphans(struct registry *registry);
 
 /* The entries are sorted by name, and within a name by age. A pointer to an entry is valid until a
  * model is next added or removed. */

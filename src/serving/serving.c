@@ -1,5 +1,7 @@
 #include "serving/serving.h"
 
+#include "request/headers.h"
+
 bool serving_admit(const struct request *request, struct error *error) {
     if (request->form_fault.ptr != NULL)
         return error_set(error, ERROR_BAD_REQUEST, "Malformed form: %.*s.",
@@ -19,11 +21,59 @@ bool serving_claim(struct registry *registry, struct str name, struct model_clai
     return model != NULL;
 }
 
+bool serving_has_sequences(struct registry *registry, struct str name, struct str version) {
+    size_t count = 0;
+    size_t first = registry_versions(registry, name, &count);
+    for (size_t i = first; i < first + count; i++) {
+        const struct model_spec *spec = registry_at(registry, i)->spec;
+        if (spec->options.sequence_batching &&
+            (version.ptr == NULL || str_is(version, spec->version)))
+            return true;
+    }
+    return orphans_exist(registry_orphans(registry), name);
+}
+
+/* The version on which the sequence began while that was the default, or NULL. */
+static struct model *find_keeper(const struct registry *registry, struct str name, uint64_t key) {
+    size_t count = 0;
+    size_t first = registry_versions(registry, name, &count);
+    for (size_t i = first; i < first + count; i++) {
+        if (model_keeps_sequence(registry_at(registry, i)->model, key))
+            return registry_at(registry, i)->model;
+    }
+    return NULL;
+}
+
+/* An open sequence stays with the version that has its state, whichever version is the default now.
+ * A request that says that it starts its sequence needs no state, so it goes to the default. */
+static struct model *choose_version(struct registry *registry, struct serving_target target,
+                                    const struct request *request, struct error *error) {
+    struct model *usual = registry_find(registry, target.name, target.version, error);
+    if (usual == NULL || request->operation == OPERATION_DESCRIBE ||
+        !serving_has_sequences(registry, target.name, target.version))
+        return usual;
+    const struct config *config = registry_config(registry);
+    uint64_t key = model_sequence_key(config, request);
+    if (key == 0)
+        return usual;
+    const char *start_header = config_sequence_header(config, SEQUENCE_HEADER_START);
+    bool starts = str_is_nocase(headers_get(buf_str(&request->headers), start_header), "true");
+    if (orphans_take(registry_orphans(registry), target.name, target.version, key, error) &&
+        !starts)
+        return NULL;
+    struct model *keeper =
+        target.version.ptr == NULL ? find_keeper(registry, target.name, key) : NULL;
+    if (keeper == NULL || keeper == usual)
+        return usual;
+    if (starts)
+        model_end_sequence(keeper, key);
+    return starts ? usual : keeper;
+}
+
 bool serving_submit(struct registry *registry, struct serving_target target,
                     struct request *request, struct error *error) {
-    struct model *model = target.claim != NULL
-                              ? target.claim->model
-                              : registry_find(registry, target.name, target.version, error);
+    struct model *model = target.claim != NULL ? target.claim->model
+                                               : choose_version(registry, target, request, error);
     if (model == NULL)
         return false;
     const struct model_spec *spec = model_spec(model);

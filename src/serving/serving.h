@@ -18,6 +18,10 @@ struct serving_target {
 bool serving_submit(struct registry *registry, struct serving_target target,
                     struct request *request, struct error *error);
 
+/* Whether a request for this model may belong to a sequence. Without a version, that is so even if
+ * only an earlier default has sequences. */
+bool serving_has_sequences(struct registry *registry, struct str name, struct str version);
+
 /* Whether to accept `request`. serving_submit calls this itself. Call it directly for a request
  * that will make other requests later, as a workflow's does. */
 bool serving_admit(const struct request *request, struct error *error);

@@ -16,6 +16,8 @@ void wire_add_item_start(struct buf *out, const struct wire_item *item) {
                                      .headers_size = (uint32_t)request->headers.len,
                                      .param_count = (uint32_t)wire_item_param_count(item)};
     memcpy(head.uuid, request->uuid, UUID_CHARS);
+    if (item->trial)
+        head.uuid[14] = '0'; /* The UUID's version, which is 4 in every real request id. */
     buf_add_bytes(out, &head, sizeof head);
     buf_add(out, buf_str(&request->headers));
 }

@@ -14,6 +14,8 @@ struct wire_item {
     bool resumed;
     uint32_t index; /* Its place among the batch's `count` members. */
     uint32_t count;
+    /* The request will start again after this run, so this run gets a request id of its own. */
+    bool trial;
 };
 
 static inline size_t wire_item_param_count(const struct wire_item *item) {

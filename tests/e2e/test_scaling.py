@@ -1,5 +1,6 @@
 """Workers that come and go by themselves, and their shares of the cores."""
 
+import json
 import os
 from concurrent.futures import ThreadPoolExecutor
 
@@ -48,6 +49,32 @@ def test_workers_are_replaced_under_load_and_no_request_fails(site):
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(ask, range(4)))
     server.wait_for_workers("m", 1)
+
+
+def test_a_worn_worker_that_has_open_sequences_is_the_only_extra_one(site):
+    sequences = {"sequenceBatching": True, "sequenceMaxIdleMSec": 3_600_000, "maxNumSequence": 9}
+    site.add_model("m", REPORTING, config={"maxRequestsPerWorker": 1, **sequences})
+    server = site.torchserve("--models", "all")
+
+    def ask(sequence, **flags):
+        body = json.dumps({"parameters": {"sequence_id": sequence, **flags}}).encode()
+        return server.inference.post("/v2/models/m/infer", body).ok()["pid"]
+
+    def settled_pids():
+        def loaded():
+            workers = server.describe("m")["workers"]
+            return workers[-1]["status"] == "READY" and len(workers) > 1 and workers
+
+        return [worker["pid"] for worker in wait_until(loaded, "the successor to load")]
+
+    old = ask(1)
+    _, successor = settled_pids()
+    assert [ask(2), ask(2), ask(1)] == [successor, successor, old]
+    assert settled_pids() == [old, successor]
+
+    ask(1, sequence_end=True)
+    wait_until(lambda: old not in settled_pids(), "the next replacement")
+    assert settled_pids()[:-1] == [successor]
 
 
 @pytest.fixture

@@ -1,8 +1,11 @@
 """A sequence's requests reach one worker, in order, within the model's limits."""
 
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from pathlib import Path
 
 from support import handlers, wait_until
+from support.raw import encode_request
 from support.streams import Stream
 
 ID, START = "ts_request_sequence_id", "ts_request_sequence_start"
@@ -118,3 +121,45 @@ def test_with_continuous_batching_a_request_can_stop_its_sequences_stream(site):
         stop = server.inference.begin("POST", "/predictions/model", b"stop", {ID: "s"})
         assert list(stream)[-1] == stop.result().body == b"stopped"
     assert server.predict("model", b"stop", {ID: "another"}).status == 200
+
+
+# The pause keeps the server from polling for the answer, which would count as its work.
+UNHURRIED = """
+import time
+
+def handle(data, context):
+    time.sleep(0.001 if data and data[0].get("body") else 0)
+    return data and [b""] * len(data)
+"""
+
+
+def open_sequences(server, model, count):
+    with ExitStack() as stack:
+        connections = [stack.enter_context(server.connect()) for _ in range(100)]
+        for first in range(0, count, len(connections)):
+            for number, connection in enumerate(connections, first):
+                path = f"/predictions/{model}"
+                connection.send(encode_request("POST", path, b"", {ID: str(number)}))
+            assert {connection.read_reply().status for connection in connections} == {200}
+
+
+def test_a_request_costs_the_same_however_many_sequences_are_open(site):
+    config = {"sequenceMaxIdleMSec": ENDLESS_MS, "maxNumSequence": 10_000, "batchSize": 100}
+    for name in ("few", "many"):
+        site.add_model(name, UNHURRIED, config={"sequenceBatching": True, **config})
+    server = site.torchserve("--models", "all")
+    open_sequences(server, "few", 100)
+    open_sequences(server, "many", 10_000)
+
+    def loop_cpu_ns():
+        return int(Path(f"/proc/{server.process.pid}/schedstat").read_text().split()[0])
+
+    def cost_ns(model):
+        with server.connect() as connection:
+            before_ns = loop_cpu_ns()
+            for _ in range(30):
+                connection.request("POST", f"/predictions/{model}", b"pause", {ID: "1"})
+            return loop_cpu_ns() - before_ns
+
+    few, many = map(min, zip(*((cost_ns("few"), cost_ns("many")) for _ in range(4)), strict=True))
+    assert many < 2 * few

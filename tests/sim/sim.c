@@ -98,6 +98,7 @@ static void choose_world(struct sim *sim) {
     sim->limits.drain_timeout_ns = PICK(sim, sim->handler_ns, 120 * NS_PER_S);
     sim->arrival_gap_ns = sim->handler_ns * PICK(sim, 1, 2, 8, 32) / 4;
     sim->poison_per_1000 = (uint32_t)PICK(sim, 0, 0, 3, 50, 950);
+    sim->only_bad_inputs = sim_chance(sim, 200);
     sim->fault_per_1000 = (uint32_t)PICK(sim, 0, 0, 5, 50);
     sim->change_per_1000 = (uint32_t)PICK(sim, 0, 5, 50);
     sim->load_failure_per_1000 = (uint32_t)PICK(sim, 0, 0, 0, 300, 1000);
@@ -111,19 +112,23 @@ static void submit(struct sim *sim, struct sim_version *version) {
     if (sim_chance(sim, 20))
         request->lane = sim_chance(sim, 500) ? SCHED_LANE_EXPLAIN : SCHED_LANE_ALONE;
     if (sim_chance(sim, sim->poison_per_1000))
-        request->poison =
-            (enum sim_poison)PICK(sim, POISON_RAISES, POISON_RAISES, POISON_CRASHES, POISON_HANGS);
+        request->poison = sim->only_bad_inputs
+                              ? POISON_BAD_INPUT
+                              : (enum sim_poison)PICK(sim, POISON_BAD_INPUT, POISON_RAISES,
+                                                      POISON_RAISES, POISON_CRASHES, POISON_HANGS);
     if (sim_chance(sim, sim->stream_per_1000))
-        request->chunks_left = 1 + (uint32_t)sim_below(sim, 3);
+        request->chunks = request->chunks_left = 1 + (uint32_t)sim_below(sim, 3);
     request->silent = sim->limits.continuous && sim_chance(sim, 300);
     if (sim->limits.sequences_max > 0 && request->lane != SCHED_LANE_ALONE)
         request->sequence = 1 + sim_below(sim, SIM_SEQUENCES);
     sim_note_arrival(sim, request);
+    sim_waits_arrive(sim, request);
     sim_send(sim, version,
              (struct sched_event){.kind = SCHED_SUBMIT,
                                   .request = sim->submitted,
                                   .lane = request->lane,
-                                  .sequence = request->sequence},
+                                  .sequence = request->sequence,
+                                  .by_default = true},
              NULL);
     if (request->sequence != 0 && sim_chance(sim, 20)) {
         version->sequences[request->sequence].may_end = true;
@@ -165,15 +170,24 @@ static uint64_t run_workers_and_tick(struct sim *sim, struct sim_version *versio
         while (sim_worker_next_ns(&version->workers[id]) <= sim->now_ns)
             sim_worker_step(sim, version, id);
     }
+    uint64_t next_ns = sim_clients_step(sim, version);
     if (version->dirty || version->wakeup_ns <= sim->now_ns) {
         sim_send(sim, version, (struct sched_event){.kind = SCHED_TICK}, NULL);
         version->wakeup_ns = sched_wakeup_ns(version->sched);
         sim_check_after_tick(sim, version);
     }
-    uint64_t next_ns = version->wakeup_ns;
+    next_ns = min_u64(next_ns, version->wakeup_ns);
     for (uint64_t id = 1; id <= version->worker_count; id++)
         next_ns = min_u64(next_ns, sim_worker_next_ns(&version->workers[id]));
     return next_ns;
+}
+
+static void advance(struct sim *sim, uint64_t next_ns) {
+    /* A paused worker's events may be overdue, but time must not go back. */
+    uint64_t elapsed_ns = next_ns - min_u64(next_ns, sim->now_ns);
+    for (uint32_t i = 0; i < sim->version_count; i++)
+        sim_waits_pass_time(sim, &sim->versions[i], elapsed_ns);
+    sim->now_ns += elapsed_ns;
 }
 
 static void run_to_the_end(struct sim *sim) {
@@ -200,8 +214,7 @@ static void run_to_the_end(struct sim *sim) {
         else if (next_ns == NEVER_NS)
             return;
         else
-            /* A paused worker's events may be overdue, but time must not go back. */
-            sim->now_ns = max_u64(sim->now_ns, next_ns);
+            advance(sim, next_ns);
     }
 }
 

@@ -12,11 +12,13 @@ enum {
     SIM_SEQUENCES = 6,
     SIM_WORKERS_MAX = 160,
     SIM_VERSIONS_MAX = 3,
+    SIM_LAGGARDS_MAX = 3,
 };
 
 /* What a request does to the handler that runs it. */
 enum sim_poison {
     POISON_NONE,
+    POISON_BAD_INPUT, /* The handler raises a 4xx. */
     POISON_RAISES,
     POISON_CRASHES,
     POISON_HANGS,
@@ -29,12 +31,26 @@ struct sim_request {
     uint64_t sequence;
     uint64_t arrived_ns;
     uint64_t worker; /* The worker to which it was last sent. */
+    uint32_t chunks;
     uint32_t chunks_left;
     uint32_t chunks_seen;
     bool silent;  /* In continuous mode, its steps send no chunk. */
     bool resumes; /* In continuous mode, it has finished a step, and its worker has state for it. */
-    uint32_t runs;   /* Times that a handler began it. */
-    uint32_t losses; /* Times that its batch had begun, and was lost. */
+    uint32_t runs;        /* Times that a handler began it. */
+    uint32_t losses;      /* Times that its batch had begun, and was lost. */
+    uint32_t steps;       /* Batches of its current run. */
+    uint32_t steps_alone; /* The most steps of any run that was lost. */
+    uint64_t lost_ns;     /* When it first lost a batch. */
+    uint64_t began_ns;    /* When its latest batch was sent. */
+    uint64_t work_ns;     /* The longest that it can occupy a worker, or 0 once it is gone. */
+    /* Its version's `serving_ns`, `work_ns` and `arrived_work_ns` when it last began to wait. */
+    uint64_t queued_ns;
+    uint64_t work_ahead_ns;
+    uint64_t arrived_work_ns;
+    bool on_trial;
+    bool cleared; /* It has passed a trial since it last lost a batch. */
+    bool behind;  /* Its client reads more slowly than its chunks come. */
+    bool far_behind;
     bool in_flight;
     bool cancelled;
     bool aborted;
@@ -49,7 +65,6 @@ enum sim_step {
     STEP_CHUNK,
     STEP_DONE,
     STEP_RAISED,
-    STEP_RESUMED,
     STEP_EXITED,
 };
 
@@ -61,7 +76,8 @@ struct sim_plan {
 struct sim_batch {
     uint16_t ids[SIM_BATCH_MAX * 2];
     uint32_t size;
-    bool lost; /* The scheduler has given up on it. */
+    bool lost;      /* The scheduler has given up on it. */
+    bool bad_input; /* It is to fail with a 4xx. */
     struct sim_plan plan;
     uint64_t duration_ns;
 };
@@ -71,7 +87,7 @@ struct sim_worker {
     bool alive; /* As far as the scheduler has been told. */
     bool loaded;
     bool paused;
-    uint64_t holder;           /* While paused, the request whose slow client is the cause. */
+    bool dismissed;            /* It was on its way out after a SCALE event. */
     bool doomed;               /* Killed or crashed: it begins nothing more. */
     bool killed;               /* By the scheduler. */
     struct sim_batch *batches; /* Oldest first. */
@@ -87,11 +103,21 @@ struct sim_sequence {
     bool may_end; /* The handler has asked to end the sequence. */
 };
 
+/* A stream whose client is behind. */
+struct sim_laggard {
+    uint64_t request; /* 0 for none. */
+    uint64_t until_ns;
+};
+
 struct sim_version {
     struct sched *sched;
     struct sim_worker workers[SIM_WORKERS_MAX]; /* By id. */
     uint64_t worker_count;
     struct sim_sequence sequences[SIM_SEQUENCES + 1];
+    struct sim_laggard laggards[SIM_LAGGARDS_MAX];
+    uint64_t serving_ns;      /* The clock by which waits are measured: see sim_waits.c. */
+    uint64_t work_ns;         /* The sum of its requests' `work_ns`. */
+    uint64_t arrived_work_ns; /* The same, with nothing ever taken off. */
     uint32_t min_workers;
     uint32_t max_workers;
     uint32_t wanted;      /* As of the last event. */
@@ -120,6 +146,11 @@ struct sim_totals {
     uint64_t steps_joined;   /* A new request joined a continuous batch that was under way. */
     uint64_t silent_retries; /* Retries after a generation step that sent no chunk. */
     uint64_t async_overlaps;
+    uint64_t retries_together; /* Async retries after a death that shared their worker. */
+    uint64_t trials;
+    uint64_t pauses;
+    uint64_t outrun; /* Chunks from a worker that went on while their client was behind. */
+    uint64_t shared_failures;
     uint64_t sequences_kept;
     uint64_t grown;
     uint64_t shrunk;
@@ -138,6 +169,7 @@ struct sim {
     uint64_t arrival_gap_ns;
     uint32_t stream_per_1000;
     uint32_t poison_per_1000;
+    bool only_bad_inputs;
     uint32_t fault_per_1000;
     uint32_t change_per_1000;
     uint32_t load_failure_per_1000;
@@ -176,9 +208,27 @@ uint64_t sim_worker_next_ns(const struct sim_worker *worker);
 void sim_worker_doom(struct sim *sim, struct sim_worker *worker);
 void sim_worker_step(struct sim *sim, struct sim_version *version, uint64_t id);
 
-/* sim_rules.c: what the scheduler may do. */
+/* sim_clients.c: clients that read their streams slowly. */
+/* Call it after a request was given a chunk. */
+void sim_client_reads(struct sim *sim, uint64_t id);
+/* Lets the clients catch up whose time has come, and returns when the next one does. */
+uint64_t sim_clients_step(struct sim *sim, struct sim_version *version);
+void sim_check_pauses(struct sim *sim, const struct sim_version *version);
+
+/* sim_waits.c: the bound on how long a request waits. */
+void sim_waits_pass_time(const struct sim *sim, struct sim_version *version, uint64_t elapsed_ns);
+void sim_waits_arrive(const struct sim *sim, struct sim_request *request);
+void sim_waits_begin(struct sim_request *request);
+void sim_waits_end(struct sim *sim, const struct sim_request *request);
+/* Call it when a request has finished or has left its worker. */
+void sim_waits_leave(struct sim_request *request);
+
+/* sim_scaling.c: how many workers there may be. */
+void sim_check_scaling(struct sim *sim, struct sim_version *version, enum sched_event_kind event);
+void sim_check_fleet(struct sim *sim, const struct sim_version *version);
+
+/* sim_rules.c: what the scheduler may do with a request. */
 void sim_apply(struct sim *sim, struct sim_version *version, const struct sched_action *action,
                const struct sim_batch *ended);
-void sim_check_scaling(struct sim *sim, struct sim_version *version, enum sched_event_kind event);
 void sim_note_arrival(const struct sim *sim, const struct sim_request *request);
 void sim_check_after_tick(struct sim *sim, struct sim_version *version);

@@ -14,6 +14,40 @@ static uint32_t count_waiting(const struct sim *sim, const struct sim_version *v
     return count;
 }
 
+/* Whether the request has lost a batch, and has yet to show that it was not the cause. */
+static bool is_suspect(const struct sim_request *request) {
+    return request->losses > 0 && !request->cleared;
+}
+
+/* Whether the time for which a retry may keep an async or continuous worker to itself can be up. */
+static bool may_share(const struct sim *sim, const struct sim_request *request) {
+    return sim->now_ns >= request->lost_ns + sim->limits.response_timeout_ns / 2;
+}
+
+/* Whether a suspect waits for its retry. With `alone`, it must be one that cannot share yet. */
+static bool has_suspects(const struct sim *sim, const struct sim_version *version, bool alone) {
+    for (uint32_t id = 1; id <= sim->submitted; id++) {
+        const struct sim_request *request = &sim->requests[id];
+        if (is_waiting(request, version) && is_suspect(request) &&
+            !(alone && may_share(sim, request)))
+            return true;
+    }
+    return false;
+}
+
+/* In continuous mode, a retry is alone for as many steps as it had run before, and no longer. */
+static void check_continuous_retry(struct sim *sim, const struct sim_request *request,
+                                   const struct sched_action *action) {
+    bool suspect = is_suspect(request) && request->steps <= request->steps_alone;
+    SIM_CHECK(sim, !action->trial || (suspect && action->count == 1));
+    if (!suspect || may_share(sim, request))
+        return;
+    SIM_CHECK(sim, action->count == 1);
+    /* A retry that is no trial stays in its worker, so it would keep other retries waiting until
+     * its end. */
+    SIM_CHECK(sim, action->trial || action->resumed || !has_suspects(sim, request->version, true));
+}
+
 /* A partial batch may be sent only after its oldest request has waited for the batch delay, or when
  * waiting could not fill it. */
 static void check_short_batch(struct sim *sim, const struct sim_version *version,
@@ -78,8 +112,21 @@ static void dispatch(struct sim *sim, struct sim_version *version, struct sim_wo
     SIM_CHECK(sim, is_waiting(request, version));
     SIM_CHECK(sim, !resumed || (sim->limits.continuous && request->worker == action->worker));
     SIM_CHECK(sim, action->count <= sim->limits.batch_size * (doubled ? 2 : 1));
-    SIM_CHECK(sim, action->count == 1 ||
-                       ((request->losses == 0 || resumed) && request->lane != SCHED_LANE_ALONE));
+    SIM_CHECK(sim, action->count == 1 || ((request->losses == 0 || sim->limits.continuous) &&
+                                          request->lane != SCHED_LANE_ALONE));
+    SIM_CHECK(sim, resumed ? action->trial == request->on_trial
+                           : sim->limits.continuous || !action->trial);
+    if (!resumed) {
+        sim_waits_end(sim, request);
+        request->steps = 0;
+        request->chunks_left = sim->limits.continuous ? request->chunks : request->chunks_left;
+        sim->totals->trials += action->trial;
+    }
+    sim->totals->retries_together += request->losses > 0 && worker->batch_count > 0 &&
+                                     sim->limits.async && sim->limits.batch_size == 1;
+    request->steps++;
+    request->on_trial = action->trial;
+    request->began_ns = sim->now_ns;
     if (action->index == 0)
         open_batch(sim, version, worker);
     struct sim_batch *batch = &worker->batches[worker->batch_count - 1];
@@ -89,6 +136,8 @@ static void dispatch(struct sim *sim, struct sim_version *version, struct sim_wo
     sim->totals->steps_joined += !resumed && sim->requests[batch->ids[0]].resumes;
     request->in_flight = true;
     request->worker = action->worker;
+    if (sim->limits.continuous)
+        check_continuous_retry(sim, request, action);
     if (request->sequence != 0)
         check_sequence(sim, batch, action);
     if (batch->size < action->count)
@@ -109,6 +158,7 @@ static void note_timeout(struct sim *sim, struct sim_version *version, uint64_t 
             if (batch->ids[j] != id)
                 continue;
             SIM_CHECK(sim, !worker->paused && (i == 0 || sim->limits.async));
+            batch->bad_input = false;
             sim_batch_land(sim, version, batch, true);
             batch->lost = version->disturbed = true;
         }
@@ -132,7 +182,9 @@ static bool failure_is_fair(const struct sim *sim, const struct sim_request *req
                                              sim->limits.sequence_queue_size
                                        : count_waiting(sim, version) > sim->limits.queue_size);
     case SCHED_CAUSE_SLOW_CLIENT:
-        return version->workers[request->worker].paused &&
+        if (sim->limits.async || sim->limits.continuous)
+            return request->far_behind && !version->workers[request->worker].paused;
+        return request->behind && version->workers[request->worker].paused &&
                sim->now_ns >= request->arrived_ns + sim->limits.response_timeout_ns;
     case SCHED_CAUSE_SEQUENCE_LOST:
         return request->arrived_ns == sim->now_ns && request->sequence != 0 && version->disturbed;
@@ -163,6 +215,9 @@ static bool failure_is_fair(const struct sim *sim, const struct sim_request *req
             return request->sequence != 0 && version->disturbed;
         return had_its_chances(sim, request);
     case SCHED_CAUSE_RESPONSE_TIMEOUT:
+        if (sim->limits.async || sim->limits.continuous)
+            return request->losses > 0 &&
+                   sim->now_ns >= request->began_ns + sim->limits.response_timeout_ns;
         /* The retries of a batch share one timeout. It can run out because another of them hangs,
          * or simply because it is short. */
         return request->losses > 0;
@@ -175,11 +230,7 @@ static void finish(struct sim *sim, struct sim_request *request) {
     SIM_CHECK(sim, !request->finished);
     request->finished = true;
     sim->finished++;
-    struct sim_worker *worker = &request->version->workers[request->worker];
-    if (worker->paused && request == &sim->requests[worker->holder]) {
-        worker->paused = false;
-        worker->plan.step = worker->doomed ? worker->plan.step : STEP_NONE;
-    }
+    sim_waits_leave(request);
     struct sim_sequence *sequence = &request->version->sequences[request->sequence];
     sequence->unfinished--;
     /* A refusal does not keep a sequence open. */
@@ -203,6 +254,18 @@ static void kill_worker(struct sim *sim, struct sim_version *version, struct sim
     }
     worker->killed = true;
     sim_worker_doom(sim, worker);
+}
+
+/* The server shows a handler's message only to a request that was alone, so it must be told the
+ * batch's true size. A 4xx never costs a request its retry. */
+static void check_handler_failure(struct sim *sim, const struct sched_action *action,
+                                  const struct sim_batch *failed) {
+    const struct sim_request *request = &sim->requests[action->request];
+    SIM_CHECK(sim, failed != NULL && action->count == failed->size);
+    sim->totals->shared_failures += failed->size > 1;
+    if (failed->size > 1 && failed->bad_input)
+        SIM_CHECK(sim, request->losses >= sim->limits.max_attempts || request->chunks_seen > 0 ||
+                           request->sequence != 0);
 }
 
 void sim_apply(struct sim *sim, struct sim_version *version, const struct sched_action *action,
@@ -237,7 +300,7 @@ void sim_apply(struct sim *sim, struct sim_version *version, const struct sched_
     case SCHED_CHUNK:
         SIM_CHECK(sim, ended != NULL && !ended->lost && action->index < ended->size);
         SIM_CHECK(sim, ended->ids[action->index] == action->request);
-        SIM_CHECK(sim, !request->finished && !request->aborted);
+        SIM_CHECK(sim, !request->finished && !request->aborted && !request->on_trial);
         request->answered = action->kind == SCHED_ANSWER;
         SIM_CHECK(sim, request->answered || !request->silent);
         request->chunks_seen += !request->answered;
@@ -247,6 +310,10 @@ void sim_apply(struct sim *sim, struct sim_version *version, const struct sched_
         break;
     case SCHED_FAIL:
         SIM_CHECK(sim, failure_is_fair(sim, request, action->cause));
+        if (action->cause == SCHED_CAUSE_HANDLER)
+            check_handler_failure(sim, action, ended);
+        else if (!request->in_flight && request->worker == 0)
+            sim_waits_end(sim, request);
         /* When a running stream fails, its worker must have been told to stop, or been killed. */
         SIM_CHECK(sim, !request->in_flight || request->chunks_seen == 0 || request->aborted ||
                            version->workers[request->worker].killed);
@@ -260,71 +327,48 @@ void sim_apply(struct sim *sim, struct sim_version *version, const struct sched_
         sim->totals->silent_retries += request->resumes;
         request->resumes = false;
         break;
+    case SCHED_PAUSE:
+    case SCHED_RESUME:
+        SIM_CHECK(sim, worker->alive && worker->paused == (action->kind == SCHED_RESUME));
+        worker->paused = !worker->paused;
+        sim->totals->pauses += worker->paused;
+        break;
     }
 }
 
-static bool has_retries(const struct sim *sim, const struct sim_version *version) {
-    for (uint32_t id = 1; id <= sim->submitted; id++) {
-        if (is_waiting(&sim->requests[id], version) && sim->requests[id].losses > 0)
-            return true;
+/* While a worker has a sequence's state, the server must be able to tell that the sequence is this
+ * version's, so that its requests come here whichever version is the default. */
+static void check_open_sequences(struct sim *sim, const struct sim_version *version) {
+    for (uint64_t key = 1; key <= SIM_SEQUENCES && sim->limits.sequences_max > 0; key++) {
+        const struct sim_sequence *sequence = &version->sequences[key];
+        bool fresh = sim->now_ns < sequence->idle_since_ns + sim->limits.sequence_idle_ns;
+        struct sched_sequence found;
+        bool open = sched_find_sequence(version->sched, key, &found);
+        if (sequence->worker != 0 && !sequence->may_end && sim->limits.sequence_lifetime_ns == 0 &&
+            (fresh || sequence->unfinished > 0))
+            SIM_CHECK(sim, open && found.by_default);
+        SIM_CHECK(sim, !open || found.expires_ns >= version->wakeup_ns ||
+                           sequence->unfinished > 0 || found.expires_ns <= sim->now_ns);
     }
-    return false;
-}
-
-/* Without a SCALE event, the number of workers stays within its bounds and changes by one at a
- * time, except to sleep and to wake. */
-void sim_check_scaling(struct sim *sim, struct sim_version *version, enum sched_event_kind event) {
-    struct sched_status status = sched_status(version->sched);
-    uint32_t before = version->wanted;
-    uint64_t quiet_ns = sim->now_ns - version->asked_ns;
-    version->wanted = status.wanted;
-    if (status.pending > 0)
-        version->asked_ns = sim->now_ns;
-    if (status.wanted == before || event == SCHED_SCALE || version->closing)
-        return;
-    if (status.wanted == 0) {
-        SIM_CHECK(sim, status.asleep && status.pending == 0 && sim->limits.idle_timeout_ns > 0);
-        SIM_CHECK(sim, quiet_ns >= sim->limits.idle_timeout_ns);
-        return;
-    }
-    SIM_CHECK(sim, status.wanted >= version->min_workers && status.wanted <= version->max_workers);
-    if (status.asleep) {
-        SIM_CHECK(sim, event == SCHED_SUBMIT);
-        sim->totals->woken++;
-        return;
-    }
-    SIM_CHECK(sim, sim->limits.autoscale);
-    bool grew = status.wanted == before + 1;
-    /* The scheduler gave up on a new worker that did not load. */
-    bool gave_up = event == SCHED_EXITED;
-    SIM_CHECK(sim, grew || status.wanted == before - 1);
-    SIM_CHECK(sim, grew || gave_up || sim->now_ns - version->changed_ns >= 60 * NS_PER_S);
-    *(grew ? &sim->totals->grown : &sim->totals->shrunk) += !gave_up;
-    version->changed_ns = gave_up ? version->changed_ns : sim->now_ns;
-    version->disturbed = version->disturbed || !grew;
 }
 
 void sim_check_after_tick(struct sim *sim, struct sim_version *version) {
     SIM_CHECK(sim, version->wakeup_ns > sim->now_ns);
-    struct sched_status status = sched_status(version->sched);
-    uint32_t active = 0;
+    sim_check_fleet(sim, version);
+    sim_check_pauses(sim, version);
+    check_open_sequences(sim, version);
     bool idle = false;
     for (uint64_t id = 1; id <= version->worker_count; id++) {
         const struct sim_worker *worker = &version->workers[id];
-        enum sched_worker_state state =
-            worker->exists ? sched_worker_state(version->sched, id) : SCHED_WORKER_STOPPING;
-        active += state != SCHED_WORKER_STOPPING;
-        idle = idle || (state == SCHED_WORKER_READY && worker->batch_count == 0);
+        idle = idle || (worker->exists && worker->batch_count == 0 &&
+                        sched_worker_state(version->sched, id) == SCHED_WORKER_READY);
     }
-    bool replacing = sim->limits.worker_requests_max > 0 && active == status.wanted + 1;
-    sim->totals->replacing += replacing;
-    SIM_CHECK(sim, active <= status.wanted || replacing || version->drain_by_ns != NEVER_NS);
-    SIM_CHECK(sim, active - replacing <= version->max_workers || version->drain_by_ns != NEVER_NS);
     /* While requests wait, a worker may be idle only to let a batch fill, or while another worker
      * runs retries. */
     bool concurrent = sim->limits.async || sim->limits.continuous;
-    if (idle && status.queued > 0 && sim->limits.sequences_max == 0 &&
-        !(concurrent && has_retries(sim, version)))
-        SIM_CHECK(sim, status.queued < sim->limits.batch_size &&
+    size_t queued = sched_status(version->sched).queued;
+    if (idle && queued > 0 && sim->limits.sequences_max == 0 &&
+        !(concurrent && has_suspects(sim, version, false)))
+        SIM_CHECK(sim, queued < sim->limits.batch_size &&
                            version->wakeup_ns <= sim->now_ns + sim->limits.batch_delay_ns);
 }

@@ -33,6 +33,7 @@ static uint16_t next_streamer(const struct sim *sim, const struct sim_batch *bat
 
 static void plan_batch(struct sim *sim, struct sim_batch *batch) {
     static const enum sim_step steps[] = {[POISON_NONE] = STEP_DONE,
+                                          [POISON_BAD_INPUT] = STEP_RAISED,
                                           [POISON_RAISES] = STEP_RAISED,
                                           [POISON_CRASHES] = STEP_EXITED,
                                           [POISON_HANGS] = STEP_NONE};
@@ -42,6 +43,7 @@ static void plan_batch(struct sim *sim, struct sim_batch *batch) {
         const struct sim_request *request = &sim->requests[batch->ids[i]];
         worst = request->chunks_left == 0 && request->poison > worst ? request->poison : worst;
     }
+    batch->bad_input = worst == POISON_BAD_INPUT;
     batch->duration_ns = 1 + sim_below(sim, sim->handler_ns * 2);
     if (sim_chance(sim, 2) && sim->handler_ns < NS_PER_MS)
         batch->duration_ns = 3 * NS_PER_MS; /* A fast handler overruns. */
@@ -54,7 +56,7 @@ void sim_worker_begin(struct sim *sim, const struct sim_worker *worker, struct s
         return;
     for (uint32_t i = 0; i < batch->size; i++) {
         struct sim_request *request = &sim->requests[batch->ids[i]];
-        request->runs += request->chunks_seen == 0 && !request->resumes;
+        request->runs += request->chunks_seen == 0 && !request->resumes && !request->on_trial;
         SIM_CHECK(sim, request->runs <= (request->sequence != 0 ? 1 : sim->limits.max_attempts));
     }
     plan_batch(sim, batch);
@@ -82,8 +84,14 @@ void sim_batch_land(struct sim *sim, struct sim_version *version, struct sim_bat
     for (uint32_t i = 0; i < batch->size && !batch->lost; i++) {
         struct sim_request *request = &sim->requests[batch->ids[i]];
         request->in_flight = false;
-        version->failed_retries += lose && request->losses > 0;
-        request->losses += lose;
+        version->failed_retries += lose && request->losses > 0 && !batch->bad_input;
+        if (lose) {
+            request->lost_ns = request->losses++ == 0 ? sim->now_ns : request->lost_ns;
+            request->steps_alone = (uint32_t)max_u64(request->steps_alone, request->steps);
+            request->cleared = false;
+        }
+        sim_waits_begin(request);
+        sim_waits_leave(request);
     }
     if (lose && !batch->lost)
         version->fast_streak = 0;
@@ -91,11 +99,13 @@ void sim_batch_land(struct sim *sim, struct sim_version *version, struct sim_bat
 
 static void exit_process(struct sim *sim, struct sim_version *version, uint64_t id) {
     struct sim_worker *worker = &version->workers[id];
-    for (uint32_t i = 0; i < worker->batch_count; i++)
+    for (uint32_t i = 0; i < worker->batch_count; i++) {
+        worker->batches[i].bad_input = false;
         sim_batch_land(sim, version, &worker->batches[i], i == 0 || sim->limits.async);
+    }
     worker->batch_count = 0;
     worker->plan.step = STEP_NONE;
-    worker->alive = false;
+    worker->alive = worker->paused = false;
     version->disturbed = true;
     sim_send(sim, version, (struct sched_event){.kind = SCHED_EXITED, .worker = id}, NULL);
     for (size_t key = 0; key <= SIM_SEQUENCES; key++) {
@@ -119,15 +129,17 @@ static void stream(struct sim *sim, struct sim_version *version, struct sched_ev
     if (event.request != 0)
         sim_send(sim, version, event, &sent);
     SIM_CHECK(sim, event.request == 0 || request->chunks_seen == due);
-    /* A slow client can hold the worker up for longer than any timeout. */
-    if (!worker->doomed && event.request != 0 && !request->finished &&
-        sim_chance(sim, sim->fault_per_1000)) {
-        worker->paused = true;
-        worker->holder = event.request;
-        worker->plan = plan(sim, STEP_RESUMED, sim_below(sim, 2 * sim->limits.response_timeout_ns));
-        sim_send(sim, version, (struct sched_event){.kind = SCHED_PAUSE, .request = event.request},
-                 NULL);
-    }
+    if (event.request != 0)
+        sim_client_reads(sim, event.request);
+}
+
+/* The request is back in the queue, and will start from its beginning. */
+static void end_trial(struct sim *sim, const struct sim_worker *worker, struct sim_request *request,
+                      bool unfinished) {
+    SIM_CHECK(sim, !unfinished || request->steps == request->steps_alone || worker->killed ||
+                       sim->now_ns >= request->lost_ns + sim->limits.response_timeout_ns / 2);
+    request->cleared = true;
+    request->resumes = false;
 }
 
 static void end_batch(struct sim *sim, struct sim_version *version, struct sched_event event,
@@ -155,11 +167,18 @@ static void end_batch(struct sim *sim, struct sim_version *version, struct sched
     event.duration_ns = batch.duration_ns;
     event.continues = continues;
     event.silent = silent;
+    event.bad_input = raised && batch.bad_input;
     sim_send(sim, version, event, &batch);
     for (uint32_t i = 0; i < batch.size && !batch.lost && !raised; i++) {
-        const struct sim_request *request = &sim->requests[batch.ids[i]];
+        struct sim_request *request = &sim->requests[batch.ids[i]];
+        if (request->on_trial && !request->finished && !request->in_flight) {
+            end_trial(sim, worker, request, continues[i]);
+            continue;
+        }
         SIM_CHECK(sim, request->finished || (continues[i] && request->in_flight));
         SIM_CHECK(sim, !continues[i] || !request->answered);
+        if (!silent[i] && !request->on_trial)
+            sim_client_reads(sim, batch.ids[i]);
     }
 }
 
@@ -172,12 +191,7 @@ static void take_own_step(struct sim *sim, struct sim_version *version, uint64_t
     }
     worker->plan = plan(sim, worker->doomed ? STEP_EXITED : STEP_NONE, 1);
     worker->loaded = true;
-    worker->paused = false;
-    sim_send(sim, version,
-             (struct sched_event){.kind = step == STEP_LOADED ? SCHED_LOADED : SCHED_RESUME,
-                                  .worker = id,
-                                  .request = worker->holder},
-             NULL);
+    sim_send(sim, version, (struct sched_event){.kind = SCHED_LOADED, .worker = id}, NULL);
 }
 
 static uint64_t due_ns(struct sim_plan next) {

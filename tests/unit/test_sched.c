@@ -38,7 +38,8 @@ static void record(const struct sched_action *action) {
         return;
     if (action->index == 0)
         buf_format(&trace, "w%" PRIu64 "<", action->worker);
-    buf_format(&trace, "%" PRIu64 "%s", request, action->index + 1 == action->count ? " " : ",");
+    buf_format(&trace, "%" PRIu64 "%s%s", request, action->trial ? "?" : "",
+               action->index + 1 == action->count ? " " : ",");
 }
 
 static void step(struct sched_event event) {
@@ -290,7 +291,7 @@ TEST(closing_serves_the_queue_until_the_deadline) {
 
 static void stream_and_pause(uint64_t request) {
     step((struct sched_event){.kind = SCHED_STREAMED, .worker = 1, .request = request});
-    step((struct sched_event){.kind = SCHED_PAUSE, .request = request});
+    step((struct sched_event){.kind = SCHED_CLIENT_BEHIND, .request = request});
 }
 
 TEST(a_slow_reader_gives_way_once_others_wait) {
@@ -299,7 +300,7 @@ TEST(a_slow_reader_gives_way_once_others_wait) {
     tick();
     stream_and_pause(1);
     now_ns += 5 * NS_PER_S;
-    step((struct sched_event){.kind = SCHED_RESUME, .request = 1});
+    step((struct sched_event){.kind = SCHED_CLIENT_CAUGHT_UP, .request = 1});
     stream_and_pause(1);
     now_ns += 5 * NS_PER_S;
     assert_str(tick(), "");
@@ -308,18 +309,62 @@ TEST(a_slow_reader_gives_way_once_others_wait) {
 }
 
 TEST(a_pause_delays_a_timeout_and_does_not_restart_it) {
+    start(usual_limits(1), 1);
+    submit(1, 1);
+    tick();
+    step((struct sched_event){.kind = SCHED_STREAMED, .worker = 1, .request = 1});
+    now_ns += 6 * NS_PER_S;
+    step((struct sched_event){.kind = SCHED_CLIENT_BEHIND, .request = 1});
+    now_ns += 5 * NS_PER_S;
+    assert_str(tick(), "");
+    step((struct sched_event){.kind = SCHED_CLIENT_CAUGHT_UP, .request = 1});
+    now_ns += 2 * NS_PER_S;
+    assert_str(tick(), "fail:1:timeout kill:w1:timeout");
+}
+
+TEST(async_retries_are_alone_for_half_of_the_timeout) {
     struct sched_limits limits = usual_limits(1);
     limits.async = true;
     start(limits, 1);
-    submit(1, 2);
+    submit(1, 4);
     tick();
-    now_ns += 6 * NS_PER_S;
-    stream_and_pause(1);
-    now_ns += 5 * NS_PER_S;
-    assert_str(tick(), "");
-    step((struct sched_event){.kind = SCHED_RESUME, .request = 1});
-    now_ns += 2 * NS_PER_S;
-    assert_str(tick(), "fail:2:timeout");
+    tell(SCHED_EXITED, 1);
+    submit(5, 5);
+    assert_str(tick(), "spawn:w1");
+    now_ns += 30 * NS_PER_S; /* Loading takes none of that time. */
+    tell(SCHED_LOADED, 1);
+    assert_str(tick(), "w1<1");
+    now_ns += 3 * NS_PER_S;
+    tell(SCHED_BATCH_DONE, 1);
+    assert_str(tick(), "answer:1 w1<2");
+    assert_int_equal(sched_wakeup_ns(sched), now_ns + NS_PER_S);
+    now_ns += NS_PER_S;
+    assert_str(tick(), "w1<3 w1<4 w1<5");
+    assert_int_equal(sched_wakeup_ns(sched), now_ns + 7 * NS_PER_S);
+}
+
+/* Ends a generation step of up to three requests, none of which finishes or sends a chunk. */
+static struct str step_silently(void) {
+    static const bool all[] = {true, true, true};
+    step((struct sched_event){
+        .kind = SCHED_BATCH_DONE, .worker = 1, .continues = all, .silent = all});
+    return tick();
+}
+
+TEST(a_continuous_retry_is_alone_for_as_many_steps_as_it_had_run) {
+    struct sched_limits limits = usual_limits(3);
+    limits.continuous = true;
+    start(limits, 1);
+    submit(1, 1);
+    tick();
+    submit(2, 3);
+    assert_str(step_silently(), "w1<1,2,3");
+    tell(SCHED_BATCH_FAILED, 1);
+    assert_str(tick(), "w1<1?");
+    assert_str(step_silently(), "w1<1?");
+    assert_str(step_silently(), "w1<2?");
+    assert_str(step_silently(), "w1<3");
+    assert_str(step_silently(), "w1<3,2,1");
 }
 
 TEST(after_an_async_crash_the_other_workers_keep_serving) {
@@ -400,6 +445,36 @@ TEST(a_worker_that_was_missed_is_kept_twice_as_long) {
     assert_true(sched_wakeup_ns(sched) == NEVER_NS);
 }
 
+static void submit_in(uint64_t sequence, uint64_t request) {
+    step((struct sched_event){.kind = SCHED_SUBMIT, .request = request, .sequence = sequence});
+}
+
+TEST(a_worker_that_still_has_sequences_is_recalled_before_another_starts) {
+    struct sched_limits limits = autoscaling_limits();
+    limits.sequences_max = limits.sequence_queue_size = 3;
+    limits.sequence_idle_ns = 3600 * NS_PER_S;
+    start_between(limits, 1, 2);
+    submit_in(1, 1);
+    submit_in(1, 2);
+    tick();
+    assert_int_equal(seconds_until("spawn:w2"), 1);
+    tell(SCHED_LOADED, 2);
+    tell(SCHED_BATCH_DONE, 1);
+    submit_in(2, 3);
+    assert_str(tick(), "answer:1 w1<2 w2<3");
+    tell(SCHED_BATCH_DONE, 1);
+    tell(SCHED_BATCH_DONE, 2);
+    now_ns += 100 * NS_PER_S;
+    tick();
+    assert_int_equal(sched_worker_state(sched, 2), SCHED_WORKER_STOPPING);
+    submit_in(1, 4);
+    submit_in(1, 5);
+    tick();
+    now_ns += NS_PER_S;
+    assert_str(tick(), "");
+    assert_int_equal(sched_worker_state(sched, 2), SCHED_WORKER_READY);
+}
+
 TEST(a_short_wait_adds_no_worker) {
     start_between(autoscaling_limits(), 1, 2);
     submit(1, 2);
@@ -456,7 +531,9 @@ TEST(a_worn_worker_serves_until_its_successor_has_loaded) {
     tell(SCHED_LOADED, 2);
     assert_str(tick(), "w2<3");
     tell(SCHED_BATCH_DONE, 1);
-    assert_str(tick(), "answer:2 spawn:w3 kill:w1:retired");
+    assert_str(tick(), "answer:2 kill:w1:retired");
+    tell(SCHED_EXITED, 1);
+    assert_str(tick(), "spawn:w3");
 }
 
 TEST(a_worn_worker_is_not_hurried_and_holds_up_no_management_call) {
@@ -490,6 +567,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         CASE(without_a_delay_a_free_worker_takes_what_is_queued),
         CASE(a_worker_that_was_missed_is_kept_twice_as_long),
+        CASE(a_worker_that_still_has_sequences_is_recalled_before_another_starts),
         CASE(a_short_wait_adds_no_worker),
         CASE(a_worn_worker_is_not_hurried_and_holds_up_no_management_call),
         CASE(a_sleeping_model_has_a_ticket_for_each_worker_that_it_wakes),
@@ -512,6 +590,8 @@ int main(void) {
         CASE(closing_serves_the_queue_until_the_deadline),
         CASE(a_slow_reader_gives_way_once_others_wait),
         CASE(a_pause_delays_a_timeout_and_does_not_restart_it),
+        CASE(async_retries_are_alone_for_half_of_the_timeout),
+        CASE(a_continuous_retry_is_alone_for_as_many_steps_as_it_had_run),
         CASE(after_an_async_crash_the_other_workers_keep_serving),
         CASE(a_sequence_hears_once_that_its_state_is_gone),
     };

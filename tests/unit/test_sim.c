@@ -46,6 +46,8 @@ TEST(every_request_gets_one_outcome_and_every_fault_is_met) {
     assert_true(totals.chunks > 100 && totals.aborts > 100);
     assert_true(totals.steps_joined > 100 && totals.async_overlaps > 100);
     assert_true(totals.sequences_kept > 100 && totals.silent_retries > 100);
+    assert_true(totals.trials > 100 && totals.retries_together > 100);
+    assert_true(totals.pauses > 100 && totals.outrun > 100 && totals.shared_failures > 100);
 }
 
 int main(int argc, char **argv) {

@@ -1,0 +1,58 @@
+#include "sim.h"
+
+/* Without a SCALE event, the number of workers stays within its bounds and changes by one at a
+ * time, except to sleep and to wake. */
+void sim_check_scaling(struct sim *sim, struct sim_version *version, enum sched_event_kind event) {
+    struct sched_status status = sched_status(version->sched);
+    uint32_t before = version->wanted;
+    uint64_t quiet_ns = sim->now_ns - version->asked_ns;
+    version->wanted = status.wanted;
+    if (status.pending > 0)
+        version->asked_ns = sim->now_ns;
+    for (uint64_t id = 1; id <= version->worker_count && event == SCHED_SCALE; id++) {
+        struct sim_worker *worker = &version->workers[id];
+        worker->dismissed =
+            worker->exists && sched_worker_state(version->sched, id) == SCHED_WORKER_STOPPING;
+    }
+    if (status.wanted == before || event == SCHED_SCALE || version->closing)
+        return;
+    if (status.wanted == 0) {
+        SIM_CHECK(sim, status.asleep && status.pending == 0 && sim->limits.idle_timeout_ns > 0);
+        SIM_CHECK(sim, quiet_ns >= sim->limits.idle_timeout_ns);
+        return;
+    }
+    SIM_CHECK(sim, status.wanted >= version->min_workers && status.wanted <= version->max_workers);
+    if (status.asleep) {
+        SIM_CHECK(sim, event == SCHED_SUBMIT);
+        sim->totals->woken++;
+        return;
+    }
+    SIM_CHECK(sim, sim->limits.autoscale);
+    bool grew = status.wanted == before + 1;
+    /* The scheduler gave up on a new worker that did not load. */
+    bool gave_up = event == SCHED_EXITED;
+    SIM_CHECK(sim, grew || status.wanted == before - 1);
+    SIM_CHECK(sim, grew || gave_up || sim->now_ns - version->changed_ns >= 60 * NS_PER_S);
+    *(grew ? &sim->totals->grown : &sim->totals->shrunk) += !gave_up;
+    version->changed_ns = gave_up ? version->changed_ns : sim->now_ns;
+    version->disturbed = version->disturbed || !grew;
+}
+
+void sim_check_fleet(struct sim *sim, const struct sim_version *version) {
+    if (version->drain_by_ns != NEVER_NS)
+        return;
+    uint32_t active = 0;
+    uint32_t processes = 0;
+    for (uint64_t id = 1; id <= version->worker_count; id++) {
+        const struct sim_worker *worker = &version->workers[id];
+        active += worker->exists && sched_worker_state(version->sched, id) != SCHED_WORKER_STOPPING;
+        processes += worker->alive && !worker->killed && !worker->dismissed;
+    }
+    bool recycles = sim->limits.worker_requests_max > 0;
+    bool replacing = recycles && active == version->wanted + 1;
+    sim->totals->replacing += replacing;
+    SIM_CHECK(sim, active <= version->wanted || replacing);
+    SIM_CHECK(sim, active - replacing <= version->max_workers);
+    /* Workers that are finishing their requests and sequences take memory too. */
+    SIM_CHECK(sim, processes <= version->max_workers + recycles);
+}
