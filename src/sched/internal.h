@@ -45,6 +45,7 @@ struct job {
     struct list age_link; /* In `by_age` until it has its outcome. */
     uint64_t id;
     uint64_t arrived_ns;
+    uint64_t arrived_clock_ns; /* The same, by `isolation_clock_ns`. */
     enum sched_lane lane;
     uint32_t attempts; /* Failed attempts so far. */
     struct retry_budget *budget;

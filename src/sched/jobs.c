@@ -3,7 +3,11 @@
 
 void jobs_admit(struct sched *sched, uint64_t id, enum sched_lane lane, struct sequence *sequence) {
     struct job *job = mem_resize(NULL, sizeof *job);
-    *job = (struct job){.id = id, .arrived_ns = sched->now_ns, .lane = lane, .sequence = sequence};
+    *job = (struct job){.id = id,
+                        .arrived_ns = sched->now_ns,
+                        .arrived_clock_ns = sched->isolation_clock_ns,
+                        .lane = lane,
+                        .sequence = sequence};
     if (sequence != NULL) {
         sequence->jobs++;
         sequences_schedule_end(sched, sequence);

@@ -43,6 +43,14 @@ static void join_budget(const struct sched *sched, struct job *job, struct retry
     job->budget->members++;
 }
 
+/* By the isolation clock, when a new retry's time alone ends. An async request waits for nothing
+ * but retries, so one that is waiting already must not wait anew for those of a further death. */
+static uint64_t isolation_end_ns(const struct sched *sched) {
+    const struct job *oldest = sched->limits.async ? job_of(queue_first(&sched->queue)) : NULL;
+    return (oldest != NULL ? oldest->arrived_clock_ns : sched->isolation_clock_ns) +
+           sched->limits.response_timeout_ns / 2;
+}
+
 void retries_add(struct sched *sched, const struct batch *batch, struct job *job,
                  enum sched_cause cause, struct retry_budget **shared) {
     if (!runs_concurrently(sched) && job->budget == NULL)
@@ -50,7 +58,7 @@ void retries_add(struct sched *sched, const struct batch *batch, struct job *job
     /* An exception in an async handler fails only its own batch, so a batch of one is enough. */
     job->isolate = cause == SCHED_CAUSE_WORKER_DIED || !sched->limits.async;
     if (!batch->isolated)
-        job->alone_until_ns = sched->isolation_clock_ns + sched->limits.response_timeout_ns / 2;
+        job->alone_until_ns = isolation_end_ns(sched);
     job->steps_alone = (uint32_t)max_u64(job->steps_alone, job->steps);
     jobs_wait(sched, job, QUEUE_RETRY);
     sched->retry_worker = batch->slot->id;
