@@ -1,7 +1,7 @@
 #include "cli/launcher.h"
 
 #include "base/fs.h"
-#include "cli/pid_file.h"
+#include "cli/pid_keeper.h"
 #include "cli/preflight.h"
 #include "server/server.h"
 
@@ -27,13 +27,18 @@ static bool has_models(const struct config *config, struct error *error) {
     return true;
 }
 
-static int run_with_pid(const struct config *config, const struct pid_file *pid_file,
+static int run_with_pid(const struct config *config, struct pid_file *pid_file,
                         void (*on_started)(void *data), void *data) {
     struct error error;
-    if (pid_file_write(pid_file, getpid(), &error))
-        return server_run(config, on_started, data);
-    (void)puts(error.message);
-    return EXIT_FAILURE;
+    struct pid_keeper *keeper =
+        pid_file_write(pid_file, &error) ? pid_keeper_start(pid_file, &error) : NULL;
+    if (keeper == NULL) {
+        (void)puts(error.message);
+        return EXIT_FAILURE;
+    }
+    int status = server_run(config, on_started, data);
+    pid_keeper_stop(keeper);
+    return status;
 }
 
 static void tell_parent(void *data) {

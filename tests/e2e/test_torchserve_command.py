@@ -1,5 +1,6 @@
 """`torchserve`: starting, stopping and the start-up models."""
 
+import shutil
 import socket
 
 import pytest
@@ -46,6 +47,25 @@ def test_a_second_start_is_refused_and_harms_nothing(site):
     assert "TorchServe is already running" in second.stdout
     assert site.pid_file.read_text() == str(server.process.pid)
     assert server.predict("echo").status == 200
+
+
+def test_stop_and_start_find_the_server_after_its_pid_file_is_deleted(site):
+    server = site.torchserve()
+    site.pid_file.unlink()
+    second = site.run("torchserve", "--start", "--ncs", "--model-store", "store")
+    assert "TorchServe is already running" in second.stdout
+    site.pid_file.unlink()
+    assert site.run("torchserve", "--stop").stdout == "TorchServe has stopped.\n"
+    assert not is_listening(site.ports.inference)
+    assert server.wait() == 0
+    assert not site.pid_file.exists()
+
+
+def test_the_pid_file_returns_even_if_its_folder_was_deleted(site):
+    server = site.torchserve()
+    shutil.rmtree(site.temp)
+    pid = str(server.process.pid)
+    wait_until(lambda: site.pid_file.exists() and site.pid_file.read_text() == pid, "the pid file")
 
 
 def test_stop_with_nothing_running(site):
