@@ -1,5 +1,6 @@
 #include "api/keys.h"
 
+#include "api/key_file.h"
 #include "base/clock.h"
 #include "base/fs.h"
 #include "base/list.h"
@@ -10,9 +11,7 @@
 
 #include <openssl/crypto.h>
 #include <openssl/rand.h>
-#include <unistd.h>
 
-#define KEY_FILE "key_file.json"
 #define GENERATED_CHARS 32
 #define KEY_CHARS_MIN 16
 #define KEY_CHARS_MAX 512
@@ -47,7 +46,7 @@ struct keys {
     uv_loop_t *loop;
     int64_t lifetime_ms;
     struct key_set current;
-    bool has_file;
+    struct key_file file;
     struct list rotations; /* The first rotation is the one being written. */
 
     /* The writing task owns these fields during a rotation. */
@@ -86,10 +85,10 @@ static void format_file(const struct key_set *set, struct buf *out) {
     json_decref(root);
 }
 
-static bool write_file(const struct key_set *set, struct error *error) {
+static bool write_file(const struct keys *keys, const struct key_set *set, struct error *error) {
     struct buf contents = {0};
     format_file(set, &contents);
-    bool ok = fs_write_private(KEY_FILE, buf_str(&contents), error);
+    bool ok = fs_write_private(keys->file.name, buf_str(&contents), error);
     buf_free(&contents);
     return ok;
 }
@@ -159,15 +158,13 @@ static bool fill_keys(struct keys *keys, const struct config *config, struct err
     }
     if (!needs_file)
         return true;
-    if (fs_is_same_file(path, KEY_FILE))
-        return error_set(error, ERROR_BAD_REQUEST,
-                         "token_key_file cannot be " KEY_FILE ", where generated keys are written");
-    keys->has_file = write_file(set, error);
-    if (keys->has_file)
-        log_info("Token authorization is on. The keys are in " KEY_FILE);
-    return keys->has_file ||
-           error_detail(error, "start in a writable folder, or supply FLAMBEAU_INFERENCE_KEY and "
-                               "FLAMBEAU_MANAGEMENT_KEY");
+    if (!key_file_choose(&keys->file, config, error))
+        return false;
+    if (!write_file(keys, set, error))
+        return error_detail(error, "start in a writable folder, or supply FLAMBEAU_INFERENCE_KEY "
+                                   "and FLAMBEAU_MANAGEMENT_KEY");
+    log_info("Token authorization is on. The keys are in %s", keys->file.name);
+    return true;
 }
 
 struct keys *keys_new(uv_loop_t *loop, const struct config *config, struct error *error) {
@@ -175,25 +172,20 @@ struct keys *keys_new(uv_loop_t *loop, const struct config *config, struct error
     keys->loop = loop;
     keys->lifetime_ms = (int64_t)(config->token_expiration_min * 60000);
     list_init(&keys->rotations);
+    key_file_open(&keys->file, config);
     if (fill_keys(keys, config, error))
         return keys;
-    free(keys);
+    keys_free(keys);
     return NULL;
 }
 
 void keys_free(struct keys *keys) {
-    if (keys != NULL && keys->has_file) {
-        /* Delete the file only if it still holds this server's keys. Another server that shares the
-         * folder may have replaced it. */
-        struct buf ours = {0};
-        struct buf found = {0};
-        format_file(&keys->current, &ours);
-        if (fs_read(KEY_FILE, ours.len, &found, &keys->error) &&
-            str_equal(buf_str(&ours), buf_str(&found)))
-            unlink(KEY_FILE);
-        buf_free(&ours);
-        buf_free(&found);
-    }
+    if (keys == NULL)
+        return;
+    struct buf contents = {0};
+    format_file(&keys->current, &contents);
+    key_file_close(&keys->file, buf_str(&contents));
+    buf_free(&contents);
     free(keys);
 }
 
@@ -214,7 +206,7 @@ unsigned keys_presented(const struct keys *keys, const struct request *request, 
 
 static void write_next(void *data) {
     struct keys *keys = data;
-    keys->written = write_file(&keys->next, &keys->error);
+    keys->written = write_file(keys, &keys->next, &keys->error);
 }
 
 static void on_written(void *data);

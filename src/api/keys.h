@@ -17,7 +17,7 @@ enum key_kind {
 struct keys; /* Opaque. */
 
 /* Reads the keys that the operator supplied, generates the others, and writes the generated ones to
- * key_file.json. It blocks, so call it at start-up. Returns NULL on failure. */
+ * the key file. It blocks, so call it at start-up. Returns NULL on failure. */
 struct keys *keys_new(uv_loop_t *loop, const struct config *config, struct error *error);
 /* Deletes the key file too. Accepts NULL. */
 void keys_free(struct keys *keys);

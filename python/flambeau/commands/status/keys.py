@@ -29,14 +29,17 @@ def find_key(address: Address, named_file: str | None) -> Key:
         return _read_file(named_file)
     if text := os.environ.get(VARIABLE, "").strip():
         return _checked(text, VARIABLE)
-    if not os.path.lexists(SERVERS_FILE):
+    # A server names its file for its port if another server in the folder has the usual name.
+    own_file = f"key_file.{address.port or 0}.json"
+    path = own_file if os.path.lexists(own_file) else SERVERS_FILE
+    if not os.path.lexists(path):
         return Key(None, f"this folder has no {SERVERS_FILE}")
     # The file holds the key of a server on this machine. Do not send that key to another host
     # unless the user names the file.
     if not address.is_local:
-        return Key(None, f"this folder's {SERVERS_FILE} is only used for a local address")
+        return Key(None, f"this folder's {path} is only used for a local address")
     try:
-        return _read_file(SERVERS_FILE)
+        return _read_file(path)
     except StatusError as error:
         return Key(None, str(error))
 
