@@ -132,8 +132,10 @@ bool management_describe(struct call *call, struct error *error) {
         return false;
     const struct model *model =
         registry_find(registry, call->model, all ? STR_NONE : call->version, error);
-    if (model == NULL)
+    if (model == NULL) {
+        unrestored_explain(call->api->manager, call->model, all ? STR_NONE : call->version, error);
         return false;
+    }
     if (!all && model_offers(model, OPERATION_DESCRIBE) && query_bool(&query, "customized", false))
         return ask_handler(call, model, error);
     if (!all && call->api->config->describes_without_list) {

@@ -53,6 +53,20 @@ static json_t *report_model(const struct registry_entry *registered) {
     return entry;
 }
 
+static json_t *report_unrestored(const struct unrestored *unrestored) {
+    const struct registration *registration = &unrestored->fetch.registration;
+    json_t *entry = json_object();
+    jsonx_set_text(entry, "name", registration->name);
+    jsonx_set_text(entry, "version", registration->version);
+    jsonx_set_bool(entry, "default", unrestored->is_default);
+    jsonx_set_text(entry, "url", registration->url);
+    char *error = mem_format("%s%s%s", ERROR_ARG(&unrestored->error));
+    jsonx_set_text(entry, "error", error);
+    free(error);
+    jsonx_set_int(entry, "attempts", unrestored->attempts);
+    return entry;
+}
+
 static void report_state(json_t *report, const struct api *api) {
     struct error reason;
     if (status_check_ready(api, &reason)) {
@@ -79,6 +93,10 @@ bool report_status(struct call *call, struct error *error) {
     for (size_t i = 0; i < registry_count(registry); i++)
         json_array_append_new(models, report_model(registry_at(registry, i)));
     json_object_set_new(report, "models", models);
+    json_t *unrestored = json_array();
+    LIST_EACH (link, &api->manager->unrestored.models)
+        json_array_append_new(unrestored, report_unrestored(UNRESTORED_OF(link)));
+    json_object_set_new(report, "unrestored", unrestored);
     request_reply_json(call->request, 200, report);
     return true;
 }

@@ -75,6 +75,23 @@ static const char *state_of(const struct model *model, const char **reason) {
     return "UNAVAILABLE";
 }
 
+static void add_unrestored(json_t *index, json_t *listed_files, const struct manager *manager) {
+    LIST_EACH (link, &manager->unrestored.models) {
+        const struct unrestored *unrestored = UNRESTORED_OF(link);
+        const struct registration *registration = &unrestored->fetch.registration;
+        char *reason =
+            mem_format("it could not be restored: %s%s%s", ERROR_ARG(&unrestored->error));
+        json_t *entry = json_object();
+        jsonx_set_text(entry, "name", registration->name);
+        jsonx_set_text(entry, "version", registration->version);
+        jsonx_set_text(entry, "state", "UNAVAILABLE");
+        jsonx_set_text(entry, "reason", reason);
+        json_array_append_new(index, entry);
+        json_object_set_new_nocheck(listed_files, registration->url, json_true());
+        free(reason);
+    }
+}
+
 static bool reply_with_index(struct listing *listing, struct error *error) {
     (void)error;
     const struct registry *registry = listing->call.api->registry;
@@ -91,6 +108,8 @@ static bool reply_with_index(struct listing *listing, struct error *error) {
                                                    jsonx_string(str_of(model_spec(model)->version)),
                                                    "state", state, "reason", reason));
     }
+    if (!listing->only_ready)
+        add_unrestored(index, loaded, listing->call.api->manager);
     for (size_t i = 0; i < listing->files.count && !listing->only_ready; i++) {
         const char *file = listing->files.items[i];
         if (json_object_get(loaded, file) == NULL)
@@ -173,6 +192,12 @@ static void unload_next(void *data, const struct outcome *outcome) {
     }
     size_t count = 0;
     size_t first = registry_versions(manager->registry, call->model, &count);
+    const struct unrestored *unrestored = unrestored_find(manager, call->model, STR_NONE);
+    if (unrestored != NULL && count + unrestored_count_versions(manager, call->model) > 1) {
+        manager_unregister(manager, call->model, str_of(unrestored->fetch.registration.version),
+                           (struct caller){unload_next, data});
+        return;
+    }
     for (size_t i = first; i < first + count; i++) {
         const struct registry_entry *entry = registry_at(manager->registry, i);
         if (!entry->is_default) {

@@ -29,8 +29,7 @@ bool status_check_ready(const struct api *api, struct error *error) {
         return false;
     if (api->leaving)
         return error_set(error, ERROR_UNAVAILABLE, "The server is about to stop.");
-    return registry_ready(api->registry) ||
-           error_set(error, ERROR_UNAVAILABLE, "A start-up model has no ready worker.");
+    return manager_check_ready(api->manager, error);
 }
 
 bool status_ready(struct call *call, struct error *error) {

@@ -72,6 +72,7 @@ struct config {
     char *load_models;
     char *models;
     char *model_snapshot;
+    int64_t max_snapshots;
     int64_t default_workers_per_model;
     int64_t default_max_workers_per_model;
     bool autoscale;

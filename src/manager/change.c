@@ -1,7 +1,5 @@
 #include "manager/change.h"
 
-#include "manager/snapshot_writer.h"
-
 void *change_begin(struct manager *manager, struct caller caller, size_t size) {
     struct change *change = mem_zeroed(size);
     change->manager = manager;
@@ -48,7 +46,7 @@ void change_fail(struct change *change, const struct error *error) {
     change->error = *error;
 }
 
-void change_save(struct change *change, const char *kind) {
+void change_save(struct change *change, enum snapshot_kind kind) {
     snapshot_writer_save(change->manager->snapshot_writer, kind, change_release,
                          change_hold(change));
 }

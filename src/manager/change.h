@@ -2,6 +2,7 @@
 #pragma once
 
 #include "manager/manager.h"
+#include "manager/snapshot_writer.h"
 
 struct change {
     struct manager *manager;
@@ -22,7 +23,7 @@ void change_release(void *data);
 void change_succeed(struct change *change, int status, const char *format, ...) PRINTF_LIKE(3, 4);
 void change_fail(struct change *change, const struct error *error);
 /* Holds the change until a snapshot of the present state is on disk. */
-void change_save(struct change *change, const char *kind);
+void change_save(struct change *change, enum snapshot_kind kind);
 /* Holds the change until the model is gone. */
 void change_remove(struct change *change, struct model *model, uint64_t grace_ns,
                    bool with_download);

@@ -1,16 +1,21 @@
-/* fetcher: opens packages off the loop, a few at a time, in the order that they were asked for. */
+/* fetcher: prepares models off the loop, a few at a time, in the order that they were asked for.
+ *
+ * A fetch has two stages: it opens the package, and then installs the model's dependencies. The
+ * second can take an hour, so a model that is already registered is refused between the two. */
 #pragma once
 
 #include "base/list.h"
 #include "manager/registration.h"
-#include "model/host.h"
+#include "serving/registry.h"
 
 struct fetcher {
     uv_loop_t *loop;
     const struct config *config;
     char *const *environment; /* The environment for installing dependencies. */
+    const struct registry *registry;
     struct list waiting;
-    size_t pending; /* Waiting or running. */
+    struct list installs; /* The fetches in their second stage, whether waiting or running. */
+    size_t pending;       /* Fetches that have not called `done`. */
     size_t running;
     atomic_bool cancelled; /* Set it to make every fetch end soon. */
 };
@@ -20,20 +25,33 @@ struct fetch {
     struct registration registration;
     void (*done)(struct fetch *fetch);
     void *data;
-    /* If set, this runs off the loop instead of registration_prepare. It sets `error` if it
+    /* If set, this runs off the loop instead of registration_open. It sets `error` if it
      * fails. */
     bool (*open)(struct fetch *fetch);
+    bool only_opens; /* Calls `done` after the first stage. fetcher_install runs the second. */
 
     struct model_spec spec; /* Complete only if `ok` is set. */
     bool ok;
     struct error error;
 
     struct list link;
+    struct list install_link;
+    struct list twins; /* Fetches of the same name and version, which wait for this one to end. */
+    bool installing;
     struct fetcher *fetcher;
 };
 
-void fetcher_init(struct fetcher *fetcher, const struct model_host *host);
+void fetcher_init(struct fetcher *fetcher, const struct model_host *host,
+                  const struct registry *registry);
 void fetcher_start(struct fetcher *fetcher, struct fetch *fetch);
+/* For a fetch with `only_opens` that has succeeded. It may call `done` before it returns. */
+void fetcher_install(struct fetch *fetch, void (*done)(struct fetch *fetch));
+/* Whether the fetch has succeeded so far, and its name and version are still free. If they are not,
+ * the fetch fails. */
+bool fetcher_check_free(struct fetch *fetch);
+/* Start-up models reuse each other's downloads. So after one was refused as a duplicate, this keeps
+ * fetcher_undo from deleting a download that the registered model may be using. */
+void fetcher_keep_shared_download(struct fetch *fetch);
 /* For a fetch that did not become a model: deletes what it made, then calls `done`. */
 void fetcher_undo(struct fetch *fetch, void (*done)(struct fetch *fetch));
 /* Frees what the fetch holds. Its package must already have been removed or handed to a model. */

@@ -3,15 +3,15 @@
 #include "base/log.h"
 #include "base/units.h"
 #include "manager/change.h"
-#include "manager/snapshot_writer.h"
 
 #include <inttypes.h>
 
 void manager_init(struct manager *manager, struct model_host *host, struct registry *registry) {
     *manager = (struct manager){.host = host, .registry = registry};
-    fetcher_init(&manager->fetcher, host);
+    fetcher_init(&manager->fetcher, host, registry);
+    unrestored_init(manager);
     list_init(&manager->workflows);
-    manager->snapshot_writer = snapshot_writer_new(host, registry);
+    manager->snapshot_writer = snapshot_writer_new(host, registry, &manager->unrestored.models);
 }
 
 void manager_free(struct manager *manager) {
@@ -30,7 +30,8 @@ void manager_stop(struct manager *manager, uint64_t grace_ns, void (*done)(void 
     /* Save no snapshot if start-up has not finished. It would lack the models that were not
      * registered yet, and the next start would lose them for good. */
     if (manager->started)
-        change_save(change, "shutdown");
+        change_save(change, SNAPSHOT_SHUTDOWN);
+    unrestored_stop(manager);
     registry_hurry(registry, grace_ns);
     LIST_EACH (link, &manager->workflows) {
         struct workflow *workflow = CONTAINER_OF(link, struct workflow, link);
@@ -51,6 +52,22 @@ bool manager_check_open(const struct manager *manager, struct error *error) {
            error_set(error, ERROR_UNAVAILABLE, "The server is shutting down.");
 }
 
+static bool has_models(const struct registry *registry) {
+    for (size_t i = 0; i < registry_count(registry); i++) {
+        if (!registry_at(registry, i)->provisional)
+            return true;
+    }
+    return false;
+}
+
+bool manager_check_ready(const struct manager *manager, struct error *error) {
+    if (!list_empty(&manager->unrestored.models) && !has_models(manager->registry))
+        return error_set(error, ERROR_UNAVAILABLE,
+                         "None of the snapshot's models could be restored.");
+    return registry_ready(manager->registry) ||
+           error_set(error, ERROR_UNAVAILABLE, "A start-up model has no ready worker.");
+}
+
 bool manager_check_workers(int64_t count, struct error *error) {
     return (count >= 0 && count <= MODEL_WORKERS_MAX) ||
            error_set(error, ERROR_BAD_REQUEST, "The number of workers must be from 0 to %d.",
@@ -64,26 +81,63 @@ static struct model *find_model(struct change *change, struct str name, struct s
             ? registry_find(change->manager->registry, name, version, &change->error)
             : NULL;
     change->failed = model == NULL;
+    if (model == NULL)
+        unrestored_explain(change->manager, name, version, &change->error);
     return model;
+}
+
+static void refuse_default(struct change *change, struct str name) {
+    change->failed = !error_set(&change->error, ERROR_DEFAULT_VERSION,
+                                "Cannot remove default version for model %.*s", STR_ARG(name));
+    const struct unrestored *unrestored = unrestored_find(change->manager, name, STR_NONE);
+    if (unrestored != NULL)
+        error_detail(&change->error, "the snapshot also has version %s, which is not restored yet",
+                     unrestored->fetch.registration.version);
+}
+
+static void announce_removal(struct change *change, const char *name, const char *version) {
+    log_info("Unregistering model %s %s", name, version);
+    change_succeed(change, 200, "Model \"%s\" unregistered", name);
+    /* Loading `load_models` again at the next start would bring this model back. */
+    snapshot_writer_omit_list(change->manager->snapshot_writer, false);
+}
+
+static void unregister(struct change *change, struct str name, struct str version) {
+    struct manager *manager = change->manager;
+    size_t running = 0;
+    registry_versions(manager->registry, name, &running);
+    if (version.ptr == NULL && running + unrestored_count_versions(manager, name) > 1) {
+        refuse_default(change, name);
+        return;
+    }
+    struct model *model = registry_find(manager->registry, name, version, &change->error);
+    struct unrestored *unrestored = unrestored_find(manager, name, version);
+    if (model != NULL && registry_is_default(manager->registry, model) && running > 1) {
+        refuse_default(change, name);
+        return;
+    }
+    change->failed = model == NULL && unrestored == NULL;
+    if (model != NULL) {
+        announce_removal(change, model_spec(model)->name, model_spec(model)->version);
+        int64_t grace_s = manager->host->config->unregister_model_timeout;
+        change_remove(change, model, to_ns(grace_s, NS_PER_S), true);
+    } else if (unrestored != NULL) {
+        const struct registration *registration = &unrestored->fetch.registration;
+        announce_removal(change, registration->name, registration->version);
+    }
+    /* Both exist while a registration that would replace the unrestored one waits for workers. */
+    if (unrestored != NULL)
+        unrestored_drop(unrestored);
+    if (!change->failed)
+        change_save(change, SNAPSHOT_CHANGE);
 }
 
 void manager_unregister(struct manager *manager, struct str name, struct str version,
                         struct caller caller) {
     struct change *change = change_begin(manager, caller, sizeof *change);
-    struct model *model = find_model(change, name, version);
-    size_t versions = 0;
-    registry_versions(manager->registry, name, &versions);
-    if (model != NULL && registry_is_default(manager->registry, model) && versions > 1) {
-        change->failed =
-            !error_set(&change->error, ERROR_DEFAULT_VERSION,
-                       "Cannot remove default version for model %s", model_spec(model)->name);
-    } else if (model != NULL) {
-        log_info("Unregistering model %s %s", model_spec(model)->name, model_spec(model)->version);
-        change_succeed(change, 200, "Model \"%s\" unregistered", model_spec(model)->name);
-        int64_t grace_s = manager->host->config->unregister_model_timeout;
-        change_remove(change, model, to_ns(grace_s, NS_PER_S), true);
-        change_save(change, "snapshot");
-    }
+    change->failed = !manager_check_open(manager, &change->error);
+    if (!change->failed)
+        unregister(change, name, version);
     change_release(change);
 }
 
@@ -95,14 +149,16 @@ void manager_set_default(struct manager *manager, struct str name, struct str ve
         log_info("The default version of %s is now %s", model_spec(model)->name,
                  model_spec(model)->version);
         registry_set_default(manager->registry, model);
+        unrestored_clear_default(manager, name);
         change_succeed(change, 200,
                        "Default version successfully updated for model \"%s\" to \"%s\"",
                        model_spec(model)->name, model_spec(model)->version);
-        change_save(change, "snapshot");
+        change_save(change, SNAPSHOT_CHANGE);
     } else if (change->error.code == ERROR_NO_VERSION) {
         error_set(&change->error, ERROR_NO_VERSION,
                   "Model version %.*s does not exist for model %.*s", STR_ARG(version),
                   STR_ARG(name));
+        unrestored_explain(manager, name, version, &change->error);
     }
     change_release(change);
 }
@@ -151,7 +207,7 @@ void manager_scale(struct manager *manager, struct str name, struct str version,
         scale->version_named = version.ptr != NULL;
         if (scaling.synchronous)
             model_wait(model, on_scaled, change_hold(change));
-        change_save(change, "snapshot");
+        change_save(change, SNAPSHOT_CHANGE);
     }
     change_release(change);
 }

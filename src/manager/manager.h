@@ -5,6 +5,7 @@
 #pragma once
 
 #include "manager/fetcher.h"
+#include "manager/unrestored.h"
 #include "serving/registry.h"
 #include "workflow/workflow.h"
 
@@ -14,6 +15,7 @@ struct manager {
     struct fetcher fetcher;
     struct snapshot_writer *snapshot_writer;
     struct list workflows; /* Sorted by name. */
+    struct unrestored_set unrestored;
     bool started;
     size_t busy; /* Changes and removals that have not ended. */
     void (*on_stopped)(void *data);
@@ -47,7 +49,8 @@ void manager_free(struct manager *manager);
 bool manager_list_startup(const struct config *config, struct buf *registrations,
                           struct error *error);
 /* Registers the snapshot's models and the start-up models, and does not wait for their workers. A
- * model that cannot be registered is logged; the outcome is an error only if that is fatal. */
+ * model that cannot be registered is logged, and one from the snapshot is kept as unrestored. The
+ * outcome is an error only if the failure is fatal. */
 void manager_start(struct manager *manager, struct caller caller);
 /* Saves the last snapshot and drains every model. Calls `done` once nothing is left running. */
 void manager_stop(struct manager *manager, uint64_t grace_ns, void (*done)(void *data), void *data);
@@ -74,5 +77,7 @@ void manager_unregister_workflow(struct manager *manager, struct str name, struc
 struct workflow *manager_find_workflow(const struct manager *manager, struct str name,
                                        struct error *error);
 
+/* Whether the models make the server ready. The error names no model, since probes need no key. */
+bool manager_check_ready(const struct manager *manager, struct error *error);
 /* Fails, with the error that clients get, once the server is shutting down. */
 bool manager_check_open(const struct manager *manager, struct error *error);

@@ -14,17 +14,18 @@ struct register_change {
 
 struct model *manager_admit(struct manager *manager, struct fetch *fetch) {
     struct model_spec *spec = &fetch->spec;
-    struct error *error = &fetch->error;
-    if (!manager_check_open(manager, error) || !fetch->ok)
+    if (!manager_check_open(manager, &fetch->error) || !fetcher_check_free(fetch))
         return NULL;
-    if (registry_find(manager->registry, str_of(spec->name), str_of(spec->version), error)) {
-        error_set(error, ERROR_CONFLICT, "Model version %s is already registered for model %s",
-                  spec->version, spec->name);
-        return NULL;
-    }
     log_info("Registered model %s %s, with %" PRId64 " worker%s", spec->name, spec->version,
              spec->options.min_workers, spec->options.min_workers == 1 ? "" : "s");
     return registry_add(manager->registry, spec);
+}
+
+/* The registration can no longer fail. */
+static void confirm(struct change *change, struct model *model) {
+    registry_set_provisional(change->manager->registry, model, false);
+    unrestored_replace(change->manager, model);
+    change_save(change, SNAPSHOT_CHANGE);
 }
 
 static void on_workers(void *data, enum model_wait_result result, const struct error *error) {
@@ -32,8 +33,7 @@ static void on_workers(void *data, enum model_wait_result result, const struct e
     struct change *change = &registering->change;
     struct model *model = registering->model;
     if (error == NULL) {
-        registry_set_provisional(change->manager->registry, model, false);
-        change_save(change, "snapshot");
+        confirm(change, model);
     } else {
         change_fail(change, error);
     }
@@ -74,7 +74,7 @@ static void on_fetched(struct fetch *fetch) {
     if (waits)
         model_wait(model, on_workers, change_hold(change));
     else
-        change_save(change, "snapshot");
+        confirm(change, model);
     change_release(change);
 }
 
@@ -101,7 +101,8 @@ void manager_register(struct manager *manager, struct registration *registration
     registering->synchronous = synchronous;
     registering->fetch =
         (struct fetch){.registration = *registration, .done = on_fetched, .data = registering};
-    change->failed = !manager_check_registration(manager, registration, &change->error);
+    change->failed = !manager_check_registration(manager, registration, &change->error) ||
+                     !registration_check(registration, &change->error);
     if (change->failed)
         on_undone(&registering->fetch);
     else

@@ -29,8 +29,15 @@ static bool is_indispensable(const struct config *config, const struct registrat
     return config->needs_every_model && !is_stray_folder;
 }
 
-static void report(struct change *change, const struct fetch *fetch) {
-    const struct registration *registration = &fetch->registration;
+/* A start that restores a snapshot skips a `load_models` that the snapshot already records. So do
+ * not record a list that this start could not load, or its models would never be tried again. */
+static void load_list_again(struct manager *manager) {
+    if (manager->host->config->load_models != NULL)
+        snapshot_writer_omit_list(manager->snapshot_writer, true);
+}
+
+static void report(struct change *change, struct fetch *fetch) {
+    struct registration *registration = &fetch->registration;
     const struct error *error = &fetch->error;
     const struct config *config = change->manager->host->config;
     if (change->manager->host->stopping)
@@ -45,9 +52,11 @@ static void report(struct change *change, const struct fetch *fetch) {
     } else if (is_indispensable(config, registration) && !change->failed) {
         change_fail(change, error);
         error_wrap(&change->error, error->code, "Failed to load model: %s", registration->url);
+    } else if (registration->restored && !change->failed) {
+        unrestored_add(change->manager, registration, error);
     } else {
-        log_message(registration->restored ? LOG_LEVEL_WARN : LOG_LEVEL_ERROR,
-                    "Failed to load model: %s: %s%s%s", registration->url, ERROR_ARG(error));
+        log_error("Failed to load model: %s: %s%s%s", registration->url, ERROR_ARG(error));
+        load_list_again(change->manager);
     }
 }
 
@@ -56,13 +65,13 @@ static void admit(struct change *change, struct fetch *fetch) {
     struct model *model = manager_admit(manager, fetch);
     if (model == NULL) {
         report(change, fetch);
-        /* After a name conflict, keep the download, because the other entry may be using it. */
-        fetch->spec.package.downloaded &= fetch->error.code != ERROR_CONFLICT;
+        fetcher_keep_shared_download(fetch);
         change_hold(change);
         fetcher_undo(fetch, on_undone);
         return;
     }
     registry_need_for_readiness(manager->registry, model);
+    unrestored_replace(manager, model);
     if (fetch->registration.is_default)
         registry_set_default(manager->registry, model);
     fetch_free(fetch);
@@ -78,7 +87,7 @@ static void warn_of_unused_settings(const struct manager *manager) {
         struct text_nearest nearest = {.typed = str_of(name)};
         for (size_t i = 0; count == 0 && i < registry_count(registry); i++)
             text_nearest_offer(&nearest, registry_at(registry, i)->spec->name);
-        if (count == 0)
+        if (count == 0 && unrestored_find(manager, str_of(name), STR_NONE) == NULL)
             log_warn("The models setting names %s, which is not loaded%s%s", name,
                      nearest.name != NULL ? "; the nearest that is loaded is " : "",
                      nearest.name != NULL ? nearest.name : "");
@@ -95,7 +104,10 @@ static void finish(struct startup *startup) {
     if (!change->failed && !manager->host->stopping) {
         warn_of_unused_settings(manager);
         manager->started = true;
-        change_save(change, "startup");
+        if (manager->host->config->startup_models.count == 0)
+            load_list_again(manager); /* `all` found an empty store. */
+        change_save(change, SNAPSHOT_STARTUP);
+        unrestored_start(manager);
     }
     change_release(change);
 }

@@ -1,7 +1,8 @@
 /* manager_workflows: registers and unregisters workflows.
  *
- * A registration has three stages: it opens the archive, fetches every node, and starts them all.
- * If anything fails, it finishes the current stage and stops there. */
+ * A registration has four stages: it opens the archive, opens every node's package, installs their
+ * dependencies, and starts them all. If anything fails, it finishes the current stage and stops
+ * there. */
 #include "base/log.h"
 #include "base/units.h"
 #include "manager/change.h"
@@ -156,18 +157,31 @@ static void on_undone(struct fetch *fetch) {
 
 /* Refuses the member if a model of any version already has its name. Requests for the node go to
  * that name's default version, so they would reach the other model. */
-static void check_member(struct member *member) {
-    struct fetch *fetch = &member->fetch;
-    const struct model *other = fetch->ok
-                                    ? registry_find(member->registering->workflow->registry,
-                                                    str_of(member->name), STR_NONE, &fetch->error)
-                                    : NULL;
-    if (other != NULL)
-        fetch->ok = error_set(&fetch->error, ERROR_CONFLICT,
-                              "Model version %s is already registered for model %s",
-                              model_spec(other)->version, member->name);
-    if (!fetch->ok)
-        refuse_member(member, &fetch->error);
+static void check_name(struct member *member) {
+    struct error error;
+    const struct model *other = registry_find(member->registering->workflow->registry,
+                                              str_of(member->name), STR_NONE, &error);
+    if (other == NULL)
+        return;
+    error_set(&error, ERROR_CONFLICT, "Model version %s is already registered for model %s",
+              model_spec(other)->version, member->name);
+    refuse_member(member, &error);
+}
+
+/* Counts one member's stage as ended, and returns whether it was the last. If so, it checks every
+ * member, because a model may have taken a node's name during the stage. */
+static bool end_stage(struct workflow_change *registering) {
+    if (--registering->pending > 0)
+        return false;
+    registering->pending = registering->member_count;
+    for (uint32_t i = 0; i < registering->member_count; i++) {
+        struct member *member = &registering->members[i];
+        if (member->fetch.ok)
+            check_name(member);
+        else
+            refuse_member(member, &member->fetch.error);
+    }
+    return true;
 }
 
 static bool start_member(struct member *member) {
@@ -184,17 +198,26 @@ static bool start_member(struct member *member) {
     return true;
 }
 
-static void on_member_fetched(struct fetch *fetch) {
+static void on_member_installed(struct fetch *fetch) {
     struct workflow_change *registering = ((struct member *)fetch->data)->registering;
-    if (--registering->pending > 0)
+    if (!end_stage(registering))
         return;
-    registering->pending = registering->member_count;
-    for (uint32_t i = 0; i < registering->member_count; i++)
-        check_member(&registering->members[i]);
     for (uint32_t i = 0; i < registering->member_count; i++) {
         struct member *member = &registering->members[i];
         if (registering->member_failed || !start_member(member))
             fetcher_undo(&member->fetch, on_undone);
+    }
+}
+
+static void on_member_opened(struct fetch *fetch) {
+    struct workflow_change *registering = ((struct member *)fetch->data)->registering;
+    if (!end_stage(registering))
+        return;
+    for (uint32_t i = 0; i < registering->member_count; i++) {
+        if (registering->member_failed)
+            fetcher_undo(&registering->members[i].fetch, on_undone);
+        else
+            fetcher_install(&registering->members[i].fetch, on_member_installed);
     }
 }
 
@@ -212,7 +235,7 @@ static bool open_function(struct fetch *fetch) {
                                 &fetch->error);
 }
 
-static void fetch_member(struct workflow_change *registering, uint32_t index) {
+static void describe_member(struct workflow_change *registering, uint32_t index) {
     const struct workflow *workflow = registering->workflow;
     const struct workflow_node *node = &workflow->spec.nodes[index];
     struct member *member = &registering->members[index];
@@ -230,10 +253,10 @@ static void fetch_member(struct workflow_change *registering, uint32_t index) {
     member->registering = registering;
     member->name = workflow->model_names.items[index];
     member->fetch = (struct fetch){.registration = registration,
-                                   .done = on_member_fetched,
+                                   .done = on_member_opened,
+                                   .only_opens = true,
                                    .data = member,
                                    .open = node->url == NULL ? open_function : NULL};
-    fetcher_start(&registering->change.manager->fetcher, &member->fetch);
 }
 
 static bool reserve_name(struct manager *manager, struct workflow *workflow, struct error *error) {
@@ -257,7 +280,15 @@ static void on_opened(struct fetch *fetch) {
     registering->pending = registering->member_count = registering->workflow->spec.node_count;
     registering->members = mem_zeroed(registering->member_count * sizeof(struct member));
     for (uint32_t i = 0; i < registering->member_count; i++)
-        fetch_member(registering, i);
+        describe_member(registering, i);
+    for (uint32_t i = 0; i < registering->member_count; i++)
+        check_name(&registering->members[i]);
+    if (registering->member_failed) {
+        finish(registering);
+        return;
+    }
+    for (uint32_t i = 0; i < registering->member_count; i++)
+        fetcher_start(&manager->fetcher, &registering->members[i].fetch);
 }
 
 static bool open_workflow(struct fetch *fetch) {
@@ -280,6 +311,7 @@ void manager_register_workflow(struct manager *manager, struct registration *reg
     registering->fetch = (struct fetch){.registration = *registration,
                                         .done = on_opened,
                                         .data = registering,
-                                        .open = open_workflow};
+                                        .open = open_workflow,
+                                        .only_opens = true};
     fetcher_start(&manager->fetcher, &registering->fetch);
 }

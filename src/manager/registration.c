@@ -39,6 +39,7 @@ void registration_free(struct registration *registration) {
     free(registration->handler);
     free(registration->runtime);
     free(registration->version);
+    json_decref(registration->saved_entry);
 }
 
 static char *name_from_url(const char *url) {
@@ -76,18 +77,30 @@ static json_t *find_property(const struct config *config, const struct model_spe
     return entry;
 }
 
-static bool check_identity(const struct model_spec *spec, struct error *error) {
-    if (spec->name == NULL || spec->name[0] == '\0')
-        return error_set(error, ERROR_INVALID_MODEL, "Model name is not defined.");
-    if (strlen(spec->name) > NAME_BYTES_MAX || strlen(spec->version) > NAME_BYTES_MAX ||
-        !text_is_utf8(str_of(spec->name)))
+/* Each text may be NULL, for one that is not known yet. */
+static bool check_texts(const char *name, const char *version, const char *runtime,
+                        struct error *error) {
+    if (str_of(name).len > NAME_BYTES_MAX || str_of(version).len > NAME_BYTES_MAX ||
+        !text_is_utf8(str_of(name)))
         return error_set(error, ERROR_INVALID_MODEL,
                          "A model's name and version must each be at most %d bytes of UTF-8.",
                          NAME_BYTES_MAX);
-    if (strcmp(spec->runtime, "LSP") == 0)
+    if (str_is(str_of(runtime), "LSP"))
         return error_set(error, ERROR_INVALID_MODEL,
                          "The C++ runtime (LSP) is not supported. Package the model with a Python "
                          "handler.");
+    return true;
+}
+
+bool registration_check(const struct registration *registration, struct error *error) {
+    return check_texts(registration->name, NULL, registration->runtime, error);
+}
+
+static bool check_identity(const struct model_spec *spec, struct error *error) {
+    if (spec->name == NULL || spec->name[0] == '\0')
+        return error_set(error, ERROR_INVALID_MODEL, "Model name is not defined.");
+    if (!check_texts(spec->name, spec->version, spec->runtime, error))
+        return false;
     if (spec->handler == NULL) {
         error_set(error, ERROR_INVALID_MODEL, "Model handler is not defined.");
         return error_detail(error, "name one in MAR-INF/MANIFEST.json, in the registration, or in "
@@ -213,12 +226,23 @@ bool registration_resolve(const struct registration *registration, const struct 
     return ok;
 }
 
-bool registration_prepare(const struct registration *registration, const struct config *config,
-                          char *const *environment, const atomic_bool *cancelled,
-                          struct model_spec *spec, struct error *error) {
+bool registration_open(const struct registration *registration, const struct config *config,
+                       const atomic_bool *cancelled, struct model_spec *spec, struct error *error) {
     struct package_source source = {registration->url, registration->signed_for_s3,
                                     registration->startup};
     return package_open(&spec->package, config, &source, cancelled, error) &&
-           registration_resolve(registration, config, spec, error) &&
-           dependencies_install(&spec->package, config, environment, spec->name, cancelled, error);
+           registration_resolve(registration, config, spec, error);
+}
+
+bool registration_install(const struct config *config, char *const *environment,
+                          const atomic_bool *cancelled, struct model_spec *spec,
+                          struct error *error) {
+    return dependencies_install(&spec->package, config, environment, spec->name, cancelled, error);
+}
+
+bool registration_prepare(const struct registration *registration, const struct config *config,
+                          char *const *environment, const atomic_bool *cancelled,
+                          struct model_spec *spec, struct error *error) {
+    return registration_open(registration, config, cancelled, spec, error) &&
+           registration_install(config, environment, cancelled, spec, error);
 }

@@ -3,6 +3,7 @@
 #include "base/log.h"
 #include "base/url.h"
 #include "config/properties.h"
+#include "manager/unrestored.h"
 
 #include <time.h>
 
@@ -32,22 +33,48 @@ static json_t *format_entry(const struct registry_entry *registered) {
     return entry;
 }
 
-static json_t *format_models(const struct registry *registry, const char *file_name,
-                             int64_t created_ms) {
+static json_t *versions_of(json_t *models, const char *name) {
+    if (json_object_get(models, name) == NULL)
+        json_object_set_new(models, name, json_object());
+    return json_object_get(models, name);
+}
+
+static void add_unrestored(json_t *models, const struct unrestored *unrestored) {
+    const struct registration *registration = &unrestored->fetch.registration;
+    json_t *versions = versions_of(models, registration->name);
+    /* A running version only stands in for a default that is missing. */
+    const char *version = NULL;
+    json_t *other = NULL;
+    json_object_foreach (versions, version, other) {
+        if (unrestored->is_default)
+            jsonx_set_bool(other, "defaultVersion", false);
+    }
+    json_t *entry = json_copy(registration->saved_entry);
+    jsonx_set_bool(entry, "defaultVersion", unrestored->is_default);
+    json_object_set_new(versions, registration->version, entry);
+}
+
+json_t *snapshot_list_models(const struct registry *registry, const struct list *unrestored) {
     json_t *models = json_object();
-    json_int_t count = 0;
     for (size_t i = 0; i < registry_count(registry); i++) {
         const struct registry_entry *registered = registry_at(registry, i);
-        if (registered->provisional || registered->spec->owner != NULL)
-            continue;
-        if (json_object_get(models, registered->spec->name) == NULL)
-            json_object_set_new(models, registered->spec->name, json_object());
-        json_object_set_new(json_object_get(models, registered->spec->name),
-                            registered->spec->version, format_entry(registered));
-        count++;
+        if (!registered->provisional && registered->spec->owner == NULL)
+            json_object_set_new(versions_of(models, registered->spec->name),
+                                registered->spec->version, format_entry(registered));
     }
-    return json_pack("{ss sI sI so}", "name", file_name, "modelCount", count, "created",
-                     (json_int_t)created_ms, "models", models);
+    LIST_EACH (link, unrestored)
+        add_unrestored(models, UNRESTORED_OF(link));
+    return models;
+}
+
+static json_t *format_models(const struct snapshot *snapshot) {
+    size_t count = 0;
+    const char *name = NULL;
+    json_t *versions = NULL;
+    json_object_foreach (snapshot->models, name, versions)
+        count += json_object_size(versions);
+    return json_pack("{ss sI sI sO}", "name", snapshot->file_name, "modelCount", (json_int_t)count,
+                     "created", (json_int_t)snapshot->created_ms, "models", snapshot->models);
 }
 
 /* Writes each "$" as a JSON escape. Clients choose model names, and $$NAME$$ in a restored setting
@@ -58,15 +85,17 @@ static void hide_dollars(struct buf *out, struct str json) {
         buf_add(out, STR("\\u0024"));
 }
 
-void snapshot_format(const struct config *config, const struct registry *registry,
-                     const char *file_name, int64_t created_ms, struct buf *out) {
-    json_t *models = format_models(registry, file_name, created_ms);
+void snapshot_format(const struct config *config, const struct snapshot *snapshot,
+                     struct buf *out) {
+    json_t *models = format_models(snapshot);
     struct buf json = {0};
     struct buf safe_json = {0};
     jsonx_dump(&json, models, JSON_INDENT(2));
     hide_dollars(&safe_json, buf_str(&json));
 
     json_t *values = json_copy(config->stored);
+    if (snapshot->without_list)
+        json_object_del(values, "load_models");
     json_object_set_new(values, "model_snapshot", jsonx_string(buf_str(&safe_json)));
     json_object_set_new(values, "number_of_gpu", json_sprintf("%u", config->gpu_count));
     if (json_object_get(values, "workflow_store") == NULL)
@@ -78,7 +107,7 @@ void snapshot_format(const struct config *config, const struct registry *registr
     if (config->restored == NULL || json_object_get(values, "tsConfigFile") == NULL)
         jsonx_set_text(values, "tsConfigFile", config->file);
 
-    time_t created = created_ms / 1000;
+    time_t created = snapshot->created_ms / 1000;
     struct tm local;
     char date[64];
     (void)strftime(date, sizeof date, "%a %b %d %H:%M:%S %Z %Y", localtime_r(&created, &local));
@@ -130,6 +159,7 @@ static bool parse_entry(const char *name, const char *version, json_t *entry,
     registration->is_default = is_true(json_object_get(entry, "defaultVersion"));
     registration->startup = true;
     registration->restored = true;
+    registration->saved_entry = json_incref(entry);
     return true;
 }
 

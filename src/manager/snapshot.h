@@ -4,8 +4,19 @@
 #include "manager/registration.h"
 #include "serving/registry.h"
 
-/* Appends a whole snapshot. `file_name` is recorded inside it. */
-void snapshot_format(const struct config *config, const struct registry *registry,
-                     const char *file_name, int64_t created_ms, struct buf *out);
+/* What a snapshot says about the models: name to version to entry. `unrestored` is a list of
+ * `struct unrestored`. Returns a new reference. */
+json_t *snapshot_list_models(const struct registry *registry, const struct list *unrestored);
+
+struct snapshot {
+    const char *file_name; /* It is recorded inside the file too. */
+    int64_t created_ms;
+    json_t *models; /* From snapshot_list_models. */
+    /* Leaves `load_models` out, so that the next start takes the list for new and loads it. */
+    bool without_list;
+};
+
+/* Appends the whole file. */
+void snapshot_format(const struct config *config, const struct snapshot *snapshot, struct buf *out);
 /* Appends a `struct registration` to `registrations` for each model in a `model_snapshot` value. */
 bool snapshot_parse(struct str text, struct buf *registrations, struct error *error);

@@ -5,12 +5,22 @@
 
 struct snapshot_writer; /* Opaque. */
 
+enum snapshot_kind {
+    SNAPSHOT_STARTUP,
+    SNAPSHOT_CHANGE, /* Written only if the models differ from those of the last snapshot. */
+    SNAPSHOT_SHUTDOWN,
+};
+
+/* Borrows its arguments. `unrestored` is a list of `struct unrestored`. */
 struct snapshot_writer *snapshot_writer_new(const struct model_host *host,
-                                            const struct registry *registry);
+                                            const struct registry *registry,
+                                            const struct list *unrestored);
 /* No write may be pending. */
 void snapshot_writer_free(struct snapshot_writer *writer);
 
-/* Records the registry as it is now. Calls `done` once that, or a later state, is on disk; at once
+/* Whether later snapshots leave out `load_models`, so that the next start loads that list again. */
+void snapshot_writer_omit_list(struct snapshot_writer *writer, bool omit);
+/* Records the models as they are now. Calls `done` once that, or a later state, is on disk; at once
  * if snapshots are off. A failure is logged, and does not undo what was recorded. */
-void snapshot_writer_save(struct snapshot_writer *writer, const char *kind,
+void snapshot_writer_save(struct snapshot_writer *writer, enum snapshot_kind kind,
                           void (*done)(void *data), void *data);

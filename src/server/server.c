@@ -129,7 +129,7 @@ static void refresh_metrics(void *data) {
 /* KServe's default probe only connects, so an open port has to mean that the models can answer. */
 static void open_kserve_ports(uv_timer_t *readiness) {
     struct server *server = readiness->data;
-    if (server->api.leaving || !registry_ready(server->registry))
+    if (server->api.leaving || !manager_check_ready(&server->manager, &(struct error){0}))
         return;
     uv_timer_stop(readiness);
     if (net_listen_late(server->net, &server->error))
@@ -206,7 +206,7 @@ static void start(struct server *server) {
     CHECK(uv_timer_init(&server->loop, &server->readiness) == 0);
     server->delay.data = server->readiness.data = server;
     watch_signals(server);
-    /* Binding comes first, so that a second server does not replace the first one's key file. */
+    /* Binding comes first, so that a server that cannot start writes no key file. */
     ok = ok && listeners_bind(server->net, config, &server->error);
     if (ok && !config->disable_token_authorization) {
         server->api.keys = keys_new(&server->loop, config, &server->error);

@@ -4,7 +4,9 @@ import json
 
 import pytest
 
+from support import handlers
 from support.wheels import wheel
+from support.workflows import write_workflow
 
 HANDLER = """
 import sys, greeting, ts.context
@@ -64,3 +66,42 @@ def test_nothing_is_installed_unless_the_server_allows_it(site):
     reply = server.management.post("/models?url=model.mar&initial_workers=1")
     assert "No module named 'greeting'" in reply.json()["detail"]
     assert not (site.folder / "cache/flambeau/dependencies").exists()
+
+
+def count_installs(server):
+    """Stops the server, so that its log is complete."""
+    server.stop()
+    return server.output().count("Preparing the dependencies")
+
+
+def test_a_duplicate_is_refused_before_anything_is_installed(site):
+    add_model(site, "./absent.whl")
+    site.add_model("plain", handlers.ECHO, name="model")
+    server = start(site, "--models", "plain.mar")
+    assert server.management.post("/models?url=model.mar").status == 409
+    assert count_installs(server) == 0
+
+
+@pytest.mark.parametrize(
+    ("requirements", "statuses", "installs"),
+    [("--find-links .\ngreeting\n", [200, 409], 1), ("./absent.whl", [400, 400], 2)],
+)
+def test_the_same_registration_twice_waits_for_the_first(site, requirements, statuses, installs):
+    add_model(site, requirements)
+    server = start(site)
+    target = "/models?url=model.mar&initial_workers=0"
+    replies = [server.management.begin("POST", target) for _ in range(2)]
+    assert sorted(reply.result().status for reply in replies) == statuses
+    assert count_installs(server) == installs
+
+
+@pytest.mark.parametrize("cause", ["already registered", "Model not found"])
+def test_a_workflow_installs_nothing_until_every_node_has_been_checked(site, cause):
+    add_model(site, "./absent.whl")
+    site.add_model("echo", handlers.ECHO)
+    clashes = cause == "already registered"
+    nodes = {"a": {"url": "model.mar"}, "b": {"url": "echo.mar" if clashes else "absent.mar"}}
+    write_workflow(site.store / "flow.war", {"a": ["b"]}, models=nodes)
+    server = start(site, *(["--models", "flow__b=echo.mar"] if clashes else []))
+    assert cause in server.management.post("/workflows?url=flow.war").error()[2]
+    assert count_installs(server) == 0

@@ -155,3 +155,9 @@ def test_start_up_downloads_run_together_and_are_reused_by_the_next_start(site, 
         server.stop()
     assert sorted(web.asked) == ["/a.mar", "/b.mar"]
     assert re.search(r"Using \S+/a\.mar, which is already in the store", server.output())
+
+
+@pytest.mark.parametrize("parameter", [f"model_name={'x' * 256}", "runtime=LSP"])
+def test_nothing_is_downloaded_for_a_registration_that_cannot_succeed(site, web, parameter):
+    reply = site.torchserve().management.post(f"/models?url={web.url}/fetched.mar&{parameter}")
+    assert (reply.status, web.asked) == (400, [])

@@ -193,3 +193,57 @@ def test_a_hand_written_model_snapshot_beats_load_models_and_the_yaml(site):
     assert server.model_names() == ["renamed"]
     assert server.describe("renamed")["batchSize"] == 2
     server.wait_for_output("load_models is ignored")
+
+
+@pytest.mark.parametrize("listed", ["all", "echo.mar,mirror-1.mar"])
+def test_a_list_that_could_not_be_loaded_is_loaded_at_the_next_start(site, listed):
+    site.write_config({"load_models": listed})
+    away = site.store.rename(site.folder / "away")
+    site.store.mkdir()
+    restart(site).stop()
+    away.replace(site.store)
+    assert restart(site).model_names() == ["echo", "mirror"]
+
+
+def test_a_list_with_a_bad_entry_does_not_bring_back_an_unregistered_model(site):
+    site.write_config({"load_models": "echo.mar,absent.mar"})
+    server = restart(site)
+    server.management.delete("/models/echo").ok()
+    server.stop()
+    assert restart(site).model_names() == []
+
+
+def test_a_call_that_changes_nothing_writes_nothing(site):
+    server = restart(site, "--models", "echo.mar")
+    before = snapshots(site)
+    server.management.put("/models/echo?min_worker=1&synchronous=true").ok()
+    server.management.put("/models/echo/1.0/set-default").ok()
+    assert snapshots(site) == before
+    server.management.put("/models/echo?min_worker=0&synchronous=true").ok()
+    assert len(snapshots(site)) == len(before) + 1
+
+
+def test_a_change_that_could_not_be_saved_is_saved_by_the_next_call(site):
+    server = restart(site, "--models", "echo.mar")
+    folder = site.folder / "logs/config"
+    shutil.rmtree(folder)
+    folder.touch()
+    server.management.put("/models/echo?min_worker=0&synchronous=true").ok()
+    server.wait_for_output("The snapshot was not saved")
+    folder.unlink()
+    server.management.put("/models/echo?min_worker=0&synchronous=true").ok()
+    assert len(snapshots(site)) == 1
+
+
+def test_max_snapshots_keeps_the_newest_and_those_that_someone_chose(site):
+    site.write_config({"max_snapshots": 2})
+    restart(site).stop()
+    named = snapshots(site)[-1]
+    renamed = shutil.copy(named, named.with_name("20200101000000000-known-good.cfg"))
+    server = restart(site, "--ts-config", named)
+    for name in "abc":
+        server.management.post(f"/models?url=echo.mar&model_name={name}&initial_workers=0").ok()
+    assert snapshots(site)[:-2] == [renamed, named]
+    server.send_signal(signal.SIGKILL)
+    server.wait()
+    assert restart(site).model_names() == ["a", "b", "c"]

@@ -8,7 +8,7 @@ import signal
 from contextlib import closing, contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from threading import Thread
-from urllib.parse import urlencode
+from urllib.parse import quote, urlencode
 
 import pytest
 from PIL import Image
@@ -18,6 +18,7 @@ from flambeau.commands.status.load import with_load
 from support import handlers, wait_until
 from support.browser import INSECURE_HOST, Browser
 from support.ports import HOST
+from support.snapshots import restart
 
 MARKUP = "<img src=x onerror=alert(1)> <b>bold</b> &amp;"
 ODD_NAME = "<b>a/b</b>?x=1&y#50%+é猫"
@@ -406,6 +407,19 @@ def test_it_shows_a_models_acceleration(browser, site):
         body = json.dumps(report).encode()
         assert server.predict("model", body, {"Content-Type": "application/json"}).text == "sent"
         browser.wait_for_text("#workers-note", note)
+
+
+def test_it_shows_a_model_that_is_not_restored_until_it_is_unregistered(browser, site):
+    site.add_model("echo", handlers.ECHO, name=MARKUP)
+    site.write_config()
+    restart(site, "--models", "echo.mar").stop()
+    (site.store / "echo.mar").unlink()
+    server = restart(site, ready=False)
+    browser.open(f"{server.management.url}/ui/")
+    browser.wait_for_text("#unrestored", f"{MARKUP} 1.0 is not restored yet: Model not found at")
+    server.management.delete(f"/models/{quote(MARKUP, safe='')}").ok()
+    browser.wait_for_text("#empty", "No models yet")
+    assert browser.evaluate("document.getElementById('unrestored').textContent") == ""
 
 
 def test_signing_in_and_out(browser, site):

@@ -30,9 +30,11 @@ def add_archives(site: Site) -> None:
     site.add_model("mirror-2", handlers.MIRROR, name="mirror", version="2.0")
 
 
-def restart(site: Site, *arguments: Argument, env: Environment | None = None) -> Server:
+def restart(
+    site: Site, *arguments: Argument, env: Environment | None = None, ready: bool = True
+) -> Server:
     """Start with snapshots on, and with no file named unless `arguments` name one."""
-    return site.start("torchserve", "--start", "--foreground", *arguments, env=env)
+    return site.start("torchserve", "--start", "--foreground", *arguments, env=env, ready=ready)
 
 
 def snapshots(site: Site) -> list[Path]:

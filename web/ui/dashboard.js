@@ -12,6 +12,7 @@ import { showTrial } from "./try.js";
 import { showWorkers } from "./workers.js";
 
 const POLL_MS = 1000;
+const UNRESTORED_MAX = 10;
 const FIRST_POLL_MS = 250; // Load needs two reports, so the second comes soon.
 
 const loads = new History();
@@ -28,6 +29,12 @@ function showHeader(state, notice) {
   setState(byId("state"), state);
   setText(byId("notice"), notice);
   byId("notice").classList.toggle("error", state === "offline");
+}
+
+function showUnrestored(models) {
+  const lines = models.slice(0, UNRESTORED_MAX).map((model) => `${title(model)} is not restored yet: ${model.error}`);
+  if (models.length > lines.length) lines.push(`flambeau status lists the other ${models.length - lines.length}.`);
+  setText(byId("unrestored"), lines.join("\n"));
 }
 
 function show() {
@@ -49,6 +56,7 @@ function show() {
 
 function onReport(latest) {
   showSignedIn();
+  showUnrestored(latest.unrestored ?? []);
   // A server that starts or stops lists no models for a while.
   if (latest.state !== "ready" && latest.models.length === 0) {
     onAbsence(latest.state, latest.detail);
@@ -73,6 +81,7 @@ async function onRefusal(error) {
   loads.addGap(Date.now());
   report = null;
   showHeader("", "");
+  showUnrestored([]);
   setText(byId("server"), "");
   byId("dashboard").hidden = byId("empty").hidden = true;
   await askForKey(error);

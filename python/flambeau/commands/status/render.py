@@ -23,8 +23,10 @@ def render(report: Report) -> Iterator[str]:
     uptime = _uptime(report["uptimeMs"])
     yield printable(f"Flambeau {report['version']} on {report['host']}, up {uptime}: {state}")
     models = report["models"]
+    if unrestored := report.get("unrestored"):  # An older server does not have this field.
+        yield from ("", *(printable(_unrestored(model)) for model in unrestored))
     if not models:
-        if report["state"] != "stopping":
+        if report["state"] != "stopping" and not unrestored:
             yield from ("", "No model is registered.")
         return
     yield ""
@@ -72,6 +74,10 @@ def _model_row(model: dict[str, Any]) -> list[str]:
         _number(model["queued"]),
         _number(load.get("meanBatchSize")),
     ]
+
+
+def _unrestored(model: dict[str, Any]) -> str:
+    return f"{model['name']} {model['version']} is not restored yet: {model['error']}"
 
 
 def _acceleration(model: dict[str, Any]) -> str:
