@@ -4,8 +4,9 @@ import gzip
 import json
 import os
 import re
+import signal
 from concurrent.futures import ThreadPoolExecutor
-from datetime import datetime
+from datetime import datetime, timedelta
 
 import pytest
 
@@ -137,6 +138,34 @@ def test_files_roll_by_day_and_by_size_and_lose_no_line(site):
     assert rolled.pop(f"access_log.{day:%d-%b}.log.gz") == "from another day\n"
     texts = [*rolled.values(), server.log("access_log.log")]
     assert sorted(re.findall(r"n=(\d)", text) for text in texts) == [["0"], ["1"], ["2"], ["3"]]
+
+
+def test_no_line_is_dropped_while_a_full_file_is_being_compressed(site):
+    logs = site.folder / "logs"
+    logs.mkdir()
+    # Compressing into a pipe takes until the test reads it. The day may change meanwhile.
+    days = [datetime.now() + timedelta(days=days) for days in (0, 1)]
+    pipes = [logs / f"access_log.{day:%d-%b}.log.gz.part" for day in days]
+    for pipe in pipes:
+        os.mkfifo(pipe)
+    server = site.torchserve(properties={"log_roll_size": 1_000_000})
+    with server.connect() as connection:
+        # More than the 16 MiB that may wait for one destination.
+        for number in range(1300):
+            assert connection.request("GET", f"/ping?n={number}&{'x' * 16000}").status == 200
+    assert Page(server).value("flambeau_log_lines_dropped_total") == 0
+    wait_until(lambda: "?n=1299&" in server.log("access_log.log"), "the last line")
+
+    # The server is killed in the middle of the compression, and its next start finishes that.
+    server.send_signal(signal.SIGKILL)
+    server.wait()
+    for pipe in pipes:
+        pipe.unlink()
+    server = site.torchserve()
+    wait_until(lambda: not (logs / "access_log.log.rolling").exists(), "the compression")
+    (rolled,) = logs.glob("access_log.*.gz")
+    text = gzip.decompress(rolled.read_bytes()).decode() + server.log("access_log.log")
+    assert re.findall(r"\?n=(\d+)&", text) == [str(number) for number in range(1300)]
 
 
 def test_a_file_that_another_program_moves_away_is_begun_again(site):
