@@ -53,14 +53,15 @@ bool api_refuse_path(struct error *error) {
 
 /* Returns the route, or else NULL with a 404 or a 405. `*nearest` is set to a route that has this
  * path, whatever its methods, if there is one. */
-static const struct route *find_route(struct call *call, struct str path,
-                                      const struct route **nearest, struct error *error) {
+static const struct route *find_route(struct call *call, enum request_method method,
+                                      struct str path, const struct route **nearest,
+                                      struct error *error) {
     const struct route *near_miss = NULL;
     for (const struct route *route = routes; route < routes + routes_count; route++) {
         if (!route_exists(route, call) || !match_path(route, path, call))
             continue;
         *nearest = route;
-        if ((route->methods & call->request->method) == 0) {
+        if ((route->methods & method) == 0) {
             near_miss = near_miss != NULL ? near_miss : route;
         } else if ((route->flags & ROUTE_MODEL_API) != 0 && !call->api->config->enable_model_api) {
             near_miss = route;
@@ -75,7 +76,7 @@ static const struct route *find_route(struct call *call, struct str path,
     }
     error_set(error, ERROR_METHOD,
               "Requested method is not allowed, please refer to API document.");
-    if ((near_miss->methods & call->request->method) != 0)
+    if ((near_miss->methods & method) != 0)
         error_detail(error, "registering and unregistering need --enable-model-api");
     return NULL;
 }
@@ -131,15 +132,44 @@ static bool is_preflight(const struct api *api, const struct request *request) {
            headers_get(buf_str(&request->headers), "access-control-request-method").ptr != NULL;
 }
 
+/* Also removes trailing slashes. */
+static bool decode_path(struct arena *arena, struct str encoded, struct str *path) {
+    if (!url_decode(arena, encoded, URL_PATH, path) || str_has(*path, '\0'))
+        return false;
+    while (path->len > 0 && path->ptr[path->len - 1] == '/')
+        path->len--;
+    return true;
+}
+
+static bool runs_a_model(const struct route *route) {
+    return (route->flags & ROUTE_TAKES_BODY) != 0 || route->handle == inference_invoke;
+}
+
+bool api_trusts(struct api *api, unsigned surfaces, const struct request *request,
+                enum trust trust) {
+    if (trust == TRUST_WITH_MEMORY && api->keys == NULL)
+        return true;
+    struct call call = {.api = api, .surfaces = surfaces};
+    struct arena arena = {0};
+    struct str path;
+    struct error ignored;
+    const struct route *nearest = NULL;
+    const struct route *route = decode_path(&arena, request->path, &path)
+                                    ? find_route(&call, request->method, path, &nearest, &ignored)
+                                    : NULL;
+    arena_free(&arena);
+    if (trust == TRUST_WITH_SPARE_CONNECTION)
+        return route == NULL || !runs_a_model(route);
+    return route != NULL && route->keys != KEY_NONE && api_has_key(api, request, route->keys);
+}
+
 static bool dispatch(struct call *call, struct error *error) {
     struct request *request = call->request;
     struct str path;
-    if (!url_decode(&request->arena, request->path, URL_PATH, &path) || str_has(path, '\0'))
+    if (!decode_path(&request->arena, request->path, &path))
         return error_set(error, ERROR_ILLEGAL_ARGUMENT, "The path has a bad %% escape.");
-    while (path.len > 0 && path.ptr[path.len - 1] == '/')
-        path.len--;
     const struct route *nearest = NULL;
-    const struct route *route = find_route(call, path, &nearest, error);
+    const struct route *route = find_route(call, request->method, path, &nearest, error);
     struct route unknown;
     if (nearest == NULL) {
         unknown = unknown_route(call->surfaces, path);

@@ -3,6 +3,7 @@
 
 #include "api/keys.h"
 #include "manager/manager.h"
+#include "request/trust.h"
 #include "serving/serving.h"
 
 /* What a listener serves. These are bit flags, because one listener can serve several. */
@@ -32,3 +33,7 @@ struct api {
 
 /* Takes over the duty to answer `request`. */
 void api_handle(struct api *api, unsigned surfaces, struct request *request);
+/* Answers `trust` by the request's head. A request that is not trusted with memory may be given to
+ * api_handle without its body: either it lacks its key, or its route reads no body. */
+bool api_trusts(struct api *api, unsigned surfaces, const struct request *request,
+                enum trust trust);

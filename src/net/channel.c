@@ -116,6 +116,13 @@ uint64_t channel_taken_bytes(const struct channel *channel) {
     return channel->written_bytes - min_u64(channel->written_bytes, unsent);
 }
 
+bool channel_has_input(const struct channel *channel) {
+    int unread = 0;
+    uv_os_fd_t fd = -1;
+    return uv_fileno(&channel->socket.handle, &fd) == 0 && ioctl(fd, SIOCINQ, &unread) == 0 &&
+           unread > 0;
+}
+
 static void on_finished(uv_shutdown_t *shutdown, int status) {
     struct channel *channel = shutdown->handle->data;
     channel->finished = true;

@@ -49,6 +49,8 @@ void channel_pause(struct channel *channel, bool paused);
 void channel_write(struct channel *channel, struct str head, struct str body, struct blob *owner);
 /* How much of what was written the client has taken. */
 uint64_t channel_taken_bytes(const struct channel *channel);
+/* Whether the client has sent bytes that have not been read yet. */
+bool channel_has_input(const struct channel *channel);
 /* Shuts down the sending side once everything is sent, and closes when the peer has done the same.
  * Input is still delivered meanwhile, because closing a socket with unread input would reset the
  * connection, and the client could lose the answer. */

@@ -30,7 +30,8 @@ struct conn {
     struct list link;
     struct list resume_link;
     const struct listener *listener;
-    bool surplus;
+    struct place place;
+    bool surplus; /* The connection is above max_connections. */
     /* Until this is set, `backlog` holds what may be the start of HTTP/2's preface. */
     bool version_known;
     struct http2_conn *http2;
@@ -103,8 +104,8 @@ static void write_reply(struct conn *conn, const struct request *request,
     enum http1_framing framing = framing_of(conn, request, reply);
     net->head.len = 0;
     if (!request->streaming) {
-        conn->keep_alive =
-            conn->parser.line.keep_alive && !net->draining && framing != HTTP1_FRAMED_BY_CLOSE;
+        conn->keep_alive = conn->parser.line.keep_alive && !net->draining && !conn->surplus &&
+                           framing != HTTP1_FRAMED_BY_CLOSE;
         conn->sends_body = reply_head_has_body(request, reply);
         http1_reply_head(&net->head, request, reply, buf_str(&net->cors_headers), framing,
                          conn->keep_alive);
@@ -124,6 +125,7 @@ static void write_reply(struct conn *conn, const struct request *request,
 static void on_reply(struct request *request, const struct reply *reply) {
     struct conn *conn = request->client;
     CHECK(conn->current == request);
+    place_note_activity(&conn->place);
     if (conn->channel.pending_bytes == 0)
         note_progress(conn, 0);
     /* A stream that fails ends without its last chunk, which is how its client can tell. */
@@ -166,8 +168,23 @@ static void refuse(struct conn *conn, const struct error *error) {
 
 static struct error *set_surplus_error(const struct conn *conn, struct error *error) {
     error_set(error, ERROR_UNAVAILABLE, "The server already has max_connections, which is %zu.",
-              conn->channel.net->conns_max);
+              conn->channel.net->places.count);
     return error;
+}
+
+static bool is_trusted(const struct conn *conn, const struct request *request, enum trust trust) {
+    const struct net *net = conn->channel.net;
+    return net->trusts(net->data, conn->listener->options.tag, request, trust);
+}
+
+static bool is_turned_away(const struct conn *conn, const struct request *request) {
+    return conn->surplus && !is_trusted(conn, request, TRUST_WITH_SPARE_CONNECTION);
+}
+
+static bool trusts_body(void *client, const struct request *request) {
+    const struct conn *conn = client;
+    return !conn->channel.wants_tls && !is_turned_away(conn, request) &&
+           is_trusted(conn, request, TRUST_WITH_MEMORY);
 }
 
 static void take_event(struct conn *conn, enum http1_event event, struct error *error) {
@@ -176,10 +193,10 @@ static void take_event(struct conn *conn, enum http1_event event, struct error *
         conn->parser.line.keep_alive = false;
         request_reply_status(take_request(conn), 403,
                              "This TorchServe instance only accepts HTTPS requests");
-    } else if (conn->surplus) {
-        refuse(conn, set_surplus_error(conn, error));
     } else if (event == HTTP1_REFUSED) {
         refuse(conn, error);
+    } else if (is_turned_away(conn, conn->parser.request)) {
+        refuse(conn, set_surplus_error(conn, error));
     } else if (event == HTTP1_CONTINUE) {
         channel_write(&conn->channel, STR("HTTP/1.1 100 Continue\r\n\r\n"), STR_NONE, NULL);
     } else {
@@ -237,6 +254,7 @@ static void on_input(struct channel *channel, struct str bytes) {
             note_progress(conn, 0);
         return;
     }
+    place_note_activity(&conn->place);
     if (channel->tls != NULL && conn->handshaking == tls_is_established(channel->tls)) {
         conn->handshaking = !conn->handshaking;
         note_progress(conn, 0);
@@ -264,6 +282,7 @@ static char *input_space(struct channel *channel, size_t *size) {
 static void on_drained(struct channel *channel) {
     struct conn *conn = conn_of(channel);
     note_progress(conn, 0);
+    place_note_activity(&conn->place);
     struct request *request = conn->current;
     if (conn->http2 != NULL) {
         http2_conn_flush_soon(conn->http2);
@@ -300,10 +319,39 @@ static void on_closed(struct channel *channel) {
     drop_requests(conn);
     end_access(conn); /* That of an answer which was not sent in full. */
     channel->net->conn_count--;
+    place_give_up(&conn->place);
     list_remove(&conn->link);
     list_remove(&conn->resume_link);
     buf_free(&conn->backlog);
     free(conn);
+}
+
+/* A connection is idle unless it is owed an answer, or its client is sending a body. A client that
+ * has sent only a part of a head is idle too, because that costs it nothing. */
+static bool is_idle(const struct conn *conn) {
+    const struct channel *channel = &conn->channel;
+    bool uploading = conn->parser.request != NULL && conn->parser.head_done &&
+                     uv_now(channel->net->loop) - conn->progress_ms < NET_IDLE_UPLOAD_MS;
+    bool pipelined = conn->version_known && conn->backlog.len > 0 && !channel->finishing;
+    return conn->current == NULL && channel->pending_bytes == 0 && !uploading && !pipelined &&
+           (conn->http2 == NULL || http2_conn_is_idle(conn->http2)) && !channel_has_input(channel);
+}
+
+static bool evict(struct place *place) {
+    struct conn *conn = CONTAINER_OF(place, struct conn, place);
+    if (conn->channel.closing)
+        return true;
+    if (!is_idle(conn))
+        return false;
+    struct error error;
+    if (conn->http2 != NULL)
+        http2_conn_say_goodbye(conn->http2);
+    else if (conn->parser.request != NULL)
+        refuse(conn, set_surplus_error(conn, &error));
+    if (!conn->surplus)
+        metric_update(conn->channel.net->evictions, 1);
+    channel_close(&conn->channel);
+    return true;
 }
 
 void conn_accept(struct listener *listener) {
@@ -312,16 +360,18 @@ void conn_accept(struct listener *listener) {
     struct net *net = listener->net;
     struct conn *conn = mem_zeroed(sizeof *conn);
     conn->listener = listener;
-    conn->surplus = net->conn_count++ >= net->conns_max;
+    net->conn_count++;
+    conn->surplus = !place_take(&conn->place, &net->places, evict);
     conn->parser = (struct http1_parser){.body_bytes_max = (uint64_t)net->config->max_request_size,
                                          .budget = &net->budget,
                                          .on_reply = on_reply,
+                                         .trusts = trusts_body,
                                          .client = conn};
     list_append(&net->conns, &conn->link);
     list_init(&conn->resume_link);
     channel_accept(&conn->channel, listener, &events);
     note_progress(conn, 0);
-    if (net->conn_count > net->conns_max + net->spare_conns)
+    if (conn->surplus && !place_take(&conn->place, &net->spare_places, evict))
         channel_close(&conn->channel);
 }
 
@@ -351,6 +401,7 @@ void conn_sweep(struct list *link) {
     uint64_t stall_ms =
         conn->surplus ? QUIET_MS : (uint64_t)net->config->connection_stall_timeout * 1000;
     bool closing = net->close_by_ms != UINT64_MAX;
+    place_reconsider(&conn->place);
     if (conn->channel.closing || (conn->current != NULL && conn->channel.pending_bytes == 0))
         return;
     if (conn->http2 != NULL && !conn->channel.finishing) {

@@ -4,12 +4,15 @@
 #include "base/list.h"
 #include "base/malloc_policy.h"
 #include "net/net.h"
+#include "net/places.h"
 
 #include <openssl/ssl.h>
 
 enum {
     NET_LISTENERS_MAX = 7,
     NET_READ_BYTES = 64 * 1024,
+    /* A connection whose upload has made no progress for this long counts as idle. */
+    NET_IDLE_UPLOAD_MS = 2000,
 };
 
 union net_socket {
@@ -40,13 +43,16 @@ struct net {
     SSL_CTX *tls_contexts[2]; /* The second is for listeners that prefer the PEM files. */
     struct buf cors_headers;
     struct budget budget;
+    /* For the HTTP/2 streams that are not trusted. One connection can open hundreds of them, so
+     * they must not count against what predictions need. */
+    struct budget untrusted_budget;
     struct malloc_policy malloc_policy;
 
     struct list conns;
     size_t conn_count;
-    size_t conns_max;
-    /* How many connections are accepted above `conns_max`, only to be sent an error. */
-    size_t spare_conns;
+    struct places places; /* As many as max_connections. */
+    /* For connections that find no other place. These get one answer, and cannot run a model. */
+    struct places spare_places;
     uv_timer_t sweep;
     struct list resumable; /* Connections with input that waited for an answer. */
     uv_idle_t resume;
@@ -58,6 +64,7 @@ struct net {
     struct metric_series *status_counts[3];
     struct metric_series *connections_gauge;
     struct metric_series *buffered_gauge;
+    struct metric_series *evictions;
 
     /* Scratch buffers that all connections share. Their contents do not last between calls. */
     struct buf head;

@@ -15,6 +15,7 @@
  * written. */
 #define RESERVED_FILES 1024
 #define SPARE_CONNS 64
+#define UNTRUSTED_BYTES_MAX (16 * MIB)
 
 /* The limit on open files is raised to this, or further if max_connections needs it, but not to the
  * system's maximum. Workers inherit the limit, and some libraries close every possible descriptor
@@ -30,11 +31,11 @@ static void limit_connections(struct net *net) {
     if (raised.rlim_cur > files.rlim_cur && setrlimit(RLIMIT_NOFILE, &raised) == 0)
         files = raised;
     uint64_t reserved = min_u64(RESERVED_FILES, files.rlim_cur / 2);
-    net->conns_max = min_u64(wanted, files.rlim_cur - reserved);
-    net->spare_conns = min_u64(SPARE_CONNS, reserved / 4);
-    if (net->conns_max < wanted)
+    places_init(&net->places, min_u64(wanted, files.rlim_cur - reserved));
+    places_init(&net->spare_places, min_u64(SPARE_CONNS, reserved / 4));
+    if (net->places.count < wanted)
         log_warn("max_connections is lowered to %zu by the limit on open files (ulimit -n)",
-                 net->conns_max);
+                 net->places.count);
 }
 
 static void add_cors_header(struct net *net, const char *name, const char *value) {
@@ -51,6 +52,7 @@ static void return_freed_memory(struct net *net) {
 
 static void on_sweep(uv_timer_t *timer) {
     struct net *net = timer->data;
+    reservations_tick(&net->budget);
     return_freed_memory(net);
     LIST_EACH (link, &net->conns)
         conn_sweep(link);
@@ -96,6 +98,7 @@ struct net *net_new(uv_loop_t *loop, const struct config *config, struct metrics
     net->trusts = trusts;
     net->data = data;
     net->budget.limit_bytes = (uint64_t)config->max_buffered_size;
+    net->untrusted_budget.limit_bytes = UNTRUSTED_BYTES_MAX;
     net->close_by_ms = UINT64_MAX;
     list_init(&net->conns);
     list_init(&net->resumable);
@@ -110,6 +113,9 @@ struct net *net_new(uv_loop_t *loop, const struct config *config, struct metrics
     net->buffered_gauge =
         metrics_define_single(metrics, METRIC_GAUGE, "flambeau_buffered_bytes",
                               "Bytes of requests and unsent answers held for clients.");
+    net->evictions =
+        metrics_define_single(metrics, METRIC_COUNTER, "flambeau_connections_evicted_total",
+                              "Idle connections closed to make way for new ones.");
     CHECK(uv_timer_init(loop, &net->sweep) == 0 && uv_idle_init(loop, &net->resume) == 0);
     CHECK(uv_prepare_init(loop, &net->flush) == 0);
     net->sweep.data = net->resume.data = net->flush.data = net;
@@ -190,7 +196,8 @@ void net_share_bodies(struct net *net, struct shared_bodies *bodies) {
 void net_free(struct net *net) {
     if (net == NULL)
         return;
-    CHECK(net->conn_count == 0 && net->budget.used_bytes == 0);
+    CHECK(net->conn_count == 0 && net->budget.used_bytes == 0 &&
+          net->untrusted_budget.used_bytes == 0);
     for (size_t i = 0; i < COUNT_OF(net->tls_contexts); i++)
         SSL_CTX_free(net->tls_contexts[i]);
     buf_free(&net->cors_headers);
@@ -203,5 +210,6 @@ void net_free(struct net *net) {
 
 void net_refresh_metrics(struct net *net) {
     metric_update(net->connections_gauge, (double)net->conn_count);
-    metric_update(net->buffered_gauge, (double)net->budget.used_bytes);
+    metric_update(net->buffered_gauge,
+                  (double)(net->budget.used_bytes + net->untrusted_budget.used_bytes));
 }

@@ -4,6 +4,7 @@
 #include "config/config.h"
 #include "metrics/metrics.h"
 #include "request/request.h"
+#include "request/trust.h"
 
 #include <uv.h>
 
@@ -11,8 +12,9 @@ struct net; /* Opaque. */
 
 /* Takes over the duty to answer `request`. `tag` is the listener's. */
 typedef void net_request_fn(void *data, unsigned tag, struct request *request);
-/* Whether a large gRPC message is worth reading, by the path and headers of its `request`. */
-typedef bool net_trust_fn(void *data, unsigned tag, const struct request *request);
+/* Answers the question `trust`. Of `request`, only the method, the path and the headers are set. */
+typedef bool net_trust_fn(void *data, unsigned tag, const struct request *request,
+                          enum trust trust);
 
 struct net_listener {
     const struct address *address;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/error.h"
+#include "base/list.h"
 #include "request/shared_bodies.h"
 
 #include <inttypes.h>
@@ -11,6 +12,12 @@ struct budget {
     uint64_t limit_bytes;
     uint64_t peak_bytes; /* The highest `used_bytes` since the owner last reset this field. */
     struct shared_bodies *shared; /* Where large bodies go if there is room. May be NULL. */
+
+    /* Kept by reservation.c. The list has the oldest first, and is valid only while
+     * `reserved_bytes` is above 0, so that a budget can be zero-initialised. */
+    uint64_t reserved_bytes;
+    struct list reservations;
+    uint64_t ticks;
 };
 
 static inline void budget_charge(struct budget *budget, uint64_t bytes) {

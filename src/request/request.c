@@ -20,6 +20,7 @@ struct request *request_ref(struct request *request) {
 }
 
 static void free_body(struct request *request) {
+    reservation_reduce(request, request->reservation.bytes);
     buf_free(&request->body);
     if (request->shared_body != NULL)
         shared_bodies_give_back(request->budget->shared, request->shared_body);
@@ -51,18 +52,6 @@ void request_drop_body(struct request *request) {
     request->charged_bytes -= request->body.capacity;
     request->budget->used_bytes -= request->body.capacity;
     free_body(request);
-}
-
-void request_resize_body(struct request *request, size_t capacity) {
-    /* A body of unknown length grows many times, but takes shared memory only once. */
-    char *shared =
-        request->shared_body == NULL ? shared_bodies_take(request->budget->shared, capacity) : NULL;
-    if (shared == NULL) {
-        buf_resize(&request->body, capacity);
-        return;
-    }
-    buf_borrow(&request->body, shared, capacity);
-    request->shared_body = shared;
 }
 
 void request_add_param(struct request *request, struct request_param param) {

@@ -14,6 +14,7 @@
 #include "request/context.h"
 #include "request/failure.h"
 #include "request/operation.h"
+#include "request/reservation.h"
 #include "request/rope.h"
 
 /* These are bit flags, so that a route can accept several methods. */
@@ -129,6 +130,7 @@ struct request {
     struct arena arena;
     struct budget *budget;
     uint64_t charged_bytes;
+    struct reservation reservation;
     char *shared_body; /* What the request has taken of the budget's shared bodies, or NULL. */
     size_t param_capacity;
     unsigned refs;
@@ -143,9 +145,7 @@ void request_unref(struct request *request);
 
 /* Counts `bytes` against the budget until the request is freed. */
 void request_charge(struct request *request, uint64_t bytes);
-/* Sets the body's capacity. It does not charge the budget. */
-void request_resize_body(struct request *request, size_t capacity);
-/* Frees the body, and returns its bytes to the budget. */
+/* Frees the body, which must be complete, and returns its bytes to the budget. */
 void request_drop_body(struct request *request);
 /* The views must live as long as the request. */
 void request_add_param(struct request *request, struct request_param param);

@@ -57,9 +57,11 @@ static size_t next_gap(const struct shared_bodies *bodies, size_t *start) {
     return end - *start;
 }
 
+bool shared_bodies_suit(const struct shared_bodies *bodies, size_t size) {
+    return bodies != NULL && size >= BLOCK_BYTES && size <= BODY_BYTES_MAX;
+}
+
 char *shared_bodies_take(struct shared_bodies *bodies, size_t size) {
-    if (bodies == NULL || size < BLOCK_BYTES || size > BODY_BYTES_MAX)
-        return NULL;
     size_t wanted = (size + BLOCK_BYTES - 1) / BLOCK_BYTES;
     for (size_t start = 0, gap; (gap = next_gap(bodies, &start)) > 0; start += gap) {
         if (gap >= wanted) {

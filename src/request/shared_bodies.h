@@ -10,11 +10,13 @@ struct shared_bodies; /* Opaque. */
 struct shared_bodies *shared_bodies_new(void);
 /* These three accept NULL. */
 void shared_bodies_free(struct shared_bodies *bodies);
-/* Returns NULL if `size` is too small to gain, or there is no room for it. */
-char *shared_bodies_take(struct shared_bodies *bodies, size_t size);
+/* Whether a body of `size` bytes is large enough to gain, and small enough to be let in. */
+bool shared_bodies_suit(const struct shared_bodies *bodies, size_t size);
 /* Gives the unused part back to the system. */
 void shared_bodies_trim(struct shared_bodies *bodies);
 
+/* `size` must suit. Returns NULL if there is no room. */
+char *shared_bodies_take(struct shared_bodies *bodies, size_t size);
 void shared_bodies_give_back(struct shared_bodies *bodies, const char *taken);
 /* A descriptor that can only read. */
 int shared_bodies_fd(const struct shared_bodies *bodies);

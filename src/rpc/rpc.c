@@ -164,8 +164,16 @@ static const struct rpc_method *find_method(struct str path, unsigned surfaces) 
     return NULL;
 }
 
-bool rpc_trusts(const struct api *api, unsigned surfaces, const struct request *request) {
+static bool runs_a_model(const struct rpc_method *method) {
+    return method->start == predictions_start || method->start == predictions_start_in_sequence ||
+           method->start == infer_start;
+}
+
+bool rpc_trusts(const struct api *api, unsigned surfaces, const struct request *request,
+                enum trust trust) {
     const struct rpc_method *method = find_method(request->path, surfaces);
+    if (trust == TRUST_WITH_SPARE_CONNECTION)
+        return method == NULL || !runs_a_model(method);
     return method != NULL && method->keys != KEY_NONE && api_has_key(api, request, method->keys);
 }
 

@@ -54,6 +54,9 @@ void listeners_on_request(void *api, unsigned surfaces, struct request *request)
         rpc_handle(api, surfaces, request);
 }
 
-bool listeners_trust(void *api, unsigned surfaces, const struct request *request) {
-    return rpc_trusts(api, surfaces, request);
+bool listeners_trust(void *api, unsigned surfaces, const struct request *request,
+                     enum trust trust) {
+    if ((request->method & METHOD_ANY) != 0)
+        return api_trusts(api, surfaces, request, trust);
+    return rpc_trusts(api, surfaces, request, trust);
 }

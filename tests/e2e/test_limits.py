@@ -1,4 +1,7 @@
-"""Each limit refuses what is above it by name. Those on a body's size are in test_http.py."""
+"""Each limit refuses what is above it by name.
+
+Those on a body's size are in test_http.py, and max_connections is in test_crowded_ports.py.
+"""
 
 import contextlib
 import resource
@@ -97,35 +100,21 @@ def test_a_models_json_and_yaml_are_limited(module_site, server, name):
     assert words in reply.text
 
 
-def test_a_connection_above_the_limit_is_told_so(site):
-    server = start(site, max_connections=3)
-    with contextlib.ExitStack() as stack:
-
-        def admit():
-            connection = stack.enter_context(server.connect())
-            if connection.request("GET", "/ping").status == 200:
-                return connection
-            return connection.close()  # The readiness check's own had not ended yet.
-
-        admitted = [wait_until(admit, "a free place") for _ in range(3)]
-        assert "max_connections, which is 3" in server.predict("echo").error()[2]
-        assert admitted[0].request("POST", "/predictions/echo", b"in").body == b"in"
-    wait_until(lambda: server.predict("echo").status == 200, "a free place")
-
-
 def test_a_body_that_finds_no_room_is_refused_before_it_is_sent(site):
     server = start(site, max_request_size=100_000, max_buffered_size=250_000)
     body = bytes(100_000)
     request = encode_request("POST", "/predictions/echo", body, {"Expect": "100-continue"})
     with server.connect() as first, server.connect() as second, server.connect() as third:
-        replies = []
-        for connection in (first, second, third):
+        for connection in (first, second):
             connection.send(request.removesuffix(body))
-            replies.append(connection.read_reply())
-        assert [reply.status for reply in replies] == [100, 100, 503]
-        assert "max_buffered_size" in replies[2].error()[2]
+            assert connection.read_reply().status == 100
+            connection.send(body[:-1])
+        wait_until(lambda: server.metric("flambeau_buffered_bytes") > 199_000, "both bodies")
+        third.send(request.removesuffix(body))
+        status, _, message = third.read_reply().error()
+        assert (status, "max_buffered_size" in message) == (503, True)
         assert server.predict("echo", b"small").body == b"small"
-        first.send(body)
+        first.send(body[-1:])
         assert first.read_reply().body == body
         assert server.predict("echo", body).body == body
 

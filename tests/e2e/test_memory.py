@@ -35,6 +35,10 @@ def held_bytes(server):
     return sum(map(server.process.memory_bytes, ("RssAnon", "RssShmem")))
 
 
+def wait_for_buffered_bytes(server, count):
+    wait_until(lambda: server.metric("flambeau_buffered_bytes") >= count, "the bodies to arrive")
+
+
 def assert_peak_below(server, bound):
     if not server.process.is_sanitized():
         peak = server.process.memory_bytes("VmHWM")
@@ -75,10 +79,12 @@ def test_ten_thousand_idle_clients_and_two_hundred_full_bodies(site):
 
         # Each keeps its last byte back, so that all of the bodies are in the server at once.
         uploaders = [stack.enter_context(server.connect()) for _ in range(UPLOADERS)]
-        for connection in uploaders:
+        room = BUFFERED_BYTES_MAX // REQUEST_BYTES_MAX
+        for number, connection in enumerate(uploaders):
+            if number == room:
+                wait_for_buffered_bytes(server, room * (REQUEST_BYTES_MAX - 1))
             connection.socket.sendall(memoryview(request)[:-1])
             assert server.inference.get("/ping").status == 200
-        room = BUFFERED_BYTES_MAX // REQUEST_BYTES_MAX
         for connection in uploaders[room:]:
             assert "max_buffered_size" in connection.read_reply().error()[2]
         for connection in uploaders[:room]:

@@ -67,8 +67,8 @@ static uint64_t now_ms(void *data) {
     return ((struct owner *)data)->now_ms;
 }
 
-static bool trusts(void *data, const struct request *request) {
-    (void)data;
+static bool trusts(void *data, const struct request *request, enum trust trust) {
+    (void)data, (void)trust;
     return request->headers.len > 0;
 }
 
@@ -86,6 +86,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     struct owner owner = {.cuts = cuts_for(input)};
     struct budget budget = {.limit_bytes = 256 * KIB};
     struct http2 *http2 = http2_new(&(struct http2_options){.budget = &budget,
+                                                            .untrusted_budget = &budget,
                                                             .request_bytes_max = BODY_BYTES_MAX,
                                                             .stall_ms = 1000,
                                                             .idle_ms = 3000,
@@ -117,7 +118,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     http2_free(http2);
     while (owner.held.len > 0)
         answer_one(&owner, false);
-    CHECK(budget.used_bytes == 0);
+    CHECK(budget.used_bytes == 0 && budget.reserved_bytes == 0);
     buf_free(&owner.held);
     buf_free(&out);
     return 0;

@@ -116,8 +116,15 @@ static int on_header_value_complete(llhttp_t *llhttp) {
     return 0;
 }
 
-static bool reserve_body(struct http1_parser *parser, uint64_t size, uint64_t capacity) {
-    return body_reserve(parser->request, size, capacity, parser->body_bytes_max, parser->error);
+/* Decides, by the head alone, whether the body will be read. False for a refusal. */
+static bool admit_body(struct http1_parser *parser) {
+    if (!body_check_size(parser->body_bytes, parser->body_bytes_max, parser->error))
+        return false;
+    /* A small body is read whoever sent it, so that its connection can stay open. */
+    bool small = !parser->chunked && parser->body_bytes <= BODY_UNTRUSTED_BYTES_MAX;
+    parser->untrusted =
+        !small && parser->trusts != NULL && !parser->trusts(parser->client, parser->request);
+    return parser->untrusted || body_check_room(parser->request, parser->body_bytes, parser->error);
 }
 
 static int on_headers_complete(llhttp_t *llhttp) {
@@ -133,21 +140,18 @@ static int on_headers_complete(llhttp_t *llhttp) {
     if (parser->chunked != ((llhttp->flags & F_CHUNKED) != 0) ||
         (parser->chunked && parser->line.old_version))
         return malformed(parser, "the body's framing is ambiguous");
-    parser->refused =
-        !parser->chunked && !reserve_body(parser, llhttp->content_length, llhttp->content_length);
+    parser->body_bytes = parser->chunked ? 0 : llhttp->content_length;
+    parser->refused = !admit_body(parser);
     return parser->refused ? -1 : HPE_PAUSED;
 }
 
 static int on_body(llhttp_t *llhttp, const char *at, size_t len) {
     struct http1_parser *parser = llhttp->data;
-    struct buf *body = &parser->request->body;
-    parser->refused = !reserve_body(parser, body->len + len, 2 * (body->len + len));
-    if (parser->refused)
-        return -1;
-    if (len > 0 && at != body->ptr + body->len)
-        memcpy(body->ptr + body->len, at, len);
-    body->len += len;
-    return 0;
+    struct str bytes = {at, len};
+    parser->refused = parser->chunked
+                          ? !body_add(parser->request, bytes, parser->body_bytes_max, parser->error)
+                          : !body_add_of(parser->request, bytes, parser->body_bytes, parser->error);
+    return parser->refused ? -1 : 0;
 }
 
 static int on_message_complete(llhttp_t *llhttp) {
@@ -174,6 +178,7 @@ static void begin_request(struct http1_parser *parser) {
         .body_bytes_max = parser->body_bytes_max,
         .budget = parser->budget,
         .on_reply = parser->on_reply,
+        .trusts = parser->trusts,
         .client = parser->client,
         .request = request_new(parser->budget, parser->on_reply, parser->client),
         .line = {.method = STR("-"), .target = STR("-")},
@@ -238,6 +243,8 @@ enum http1_event http1_parser_feed(struct http1_parser *parser, struct str *inpu
     parser->error = error;
     if (!parser->head_done && !execute(parser, input))
         return HTTP1_REFUSED;
+    if (parser->untrusted)
+        return HTTP1_UNREAD;
     if (parser->head_done && !execute(parser, input))
         return HTTP1_REFUSED;
     if (parser->body_done)
@@ -258,9 +265,7 @@ struct request *http1_parser_take(struct http1_parser *parser) {
 char *http1_parser_body_space(const struct http1_parser *parser, size_t *size) {
     if (parser->request == NULL || !parser->head_done || parser->chunked)
         return NULL;
-    const struct buf *body = &parser->request->body;
-    *size = body->capacity - body->len;
-    return *size > 0 ? body->ptr + body->len : NULL;
+    return body_space(parser->request, parser->body_bytes, size);
 }
 
 void http1_parser_clear(struct http1_parser *parser) {

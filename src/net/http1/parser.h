@@ -19,11 +19,13 @@ struct http1_line {
     bool keep_alive;
 };
 
-/* Fill the first four fields and zero the rest. */
+/* Fill the first five fields and zero the rest. */
 struct http1_parser {
     uint64_t body_bytes_max;
     struct budget *budget;
     request_reply_fn *on_reply;
+    /* Whether a large body is worth reading, by the head of its request. NULL trusts all. */
+    bool (*trusts)(void *client, const struct request *request);
     void *client;
 
     struct request *request; /* The request being read, or NULL between requests. */
@@ -35,10 +37,12 @@ struct http1_parser {
     size_t value_start;
     /* Counts the bytes of the head. After the head, counts chunk framing and trailers instead. */
     uint64_t framing_bytes;
+    uint64_t body_bytes; /* As announced, unless `chunked`. */
     char last_byte;
     bool head_done;
     bool body_done;
     bool refused;
+    bool untrusted;
     bool expects_continue;
     bool chunked;
     bool has_length;
@@ -48,7 +52,10 @@ enum http1_event {
     HTTP1_MORE,     /* All of the input was used. */
     HTTP1_CONTINUE, /* The client waits for "100 Continue". Feed again after sending it. */
     HTTP1_REQUEST,  /* `request` is whole. */
-    HTTP1_REFUSED,  /* `request` must be answered with `error`, and nothing more may be fed. */
+    /* `request` is not trusted. It must be answered without its body, and nothing more may be fed.
+     */
+    HTTP1_UNREAD,
+    HTTP1_REFUSED, /* `request` must be answered with `error`, and nothing more may be fed. */
 };
 
 /* Parses from `*input`, and advances `*input` past the bytes that were used. */

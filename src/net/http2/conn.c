@@ -27,10 +27,10 @@ static void on_request(void *owner, struct request *request) {
     net->on_request(net->data, conn->tag, request);
 }
 
-static bool trusts(void *owner, const struct request *request) {
+static bool trusts(void *owner, const struct request *request, enum trust trust) {
     const struct http2_conn *conn = owner;
     const struct net *net = conn->channel->net;
-    return net->trusts(net->data, conn->tag, request);
+    return net->trusts(net->data, conn->tag, request, trust);
 }
 
 static void on_change(void *owner) {
@@ -61,6 +61,7 @@ struct http2_conn *http2_conn_new(struct channel *channel, const struct listener
     uint64_t age_ms = listener->options.age_ms;
     conn->http2 = http2_new(&(struct http2_options){
         .budget = &net->budget,
+        .untrusted_budget = &net->untrusted_budget,
         .request_bytes_max = (uint64_t)config->max_request_size,
         .response_bytes_max = (uint64_t)config->max_response_size,
         .stall_ms = (uint64_t)config->connection_stall_timeout * 1000,
@@ -137,6 +138,17 @@ void http2_conn_flush(struct list *link) {
         conn->timer_ms = wakeup_ms;
         uv_timer_start(&conn->timer, on_timer, wakeup_ms - min_u64(wakeup_ms, now_ms(conn)), 0);
     }
+}
+
+bool http2_conn_is_idle(const struct http2_conn *conn) {
+    return conn->http2 == NULL || http2_is_idle(conn->http2, NET_IDLE_UPLOAD_MS);
+}
+
+void http2_conn_say_goodbye(struct http2_conn *conn) {
+    if (conn->http2 == NULL)
+        return;
+    http2_say_goodbye(conn->http2);
+    http2_conn_flush(&conn->flush_link);
 }
 
 void http2_conn_sweep(struct http2_conn *conn) {

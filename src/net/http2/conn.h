@@ -5,7 +5,7 @@
 
 struct http2_conn; /* Opaque. */
 
-/* If `refusal` is set, it is the answer to every request. */
+/* `refusal` is as in http2_options. */
 struct http2_conn *http2_conn_new(struct channel *channel, const struct listener *listener,
                                   const struct error *refusal);
 /* Abandons what is still unanswered. Accepts NULL. */
@@ -17,5 +17,9 @@ void http2_conn_receive(struct http2_conn *conn, struct str bytes);
 void http2_conn_flush_soon(struct http2_conn *conn);
 /* Sends the output of the connection whose link in the net's `flushable` list is `link`. */
 void http2_conn_flush(struct list *link);
+/* Whether the connection could be closed without costing a trusted client its answer. */
+bool http2_conn_is_idle(const struct http2_conn *conn);
+/* Sends GOAWAY at once, because the caller is about to close the channel. */
+void http2_conn_say_goodbye(struct http2_conn *conn);
 /* Applies the time limits, and begins to close the connection after net_close. */
 void http2_conn_sweep(struct http2_conn *conn);

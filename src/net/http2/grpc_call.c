@@ -29,7 +29,6 @@ struct call {
     size_t prefix_len;
     struct request *reading;
     struct buf backlog;
-    bool has_had_message;
     bool duplex;
     bool takes_input;
 
@@ -220,7 +219,7 @@ static void on_reply(struct request *request, const struct reply *reply) {
 
 static struct request *new_request(const struct stream *stream, enum request_method method) {
     const struct call *call = stream->state;
-    struct request *request = request_new(stream->http2->options.budget, on_reply, NULL);
+    struct request *request = request_new(stream->budget, on_reply, NULL);
     request->method = method;
     request->path = arena_copy(&request->arena, stream->target);
     if (call->authorization.ptr != NULL)
@@ -232,19 +231,20 @@ static void hand_on(struct stream *stream, struct request *request) {
     struct call *call = stream->state;
     struct answer *answer = request->client = add_answer(stream);
     answer->request = request;
-    if (!call->has_had_message)
+    if (!stream->has_request)
         memcpy(request->uuid, call->uuid, sizeof request->uuid);
-    call->has_had_message = true;
     stream_read_context(stream, request, buf_str(&stream->headers));
     request_ref(request);
-    stream->http2->options.on_request(stream->http2->options.owner, request);
+    stream_submit(stream, request);
     call->duplex = request->duplex;
     request_unref(request);
 }
 
+/* Asked again for each large message, because a key can be replaced in the middle of a call. */
 static bool is_trusted(const struct stream *stream) {
     const struct http2_options *options = &stream->http2->options;
-    return options->trusts(options->owner, ((const struct call *)stream->state)->reading);
+    const struct call *call = stream->state;
+    return stream->trusted && options->trusts(options->owner, call->reading, TRUST_WITH_MEMORY);
 }
 
 /* Submits a placeholder for a large message that is not trusted. The connection's owner knows why
@@ -269,7 +269,7 @@ static void begin_message(struct stream *stream) {
     else if (prefix.flags == 1 && !may_inflate)
         end_after_answers(stream, GRPC_UNIMPLEMENTED,
                           "Only gzip and deflate compression are supported.");
-    else if (prefix.size > GRPC_UNAUTHENTICATED_BYTES_MAX && !is_trusted(stream))
+    else if (prefix.size > BODY_UNTRUSTED_BYTES_MAX && !is_trusted(stream))
         hand_on_unread(stream);
     else if (!body_check_size(prefix.size, options->request_bytes_max, &error))
         refuse(stream, &error);
@@ -282,7 +282,7 @@ static void end_message(struct stream *stream) {
     if (grpc_parse_prefix(call->prefix).flags == 1) {
         bool trusted = is_trusted(stream);
         uint64_t bytes_max =
-            trusted ? stream->http2->options.request_bytes_max : GRPC_UNAUTHENTICATED_BYTES_MAX;
+            trusted ? stream->http2->options.request_bytes_max : BODY_UNTRUSTED_BYTES_MAX;
         if (!grpc_inflate(request, bytes_max, &error)) {
             if (trusted || error.code != ERROR_TOO_LARGE)
                 refuse(stream, &error);
@@ -301,7 +301,7 @@ static void end_message(struct stream *stream) {
 static struct str read_messages(struct stream *stream, struct str input) {
     struct call *call = stream->state;
     while (input.len > 0 && call->takes_input) {
-        if (call->has_had_message && !call->duplex) {
+        if (stream->has_request && !call->duplex) {
             end_now(stream, GRPC_UNIMPLEMENTED, "This method takes one message.");
             break;
         }
@@ -340,7 +340,7 @@ static void on_input_end(struct stream *stream) {
         end_after_answers(stream, GRPC_INTERNAL, "The call ended in the middle of a message.");
         return;
     }
-    if (!call->has_had_message)
+    if (!stream->has_request)
         hand_on(stream, new_request(stream, METHOD_GRPC_EMPTY));
     if (call->takes_input && call->duplex)
         end_after_answers(stream, GRPC_OK, NULL);
@@ -357,8 +357,8 @@ static void on_data(struct stream *stream, struct str bytes) {
     buf_add(&call->backlog, waiting);
     stream_charge(stream, waiting.len);
     struct error error;
-    if (!budget_has_room(stream->http2->options.budget, 0)) {
-        budget_refuse(stream->http2->options.budget, &error);
+    if (!budget_has_room(stream->budget, 0)) {
+        stream_refuse_room(stream, &error);
         refuse(stream, &error);
     }
 }

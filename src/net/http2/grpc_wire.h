@@ -6,8 +6,6 @@
 
 enum {
     GRPC_PREFIX_BYTES = 5,
-    /* The largest message of a call whose method needs no key, or that lacks the key it needs. */
-    GRPC_UNAUTHENTICATED_BYTES_MAX = 4096,
     /* Clients refuse trailers above 8 KiB, and an escaped byte takes three. */
     GRPC_TEXT_BYTES_MAX = 1024,
 };

@@ -327,6 +327,20 @@ uint64_t http2_wakeup_ms(const struct http2 *http2) {
     return http2->wakeup_ms;
 }
 
+bool http2_is_idle(const struct http2 *http2, uint64_t upload_ms) {
+    LIST_EACH (link, &http2->streams) {
+        const struct stream *stream = CONTAINER_OF(link, struct stream, link);
+        if (stream->trusted && !stream->finished &&
+            (stream->has_request || http2_now_ms(http2) - stream->progress_ms < upload_ms))
+            return false;
+    }
+    return true;
+}
+
+void http2_say_goodbye(struct http2 *http2) {
+    say_goodbye(http2, NGHTTP2_NO_ERROR);
+}
+
 void http2_drain(struct http2 *http2) {
     http2->drains_next = true;
 }

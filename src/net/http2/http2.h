@@ -4,6 +4,7 @@
 
 #include "net/access.h"
 #include "request/request.h"
+#include "request/trust.h"
 
 enum {
     HTTP2_STREAMS_MAX = 256,
@@ -17,6 +18,7 @@ struct http2; /* Opaque. */
 
 struct http2_options {
     struct budget *budget;
+    struct budget *untrusted_budget; /* For the streams that are not trusted with memory. */
     uint64_t request_bytes_max;
     uint64_t response_bytes_max;
     uint64_t stall_ms;
@@ -25,13 +27,15 @@ struct http2_options {
     uint64_t age_grace_ms;
     struct str client; /* For each request's context. */
     struct str default_headers;
-    const struct error *refusal; /* If set, the answer to every request. Copied. */
+    /* Set on a spare connection, as the answer to each request that is not trusted with one.
+     * Copied. */
+    const struct error *refusal;
 
     uint64_t (*now_ms)(void *owner);
     /* Takes over the duty to answer `request`. */
     void (*on_request)(void *owner, struct request *request);
-    /* Whether a large gRPC message is worth reading. See net_trust_fn. */
-    bool (*trusts)(void *owner, const struct request *request);
+    /* See net_trust_fn. */
+    bool (*trusts)(void *owner, const struct request *request, enum trust trust);
     /* Called when there may be new output, or an earlier wake-up time. It must not call any http2_
      * function. */
     void (*on_change)(void *owner);
@@ -59,6 +63,10 @@ void http2_tick(struct http2 *http2);
 /* The earliest deadline of a call, or UINT64_MAX. */
 uint64_t http2_wakeup_ms(const struct http2 *http2);
 
+/* Whether no trusted stream is being served, or has made progress in the last `upload_ms`. */
+bool http2_is_idle(const struct http2 *http2, uint64_t upload_ms);
+/* Sends the final GOAWAY, which refuses new streams. */
+void http2_say_goodbye(struct http2 *http2);
 /* When the next stream ends, sends GOAWAY to ask the client to use another connection. Requests
  * that the client has sent by then are still served. */
 void http2_drain(struct http2 *http2);

@@ -49,6 +49,8 @@ struct stream_kind {
     /* Abandons all requests and frees the kind's state. Called once. */
     void (*drop)(struct stream *stream);
     /* The rest may be NULL. */
+    /* Called after `begin`, unless the stream was refused for its head. */
+    void (*on_admitted)(struct stream *stream);
     void (*resume)(struct stream *stream);
     void (*expire)(struct stream *stream);
     void (*send_trailers)(struct stream *stream);
@@ -66,11 +68,14 @@ struct stream {
 
     struct arena arena;
     struct str method;
+    enum request_method request_method;
     struct str target;
     struct buf headers;
     struct buf cookie;
     size_t head_bytes;
     bool head_done;
+    bool trusted;     /* The head was trusted with memory. */
+    bool has_request; /* A request has been handed to the connection's owner. */
     bool input_ended;
     bool uploading; /* The client is in the middle of sending a body or a message. */
 
@@ -79,6 +84,7 @@ struct stream {
     bool finished; /* Its last frame has been sent. */
 
     struct access access;
+    struct budget *budget; /* For the stream and its requests. It depends on `trusted`. */
     uint64_t charged_bytes;
     uint64_t finished_ms;
     uint64_t deadline_ms; /* UINT64_MAX for none. */
@@ -106,6 +112,8 @@ void stream_consume(struct stream *stream, size_t bytes);
 /* Counts memory that the stream holds against the budget, until it is refunded or freed. */
 void stream_charge(struct stream *stream, uint64_t bytes);
 void stream_refund(struct stream *stream, uint64_t bytes);
+/* Sets the error for a stream whose budget is used up, and returns false. */
+bool stream_refuse_room(const struct stream *stream, struct error *error);
 void stream_set_deadline(struct stream *stream, uint64_t timeout_ms);
 
 /* Both take a header block. Without `has_body`, the head ends the stream. */
@@ -120,6 +128,8 @@ void stream_end(struct stream *stream);
 size_t stream_unsent_bytes(const struct stream *stream);
 /* Calls the kind's `drop` at once, so the caller must not touch `state` afterwards. */
 void stream_reset(struct stream *stream, uint32_t error_code);
+/* Gives a request to the connection's owner, who must answer it. */
+void stream_submit(struct stream *stream, struct request *request);
 /* Fills the context of a request that came by this stream. */
 void stream_read_context(const struct stream *stream, struct request *request, struct str headers);
 void stream_open_access(struct stream *stream, struct str method, struct str target,

@@ -65,19 +65,6 @@ static void on_reply(struct request *request, const struct reply *reply) {
         stream_end(stream);
 }
 
-static enum request_method method_of(struct str name) {
-    static const struct {
-        const char *name;
-        enum request_method method;
-    } methods[] = {{"GET", METHOD_GET},       {"POST", METHOD_POST},       {"PUT", METHOD_PUT},
-                   {"DELETE", METHOD_DELETE}, {"OPTIONS", METHOD_OPTIONS}, {"HEAD", METHOD_HEAD}};
-    for (size_t i = 0; i < COUNT_OF(methods); i++) {
-        if (str_is(name, methods[i].name))
-            return methods[i].method;
-    }
-    return METHOD_OTHER;
-}
-
 static struct request *take_request(struct stream *stream) {
     struct exchange *exchange = stream->state;
     struct request *request = exchange->current = exchange->reading;
@@ -96,11 +83,11 @@ static void refuse(struct stream *stream, const struct error *error) {
 
 static void begin(struct stream *stream) {
     const struct http2_options *options = &stream->http2->options;
-    struct request *request = request_new(options->budget, on_reply, stream);
+    struct request *request = request_new(stream->budget, on_reply, stream);
     struct exchange *exchange = stream->state = arena_alloc(&stream->arena, sizeof *exchange);
     *exchange = (struct exchange){.reading = request};
     stream->uploading = true;
-    request->method = method_of(stream->method);
+    request->method = stream->request_method;
     request->query = str_before(arena_copy(&request->arena, stream->target), '#');
     request->path = str_cut(&request->query, '?');
     request->headers = stream->headers;
@@ -112,8 +99,18 @@ static void begin(struct stream *stream) {
         str_to_int(headers_get(buf_str(&request->headers), "content-length"), &length);
     exchange->body_bytes_max = exchange->has_length ? (uint64_t)length : options->request_bytes_max;
     struct error error;
-    if (!body_check_size((uint64_t)length, options->request_bytes_max, &error)) {
+    if (!body_check_size((uint64_t)length, options->request_bytes_max, &error))
         refuse(stream, &error);
+}
+
+static void on_admitted(struct stream *stream) {
+    const struct exchange *exchange = stream->state;
+    struct request *request = exchange->reading;
+    if (request == NULL)
+        return;
+    if (!stream->trusted) {
+        /* The request either lacks its key, or is for a route that reads no body. */
+        stream_submit(stream, take_request(stream));
     } else if (headers_get(buf_str(&request->headers), "expect").ptr != NULL) {
         headers_remove(&request->headers, "expect");
         nghttp2_nv status = {(uint8_t *)":status", (uint8_t *)"100", 7, 3, NGHTTP2_NV_FLAG_NONE};
@@ -137,7 +134,7 @@ static void on_input_end(struct stream *stream) {
     if (exchange->reading == NULL)
         return;
     body_finish(exchange->reading, exchange->has_length);
-    stream->http2->options.on_request(stream->http2->options.owner, take_request(stream));
+    stream_submit(stream, take_request(stream));
 }
 
 static void on_drained(struct stream *stream) {
@@ -168,4 +165,5 @@ const struct stream_kind http2_plain_kind = {.begin = begin,
                                              .refuse = refuse,
                                              .on_drained = on_drained,
                                              .drop = drop,
+                                             .on_admitted = on_admitted,
                                              .resume = resume};

@@ -9,6 +9,7 @@ struct stream *stream_new(struct http2 *http2, int32_t id) {
     struct stream *stream = mem_zeroed(sizeof *stream);
     stream->http2 = http2;
     stream->id = id;
+    stream->budget = http2->options.untrusted_budget;
     stream->method = stream->target = STR("-");
     stream->progress_ms = http2_now_ms(http2);
     stream->deadline_ms = UINT64_MAX;
@@ -69,16 +70,53 @@ static bool is_grpc(const struct stream *stream) {
                                               str_is_nocase(type, "application/grpc+proto"));
 }
 
+static enum request_method method_of(struct str name) {
+    static const struct {
+        const char *name;
+        enum request_method method;
+    } methods[] = {{"GET", METHOD_GET},       {"POST", METHOD_POST},       {"PUT", METHOD_PUT},
+                   {"DELETE", METHOD_DELETE}, {"OPTIONS", METHOD_OPTIONS}, {"HEAD", METHOD_HEAD}};
+    for (size_t i = 0; i < COUNT_OF(methods); i++) {
+        if (str_is(name, methods[i].name))
+            return methods[i].method;
+    }
+    return METHOD_OTHER;
+}
+
+static bool is_trusted(const struct stream *stream, enum trust trust) {
+    const struct http2_options *options = &stream->http2->options;
+    struct request head = {
+        .method = stream->request_method, .path = stream->target, .headers = stream->headers};
+    if (head.method != METHOD_GRPC)
+        head.path = str_before(str_before(head.path, '#'), '?');
+    return options->trusts(options->owner, &head, trust);
+}
+
+bool stream_refuse_room(const struct stream *stream, struct error *error) {
+    if (stream->trusted)
+        return budget_refuse(stream->budget, error);
+    return error_set(error, ERROR_UNAVAILABLE,
+                     "The server already holds its limit of %" PRIu64
+                     " bytes for requests without a key.",
+                     stream->budget->limit_bytes);
+}
+
+static bool check_room(const struct stream *stream, struct error *error) {
+    /* As with HTTP/1.1, a connection's only request is accepted even when the memory budget is used
+     * up, so that health probes still work. */
+    if (stream->http2->stream_count == 1 || budget_has_room(stream->budget, 0))
+        return true;
+    return stream_refuse_room(stream, error);
+}
+
 static bool check_head(const struct stream *stream, struct error *error) {
     const struct http2 *http2 = stream->http2;
-    if (http2->refusal != NULL) {
+    if (http2->refusal != NULL && !is_trusted(stream, TRUST_WITH_SPARE_CONNECTION)) {
         *error = *http2->refusal;
         return false;
     }
-    /* As with HTTP/1.1, a connection's only request is accepted even when the memory budget is used
-     * up, so that health probes still work. */
-    if (http2->stream_count > 1 && !budget_has_room(http2->options.budget, 0))
-        return budget_refuse(http2->options.budget, error);
+    if (!check_room(stream, error))
+        return false;
     bool long_target = stream->target.len > HTTP1_TARGET_BYTES_MAX;
     if (!long_target && stream->head_bytes <= HTTP2_HEAD_BYTES_MAX)
         return true;
@@ -93,7 +131,11 @@ void stream_begin(struct stream *stream) {
     buf_free(&stream->cookie);
     stream->head_done = true;
     stream->progress_ms = http2_now_ms(stream->http2);
-    stream->kind = is_grpc(stream) ? &grpc_call_kind : &http2_plain_kind;
+    stream->request_method = is_grpc(stream) ? METHOD_GRPC : method_of(stream->method);
+    stream->kind = stream->request_method == METHOD_GRPC ? &grpc_call_kind : &http2_plain_kind;
+    stream->trusted = is_trusted(stream, TRUST_WITH_MEMORY);
+    if (stream->trusted)
+        stream->budget = stream->http2->options.budget;
     struct error error;
     bool ok = check_head(stream, &error);
     stream->target.len = min_u64(stream->target.len, HTTP1_TARGET_BYTES_MAX);
@@ -101,6 +143,8 @@ void stream_begin(struct stream *stream) {
     stream->kind->begin(stream);
     if (!ok && stream->kind != NULL)
         stream->kind->refuse(stream, &error);
+    else if (stream->kind != NULL && stream->kind->on_admitted != NULL)
+        stream->kind->on_admitted(stream);
 }
 
 void stream_note_progress(struct stream *stream, size_t bytes) {
@@ -117,12 +161,12 @@ void stream_consume(struct stream *stream, size_t bytes) {
 
 void stream_charge(struct stream *stream, uint64_t bytes) {
     stream->charged_bytes += bytes;
-    budget_charge(stream->http2->options.budget, bytes);
+    budget_charge(stream->budget, bytes);
 }
 
 void stream_refund(struct stream *stream, uint64_t bytes) {
     stream->charged_bytes -= bytes;
-    stream->http2->options.budget->used_bytes -= bytes;
+    stream->budget->used_bytes -= bytes;
 }
 
 void stream_set_deadline(struct stream *stream, uint64_t timeout_ms) {
@@ -244,6 +288,11 @@ void stream_reset(struct stream *stream, uint32_t error_code) {
     CHECK(nghttp2_submit_rst_stream(stream->http2->session, NGHTTP2_FLAG_NONE, stream->id,
                                     error_code) == 0);
     http2_changed(stream->http2);
+}
+
+void stream_submit(struct stream *stream, struct request *request) {
+    stream->has_request = true;
+    stream->http2->options.on_request(stream->http2->options.owner, request);
 }
 
 void stream_read_context(const struct stream *stream, struct request *request, struct str headers) {
