@@ -109,7 +109,42 @@ bool catalog_load(struct metrics *metrics, const char *path, struct error *error
     return ok || error_wrap(error, ERROR_BAD_REQUEST, "metrics_config %s", path);
 }
 
-static void record_update(struct metrics *metrics, const json_t *update, bool auto_detect) {
+static bool is_defined_as(const struct metric_family *family,
+                          const struct metric_definition *definition) {
+    bool same = family->type == definition->type && strcmp(family->unit, definition->unit) == 0 &&
+                family->labels.count == definition->label_count;
+    for (size_t i = 0; same && i < definition->label_count; i++)
+        same = strcmp(family->labels.items[i], definition->labels[i]) == 0;
+    return same;
+}
+
+/* What a departed model has left behind gives way if it stands in the way of a running model's
+ * metric, either by having the same name or by filling the table. */
+static struct metric_family *find_or_detect(struct metrics *metrics,
+                                            const struct metric_definition *definition) {
+    struct metric_family *family = metrics_find(metrics, METRIC_HANDLER, definition->name);
+    if (family == NULL)
+        family = metrics_define(metrics, definition);
+    if (family != NULL && (!metric_family_is_departed(family) || is_defined_as(family, definition)))
+        return family;
+    metrics_remove_departed_families(metrics);
+    return metrics_define(metrics, definition);
+}
+
+static void warn_once(struct metric_owner *owner, const char *name, bool auto_detect) {
+    if (owner->dropped == NULL)
+        owner->dropped = json_object();
+    if (json_object_size(owner->dropped) == METRIC_FAMILIES_MAX ||
+        json_object_get(owner->dropped, name) != NULL)
+        return;
+    json_object_set_new(owner->dropped, name, json_true());
+    log_warn("The handler metric %s is dropped: %s", name,
+             auto_detect ? "its name or a dimension's is taken, or there are too many metrics"
+                         : "list it in metrics_config, or set model_metrics_auto_detect=true");
+}
+
+static void record_update(struct metrics *metrics, struct metric_owner *owner, const json_t *update,
+                          bool auto_detect) {
     const char *labels[METRIC_LABELS_MAX];
     const char *values[METRIC_LABELS_MAX];
     const json_t *dimensions = json_object_get(update, "dimensions");
@@ -119,7 +154,8 @@ static void record_update(struct metrics *metrics, const json_t *update, bool au
                                            .name = text_of(json_object_get(update, "name")),
                                            .unit = text_of(json_object_get(update, "unit")),
                                            .labels = labels,
-                                           .label_count = count + 1};
+                                           .label_count = count + 1,
+                                           .detected = true};
     if (definition.name == NULL || definition.unit == NULL || !json_is_number(value) ||
         count >= METRIC_LABELS_MAX ||
         !parse_type(text_of(json_object_get(update, "type")), &definition.type))
@@ -132,21 +168,17 @@ static void record_update(struct metrics *metrics, const json_t *update, bool au
     }
     labels[count] = "Hostname";
     values[count] = metrics->hostname;
-    struct metric_family *family = metrics_find(metrics, METRIC_HANDLER, definition.name);
-    if (family == NULL && auto_detect)
-        family = metrics_define(metrics, &definition);
-    if (family == NULL && json_object_size(metrics->dropped) < METRIC_FAMILIES_MAX &&
-        json_object_get(metrics->dropped, definition.name) == NULL) {
-        json_object_set_new(metrics->dropped, definition.name, json_true());
-        log_warn("The handler metric %s is dropped: %s", definition.name,
-                 auto_detect ? "its name or a dimension's is taken, or there are too many metrics"
-                             : "list it in metrics_config, or set model_metrics_auto_detect=true");
-    }
-    metric_update_for(metric_series(family, values, count + 1), json_number_value(value),
-                      jsonx_str(json_object_get(update, "request_id")));
+    struct metric_family *family = auto_detect
+                                       ? find_or_detect(metrics, &definition)
+                                       : metrics_find(metrics, METRIC_HANDLER, definition.name);
+    if (family == NULL)
+        warn_once(owner, definition.name, auto_detect);
+    metric_update_for(metric_owner_keep(owner, metric_series(family, values, count + 1)),
+                      json_number_value(value), jsonx_str(json_object_get(update, "request_id")));
 }
 
-void catalog_record(struct metrics *metrics, const json_t *updates, bool auto_detect) {
+void catalog_record(struct metrics *metrics, struct metric_owner *owner, const json_t *updates,
+                    bool auto_detect) {
     for (size_t i = 0; i < json_array_size(updates); i++)
-        record_update(metrics, json_array_get(updates, i), auto_detect);
+        record_update(metrics, owner, json_array_get(updates, i), auto_detect);
 }

@@ -2,10 +2,11 @@
  * handlers report. */
 #pragma once
 
-#include "metrics/metrics.h"
+#include "metrics/owner.h"
 
 /* Defines what the metrics file lists, or the built-in list when `path` is NULL. */
 bool catalog_load(struct metrics *metrics, const char *path, struct error *error);
 /* Applies a worker's METRICS frame, skipping what is malformed. With `auto_detect`, an unknown
- * metric is defined when it is first reported. */
-void catalog_record(struct metrics *metrics, const json_t *updates, bool auto_detect);
+ * metric is defined when it is first reported. `owner` keeps the series. */
+void catalog_record(struct metrics *metrics, struct metric_owner *owner, const json_t *updates,
+                    bool auto_detect);

@@ -87,7 +87,7 @@ static void introduce(struct page *page) {
     page->introduced = true;
 }
 
-static void add_sample(struct page *page, const struct metric_series *series, const char *suffix,
+static void add_sample(struct page *page, struct metric_series *series, const char *suffix,
                        const double *bound, double value) {
     struct buf *out = page->out;
     if (page->names != NULL) {
@@ -99,6 +99,7 @@ static void add_sample(struct page *page, const struct metric_series *series, co
     }
     if (!page->introduced)
         introduce(page);
+    series->shown = series->takers == 0;
     buf_add(out, str_of(page->family->exposed_name));
     buf_add(out, str_of(suffix));
     if (series->labels[0] != '\0' || bound != NULL) {
@@ -116,7 +117,7 @@ static void add_sample(struct page *page, const struct metric_series *series, co
     buf_add_char(out, '\n');
 }
 
-static void add_series(struct page *page, const struct metric_series *series) {
+static void add_series(struct page *page, struct metric_series *series) {
     const struct metric_family *family = page->family;
     if (family->type != METRIC_HISTOGRAM) {
         add_sample(page, series, "", NULL, series->value);
@@ -132,7 +133,7 @@ static void add_series(struct page *page, const struct metric_series *series) {
     add_sample(page, series, "_sum", NULL, series->value);
 }
 
-void metrics_expose(const struct metrics *metrics, const json_t *names, struct buf *out) {
+void metrics_expose(struct metrics *metrics, const json_t *names, struct buf *out) {
     for (size_t i = 0; i < metrics->family_count; i++) {
         struct page page = {.out = out, .names = names, .family = metrics->families[i]};
         if (names == NULL)
@@ -140,4 +141,5 @@ void metrics_expose(const struct metrics *metrics, const json_t *names, struct b
         LIST_EACH (link, &page.family->series)
             add_series(&page, CONTAINER_OF(link, struct metric_series, link));
     }
+    metrics_remove_shown(metrics);
 }

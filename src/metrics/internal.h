@@ -7,11 +7,13 @@
 struct metric_series {
     struct list link;
     struct metric_family *family;
-    char *labels;     /* As Prometheus writes them between the braces. */
-    char *log_labels; /* As the metric logs write them. */
-    size_t takers;
-    double value;       /* For a histogram, the sum. */
-    uint64_t buckets[]; /* Not cumulative. The last counts the values above every bound. */
+    char *labels;              /* As Prometheus writes them between the braces. */
+    char *log_labels;          /* As the metric logs write them. */
+    size_t takers;             /* 0 for a departed series. */
+    struct list departed_link; /* In the metrics' `departed`, while `takers` is 0. */
+    bool shown;                /* A scrape has shown the series since it departed. */
+    double value;              /* For a histogram, the sum. */
+    uint64_t buckets[];        /* Not cumulative. The last counts the values above every bound. */
 };
 
 struct metric_family {
@@ -24,10 +26,11 @@ struct metric_family {
     struct strlist labels;
     const double *bounds;
     size_t bound_count;
+    bool detected;
     bool logged;
     bool warned;
     struct list series;
-    size_t series_count;
+    size_t live_count; /* The series that have not departed. */
     void *series_tree; /* The same series, by their labels, for tsearch. */
 };
 
@@ -36,12 +39,21 @@ struct metrics {
     char hostname[256];
     struct metric_family *families[METRIC_FAMILIES_MAX];
     size_t family_count;
-    /* Names of handlers' metrics that were dropped, so that each is warned of once. */
-    json_t *dropped;
+    struct list departed; /* Series, the first to depart first. */
+    size_t departed_count;
     struct buf line;
 };
 
 extern const char *const metric_type_names[3];
+
+/* Like metric_forget, but the series is kept for the next scrape. */
+void metric_depart(struct metric_series *series);
+/* Removes the departed series that a scrape has shown. */
+void metrics_remove_shown(struct metrics *metrics);
+/* Whether the family is still there only because of its departed series. */
+bool metric_family_is_departed(const struct metric_family *family);
+/* Removes those families, with their series. */
+void metrics_remove_departed_families(struct metrics *metrics);
 
 /* Appends `name` with what Prometheus forbids in a name changed to "_". */
 void exposition_add_name(struct buf *out, const char *name);

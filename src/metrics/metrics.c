@@ -16,7 +16,7 @@ static const double usual_bounds[] = {.005, .01, .025, .05, .075, .1,  .25,
 struct metrics *metrics_new(enum metrics_mode mode) {
     struct metrics *metrics = mem_zeroed(sizeof *metrics);
     metrics->mode = mode;
-    metrics->dropped = json_object();
+    list_init(&metrics->departed);
     gethostname(metrics->hostname, sizeof metrics->hostname - 1);
     return metrics;
 }
@@ -26,29 +26,51 @@ static int compare_series(const void *a, const void *b) {
                   ((const struct metric_series *)b)->labels);
 }
 
-static void remove_series(struct metric_series *series) {
+static void leave_departed(struct metric_series *series) {
+    if (!list_empty(&series->departed_link))
+        series->family->metrics->departed_count--;
+    list_remove(&series->departed_link);
+    series->shown = false;
+}
+
+static void free_series(struct metric_series *series) {
     tdelete(series, &series->family->series_tree, compare_series);
-    series->family->series_count--;
+    leave_departed(series);
     list_remove(&series->link);
     free(series->labels);
     free(series->log_labels);
     free(series);
 }
 
+static void remove_family(struct metric_family *family) {
+    struct metrics *metrics = family->metrics;
+    size_t kept = 0;
+    for (size_t i = 0; i < metrics->family_count; i++) {
+        if (metrics->families[i] != family)
+            metrics->families[kept++] = metrics->families[i];
+    }
+    metrics->family_count = kept;
+    LIST_EACH (link, &family->series)
+        free_series(CONTAINER_OF(link, struct metric_series, link));
+    strlist_free(&family->labels);
+    free(family->name);
+    free(family->exposed_name);
+    free(family->unit);
+    free(family);
+}
+
+static void remove_series(struct metric_series *series) {
+    struct metric_family *family = series->family;
+    free_series(series);
+    if (family->detected && list_empty(&family->series))
+        remove_family(family);
+}
+
 void metrics_free(struct metrics *metrics) {
     if (metrics == NULL)
         return;
-    for (size_t i = 0; i < metrics->family_count; i++) {
-        struct metric_family *family = metrics->families[i];
-        LIST_EACH (link, &family->series)
-            remove_series(CONTAINER_OF(link, struct metric_series, link));
-        strlist_free(&family->labels);
-        free(family->name);
-        free(family->exposed_name);
-        free(family->unit);
-        free(family);
-    }
-    json_decref(metrics->dropped);
+    while (metrics->family_count > 0)
+        remove_family(metrics->families[metrics->family_count - 1]);
     buf_free(&metrics->line);
     free(metrics);
 }
@@ -120,6 +142,7 @@ struct metric_family *metrics_define(struct metrics *metrics,
         .name = mem_strdup(definition->name),
         .exposed_name = exposed.ptr,
         .unit = mem_strdup(definition->unit),
+        .detected = definition->detected,
         .logged = is_logged(metrics->mode, definition) && log_enabled(LOG_LEVEL_INFO),
     };
     if (definition->type == METRIC_HISTOGRAM) {
@@ -155,7 +178,7 @@ json_t *metrics_describe_handler_families(const struct metrics *metrics) {
     json_t *list = json_array();
     for (size_t i = 0; i < metrics->family_count; i++) {
         const struct metric_family *family = metrics->families[i];
-        if (family->origin != METRIC_HANDLER)
+        if (family->origin != METRIC_HANDLER || metric_family_is_departed(family))
             continue;
         json_t *labels = json_array();
         /* Leaves out the last label, Hostname, which the server adds itself. */
@@ -196,10 +219,11 @@ struct metric_series *metric_series(struct metric_family *family, const char *co
                                                &family->series_tree, compare_series);
     if (found != NULL) {
         buf_free(&labels);
-        (*found)->takers++;
+        family->live_count += (*found)->takers++ == 0;
+        leave_departed(*found);
         return *found;
     }
-    if (family->origin == METRIC_HANDLER && family->series_count >= METRIC_SERIES_MAX) {
+    if (family->origin == METRIC_HANDLER && family->live_count >= METRIC_SERIES_MAX) {
         buf_free(&labels);
         return refuse_series(family, "it has reached the limit of 10000 label combinations");
     }
@@ -211,13 +235,51 @@ struct metric_series *metric_series(struct metric_family *family, const char *co
     series->takers = 1;
     CHECK(tsearch(series, &family->series_tree, compare_series) != NULL);
     list_append(&family->series, &series->link);
-    family->series_count++;
+    list_init(&series->departed_link);
+    family->live_count++;
     return series;
 }
 
+/* Returns whether the series has no taker left. */
+static bool release(struct metric_series *series) {
+    if (series == NULL || --series->takers > 0)
+        return false;
+    series->family->live_count--;
+    return true;
+}
+
 void metric_forget(struct metric_series *series) {
-    if (series != NULL && --series->takers == 0)
+    if (release(series))
         remove_series(series);
+}
+
+void metric_depart(struct metric_series *series) {
+    if (!release(series))
+        return;
+    struct metrics *metrics = series->family->metrics;
+    series->family->warned = false; /* The next model that loses updates gets its own warning. */
+    list_append(&metrics->departed, &series->departed_link);
+    if (++metrics->departed_count > METRIC_DEPARTED_MAX)
+        remove_series(CONTAINER_OF(metrics->departed.next, struct metric_series, departed_link));
+}
+
+void metrics_remove_shown(struct metrics *metrics) {
+    LIST_EACH (link, &metrics->departed) {
+        struct metric_series *series = CONTAINER_OF(link, struct metric_series, departed_link);
+        if (series->shown)
+            remove_series(series);
+    }
+}
+
+bool metric_family_is_departed(const struct metric_family *family) {
+    return family->detected && family->live_count == 0;
+}
+
+void metrics_remove_departed_families(struct metrics *metrics) {
+    for (size_t i = metrics->family_count; i > 0 && metrics->departed_count > 0; i--) {
+        if (metric_family_is_departed(metrics->families[i - 1]))
+            remove_family(metrics->families[i - 1]);
+    }
 }
 
 static void log_update(const struct metric_series *series, double value, struct str request_ids) {

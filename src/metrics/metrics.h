@@ -12,6 +12,7 @@ enum {
     METRIC_LABELS_MAX = 32,
     METRIC_SERIES_MAX = 10000, /* For each metric that handlers report. */
     METRIC_FAMILIES_MAX = 2000,
+    METRIC_DEPARTED_MAX = 1000,   /* Series of models that are gone, in all. See owner.h. */
     METRIC_TEXT_BYTES_MAX = 1024, /* In a name, a unit or a label from a handler. */
 };
 
@@ -36,6 +37,8 @@ struct metric_definition {
     size_t label_count;
     const double *bounds; /* Static, for a histogram. NULL for Prometheus's usual ones. */
     size_t bound_count;
+    bool
+        detected; /* Only a handler's report defines the metric, so it goes with its last series. */
 };
 
 struct metrics;
@@ -80,5 +83,5 @@ double metric_value(const struct metric_series *series);
 uint64_t metric_bucket(const struct metric_series *series, size_t index);
 
 /* Appends Prometheus's text format. If `names`, a JSON object, is given, only the samples whose
- * names are among its keys are included. */
-void metrics_expose(const struct metrics *metrics, const json_t *names, struct buf *out);
+ * names are among its keys are included. The departed series that it shows are then removed. */
+void metrics_expose(struct metrics *metrics, const json_t *names, struct buf *out);

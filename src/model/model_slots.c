@@ -1,7 +1,6 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/units.h"
-#include "metrics/catalog.h"
 #include "model/model_internal.h"
 
 #include <inttypes.h>
@@ -90,8 +89,8 @@ static void on_message(void *owner, const struct inbox_message *message) {
         return;
     }
     if (message->kind == WIRE_METRICS) {
-        catalog_record(model->host->metrics, message->metrics,
-                       model->host->config->model_metrics_auto_detect);
+        model_stats_reported(model->stats, message->metrics,
+                             model->host->config->model_metrics_auto_detect);
         return;
     }
     if (message->kind == WIRE_LOAD_FAILED) {

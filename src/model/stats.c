@@ -2,6 +2,7 @@
 
 #include "base/mem.h"
 #include "base/units.h"
+#include "metrics/catalog.h"
 
 #include <math.h>
 
@@ -102,7 +103,7 @@ static const struct {
                          }},
 };
 
-/* One of TorchServe's series. It appears at its first update, and then outlives the model. */
+/* One of TorchServe's series. It appears at its first update. */
 struct lazy_series {
     bool resolved;
     struct metric_series *series;
@@ -121,6 +122,7 @@ struct model_stats {
     struct lazy_series queue_time;
     struct lazy_series overhead;
     struct lazy_series prediction_time;
+    struct metric_owner owner; /* Of the handler's series, and TorchServe's for this model. */
     struct model_sums sums;
 };
 
@@ -162,6 +164,7 @@ void model_stats_free(struct model_stats *stats) {
         for (size_t j = 0; j < VARIANTS_MAX; j++)
             metric_forget(stats->own[i][j]);
     }
+    metric_owner_leave(&stats->owner);
     free(stats);
 }
 
@@ -175,6 +178,9 @@ static struct metric_series *resolve(struct model_stats *stats, struct lazy_seri
         const char *host = metrics_hostname(stats->metrics);
         lazy->series = second != NULL ? METRIC_SERIES(family, first, second, host)
                                       : METRIC_SERIES(family, first, host);
+        /* A series without the model's name describes the host, and stays for good. */
+        if (first == stats->name)
+            metric_owner_keep(&stats->owner, lazy->series);
         lazy->resolved = true;
     }
     return lazy->series;
@@ -207,6 +213,10 @@ void model_stats_batch_done(struct model_stats *stats, uint64_t handler_ns,
     metric_update_for(resolve(stats, &stats->prediction_time, METRIC_HANDLER, "PredictionTime",
                               stats->name, "Model"),
                       round((double)handler_ns / NS_PER_MS * 100) / 100, request_ids);
+}
+
+void model_stats_reported(struct model_stats *stats, const json_t *updates, bool auto_detect) {
+    catalog_record(stats->metrics, &stats->owner, updates, auto_detect);
 }
 
 void model_stats_answered(struct model_stats *stats, bool version_named, struct model_times times,

@@ -326,12 +326,13 @@ static void on_closed(struct channel *channel) {
     free(conn);
 }
 
-/* A connection is idle unless it is owed an answer, or its client is sending a body. A client that
- * has sent only a part of a head is idle too, because that costs it nothing. */
+/* A connection is idle unless it is owed an answer, or a trusted client is sending a body. A client
+ * that has sent only a part of a head is idle too, because that costs it nothing. */
 static bool is_idle(const struct conn *conn) {
     const struct channel *channel = &conn->channel;
     bool uploading = conn->parser.request != NULL && conn->parser.head_done &&
-                     uv_now(channel->net->loop) - conn->progress_ms < NET_IDLE_UPLOAD_MS;
+                     uv_now(channel->net->loop) - conn->progress_ms < NET_IDLE_UPLOAD_MS &&
+                     is_trusted(conn, conn->parser.request, TRUST_WITH_MEMORY);
     bool pipelined = conn->version_known && conn->backlog.len > 0 && !channel->finishing;
     return conn->current == NULL && channel->pending_bytes == 0 && !uploading && !pipelined &&
            (conn->http2 == NULL || http2_conn_is_idle(conn->http2)) && !channel_has_input(channel);

@@ -39,6 +39,11 @@ static void keep_request(void *owner, struct request *request) {
     *(struct request **)owner = request;
 }
 
+static bool trust_all(void *owner, const struct request *request, enum trust trust) {
+    (void)owner, (void)request, (void)trust;
+    return true;
+}
+
 static void ignore_change(void *owner) {
     (void)owner;
 }
@@ -76,6 +81,7 @@ static void check_context(const char *content_type, const char *grpc_timeout, ui
                                                              .client = STR("10.0.0.7"),
                                                              .now_ms = now_ms,
                                                              .on_request = keep_request,
+                                                             .trusts = trust_all,
                                                              .on_change = ignore_change,
                                                              .on_access = ignore_access,
                                                              .owner = &request});
