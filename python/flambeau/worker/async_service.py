@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import copy
 import inspect
 import itertools
+import os
 import threading
 from collections.abc import Callable
 from time import perf_counter_ns
@@ -16,6 +18,7 @@ from flambeau.batch.failures import batch_failure, shape_failure
 from flambeau.errors import BatchCancelled
 from flambeau.metrics.cache import MetricsCache
 from flambeau.worker.batch_context import BatchContext
+from flambeau.worker.forks import exit_child
 from flambeau.worker.loader import Handle, call
 from flambeau.worker.reader import Reader
 from flambeau.worker.replies import Replies, Role
@@ -52,8 +55,15 @@ class _Job:
             self._task.cancel()
 
     async def _run(self, handle: Handle) -> Any:
-        results = call(handle, self.rows, self._context)
-        results = await results if inspect.isawaitable(results) else results
+        exit_if_forked = self._replies.writer.exit_if_forked
+        exit_if_forked()
+        try:
+            results = call(handle, self.rows, self._context)
+            results = await results if inspect.isawaitable(results) else results
+        except BaseException as error:
+            exit_if_forked(error)
+            raise
+        exit_if_forked()
         # Other batches may run before this one is written, and may reuse the handler's arrays.
         for result in results if isinstance(results, list) else ():
             if isinstance(result, EncodedResult):
@@ -115,7 +125,13 @@ class AsyncService:
         set_threads = reader.on_threads
         reader.on_threads = lambda share: self._loop.call_soon_threadsafe(set_threads, share)
         threading.Thread(target=listen, name="flambeau-reader", daemon=True).start()
+        os.register_at_fork(after_in_child=self._leave_loop)
         self._loop.run_until_complete(ended)
+
+    def _leave_loop(self) -> None:
+        """A forked child that gets back to the loop must exit, or it would run the other jobs."""
+        with contextlib.suppress(RuntimeError):  # In debug mode, only the loop's thread may ask.
+            self._loop.call_soon(exit_child)
 
     def _cancel(self, item_ids: list[int]) -> None:
         for item_id in item_ids:

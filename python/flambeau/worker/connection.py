@@ -36,6 +36,7 @@ class Connection:
     def send_chunks(
         self, chunks: Any, request_ids: Mapping[Any, str], message: object, code: object
     ) -> None:
+        self._replies.writer.refuse_if_forked()
         # The lock keeps the batch from ending between the check and the write.
         with self._replies.writer.lock:
             stream = self._running_stream()
@@ -55,6 +56,7 @@ class Connection:
         writer, stream = self._replies.writer, self._stream
         if stream is not None and stream.requests is writer.running:
             return stream  # Avoid the lock here, since a blocked write holds it.
+        writer.refuse_if_forked()  # Its reading thread would take the worker's batches.
         with writer.lock:
             requests = writer.running
             if requests is None:

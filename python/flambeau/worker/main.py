@@ -16,6 +16,7 @@ from flambeau.metrics.sample import MetricTypes
 from flambeau.metrics.sink import set_sink
 from flambeau.worker.batch_context import BatchContext
 from flambeau.worker.environment import add_model_to_path, prepare_process
+from flambeau.worker.forks import exit_child
 from flambeau.worker.loader import Handle, load_model, take_metadata
 from flambeau.worker.reader import Load, Reader
 from flambeau.worker.replies import Replies, Role
@@ -30,12 +31,15 @@ from flambeau.worker.writer import Writer
 
 def main(role: Role = Role.ALONE) -> NoReturn:
     exit_code = 1
+    pid = os.getpid()
     try:
         _load_and_serve(role)
     # The server closed the socket. A handler's errors never get here.
     except (EOFError, ConnectionError):
         exit_code = 0
     except BaseException as error:
+        if os.getpid() != pid:
+            exit_child(error)
         log_failure("The worker is exiting", error)
         if isinstance(error, SystemExit) and isinstance(error.code, int):
             exit_code = error.code & 0xFF
@@ -77,6 +81,7 @@ def _load_and_serve(role: Role) -> None:
         context = _make_context(load)
         handle, bare_handle = load_model(load, context, reader)
     except BaseException as error:  # Scripts made into handlers often call `sys.exit`.
+        writer.exit_if_forked(error)
         log_failure(f"Model {load.model_name} failed to load", error)
         writer.send_frame(LOAD_FAILED, load_failure(error).to_json())
         return

@@ -40,6 +40,7 @@ class Replies(NamedTuple):
     def fail(
         self, requests: list[Request], failure: Failure, error: BaseException | None = None
     ) -> None:
+        self.writer.exit_if_forked(error)
         log_request_failure([request[1] for request in requests], failure.cause, error)
         data = frame(BATCH_FAILED, failure.to_json())
         self.send([data], len(data))

@@ -48,6 +48,7 @@ class Stream:
         self, chunks: Any, request_ids: Mapping[Any, str], message: object, code: object
     ) -> None:
         """Blocks while the server is not reading. Raises once there is nobody left to send to."""
+        self._replies.writer.refuse_if_forked()
         if self._replies.role is Role.FOLLOWER:
             return
         with self._replies.writer.lock:

@@ -12,6 +12,7 @@ from typing import Any, Union
 from flambeau.batch.failures import clean_text
 from flambeau.metrics.sample import Metric
 from flambeau.metrics.sink import log_metric
+from flambeau.worker.forks import exit_child
 from flambeau.worker.shared_memory import fill_slot
 from flambeau.worker.wire import (
     ACCELERATION,
@@ -46,11 +47,23 @@ class Writer:
         self.running: list[Request] | None = None
         #: Hold this to keep `running` from being cleared.
         self.lock = threading.RLock()
+        #: The worker's process. A child that the handler forks has another, and must not write.
+        self.pid = os.getpid()
         self._fd = fd
         self._slots: mmap.mmap | None = None
-        self._pid = os.getpid()
         self._held: list[bytes] = []
         self._held_bytes = 0
+
+    def exit_if_forked(self, error: BaseException | None = None) -> None:
+        """End a child of the handler that has come back into the worker's code."""
+        if os.getpid() != self.pid:
+            exit_child(error)
+
+    def refuse_if_forked(self) -> None:
+        if os.getpid() != self.pid:
+            raise RuntimeError(
+                "Only the worker can reach its clients, not a process that it forked"
+            )
 
     def share_memory(self, slots: mmap.mmap) -> None:
         """Tell the server that large values may pass through shared memory in both directions."""
@@ -59,6 +72,8 @@ class Writer:
 
     def send(self, parts: list[Bytes], size: int) -> None:
         """Write a frame of `size` bytes, and any held metrics, in one system call."""
+        if os.getpid() != self.pid:
+            exit_child()
         self.lock.acquire()  # This costs half as much as `with`, and runs for every batch.
         try:
             self.running = None
@@ -95,7 +110,7 @@ class Writer:
             self._write_all([frame(ACCELERATION, json.dumps(report).encode())])
 
     def send_metric(self, metric: Metric) -> None:
-        if os.getpid() != self._pid:
+        if os.getpid() != self.pid:
             # The handler forked, and the lock cannot keep a child's writes apart.
             log_metric(metric)
             return
