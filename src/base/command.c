@@ -1,5 +1,6 @@
 #include "base/command.h"
 
+#include "base/child.h"
 #include "base/fs.h"
 #include "base/log.h"
 #include "base/units.h"
@@ -8,7 +9,6 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
-#include <spawn.h>
 #include <sys/mman.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -18,27 +18,29 @@
 #define LINE_BYTES_MAX (16 * KIB)
 #define POLL_MS 20
 
+bool command_hides(struct str name) {
+    return str_is(name, "TS_KEYSTORE_PASS") ||
+           (str_starts(name, "FLAMBEAU_") && str_ends(name, "_KEY"));
+}
+
 /* Returns 0 or an errno value. */
 static int spawn(const struct command *command, int input_fd, int output_fd, int errors_fd,
                  pid_t *pid) {
-    posix_spawn_file_actions_t actions;
-    posix_spawn_file_actions_init(&actions);
-    posix_spawn_file_actions_adddup2(&actions, input_fd, STDIN_FILENO);
-    posix_spawn_file_actions_adddup2(&actions, output_fd, STDOUT_FILENO);
-    if (command->logs_errors)
-        posix_spawn_file_actions_adddup2(&actions, errors_fd, STDERR_FILENO);
-    else
-        posix_spawn_file_actions_addopen(&actions, STDERR_FILENO, "/dev/null", O_WRONLY, 0);
-    sigset_t none;
-    sigemptyset(&none);
-    posix_spawnattr_t attributes;
-    posix_spawnattr_init(&attributes);
-    posix_spawnattr_setsigmask(&attributes, &none);
-    posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP | POSIX_SPAWN_SETSIGMASK);
-    int status = posix_spawnp(pid, command->argv[0], &actions, &attributes, command->argv,
-                              command->environment != NULL ? command->environment : environ);
-    posix_spawnattr_destroy(&attributes);
-    posix_spawn_file_actions_destroy(&actions);
+    struct strlist environment = {0};
+    for (char *const *entry = command->environment != NULL ? command->environment : environ;
+         *entry != NULL; entry++) {
+        if (!command_hides(str_before(str_of(*entry), '=')))
+            strlist_add(&environment, "%s", *entry);
+    }
+    int status =
+        child_start(&(struct child_options){.argv = command->argv,
+                                            .environment = environment.count > 0 ? environment.items
+                                                                                 : (char *[]){NULL},
+                                            .fds = (int[]){input_fd, output_fd, errors_fd},
+                                            .fd_count = 3,
+                                            .group = CHILD_NEW_GROUP},
+                    pid);
+    strlist_free(&environment);
     return status;
 }
 
@@ -56,13 +58,17 @@ static void read_some(struct pollfd *stream, struct buf *into) {
 
 /* Logs each whole line of `text` and removes it. An unfinished line stays, unless it is too long or
  * the stream has `ended`. */
-static void log_lines(struct buf *text, bool ended) {
+static void log_lines(const struct command *command, struct buf *text, bool ended) {
     struct str rest = buf_str(text);
     while (rest.len > 0) {
         struct str line = str_before(rest, '\n');
         if (line.len == rest.len && !ended && line.len < LINE_BYTES_MAX)
             break;
-        log_info("%.*s", STR_ARG(line));
+        if (command->errors_are_progress)
+            log_info("%.*s", STR_ARG(line));
+        else if (str_trim(line).len > 0)
+            log_warn("%s: %.*s", command->label != NULL ? command->label : command->argv[0],
+                     STR_ARG(line));
         rest = str_skip(rest, min_u64(line.len + 1, rest.len));
     }
     if (rest.len < text->len)
@@ -95,9 +101,10 @@ static bool collect(const struct command *command, pid_t pid, int output_fd, int
             continue;
         read_some(&streams[0], output);
         read_some(&streams[1], &errors);
-        log_lines(&errors, streams[1].fd < 0);
+        log_lines(command, &errors, streams[1].fd < 0);
         pass_lines(command, output);
     }
+    log_lines(command, &errors, true);
     buf_free(&errors);
     if (ended)
         return true;

@@ -21,6 +21,13 @@ bool fs_exists(const char *path) {
     return mode_of(path) != 0;
 }
 
+bool fs_exists_in(const char *folder, const char *name) {
+    char *path = mem_format("%s/%s", folder, name);
+    bool found = fs_exists(path);
+    free(path);
+    return found;
+}
+
 bool fs_is_file(const char *path) {
     return S_ISREG(mode_of(path));
 }

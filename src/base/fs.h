@@ -10,6 +10,8 @@ bool fs_exists(const char *path);
 bool fs_is_file(const char *path);
 bool fs_is_dir(const char *path);
 bool fs_is_same_file(const char *a, const char *b);
+/* As fs_exists, for the path `name` below `folder`. */
+bool fs_exists_in(const char *folder, const char *name);
 /* Whether `path` is `root` or below it, by whole components. Both must be canonical. */
 bool fs_is_within(const char *path, const char *root);
 

@@ -43,6 +43,31 @@ bool scratch_create(struct scratch *scratch, const char *parent, struct error *e
     return fs_error(error, "create a folder in", parent);
 }
 
+static bool is_still_locked(const struct scratch *scratch) {
+    struct stat locked;
+    struct stat named;
+    return fstat(scratch->lock_fd, &locked) == 0 && lstat(scratch->path, &named) == 0 &&
+           locked.st_nlink > 0 && locked.st_dev == named.st_dev && locked.st_ino == named.st_ino;
+}
+
+bool scratch_reclaim(const struct scratch *scratch, struct error *error) {
+    if (is_still_locked(scratch))
+        return true;
+    int fd = mkdir(scratch->path, 0700) == 0 || errno == EEXIST ? open_folder(scratch->path) : -1;
+    if (fd < 0)
+        return fs_error(error, "create the folder", scratch->path);
+    /* The name was free for a while, so another user may have put a folder there. */
+    struct stat status;
+    bool ours = fstat(fd, &status) == 0 && status.st_uid == geteuid();
+    if (ours) {
+        fchmod(fd, 0700);
+        flock(fd, LOCK_EX | LOCK_NB);
+        dup3(fd, scratch->lock_fd, O_CLOEXEC);
+    }
+    close(fd);
+    return ours || error_set(error, ERROR_INTERNAL, "%s belongs to another user", scratch->path);
+}
+
 void scratch_remove(struct scratch *scratch) {
     if (scratch->path == NULL)
         return;

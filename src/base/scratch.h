@@ -12,6 +12,8 @@ struct scratch {
 };
 
 bool scratch_create(struct scratch *scratch, const char *parent, struct error *error);
+/* If the folder has been deleted, makes and locks an empty one at the same path. */
+bool scratch_reclaim(const struct scratch *scratch, struct error *error);
 /* Removes the folder and all that it holds. Accepts a zeroed one. */
 void scratch_remove(struct scratch *scratch);
 /* Removes this user's abandoned folders from `parent`. */

@@ -1,43 +1,7 @@
 #include "model/host.h"
 
 #include "base/log.h"
-
-#include <unistd.h>
-
-static const char *flag_text(bool value) {
-    return value ? "true" : "false";
-}
-
-static void build_environment(struct strlist *environment, const struct config *config) {
-    const struct {
-        const char *name;
-        const char *value; /* NULL leaves what the server inherited. */
-    } ours[] = {
-        {"TS_DECODE_INPUT_REQUEST", flag_text(config->decode_input_request)},
-        {"TS_IPEX_ENABLE", flag_text(config->ipex_enable)},
-        {"TS_IPEX_GPU_ENABLE", flag_text(config->ipex_gpu_enable)},
-        {"FLAMBEAU_IMAGE_DECODING", config->image_decoding != 0 ? "device" : NULL},
-        {"TS_REQUEST_SEQUENCE_ID", config->ts_header_key_sequence_id},
-        {"TS_REQUEST_SEQUENCE_START", config->ts_header_key_sequence_start},
-        {"TS_REQUEST_SEQUENCE_END", config->ts_header_key_sequence_end},
-        /* By default ONNX Runtime reports to Microsoft as it loads, before a call can stop it. */
-        {"ORT_DISABLE_TELEMETRY", getenv("ORT_DISABLE_TELEMETRY") == NULL ? "1" : NULL},
-    };
-    for (char **entry = environ; *entry != NULL; entry++) {
-        struct str name = str_before(str_of(*entry), '=');
-        bool hidden = pattern_matches(config->hidden_variables, name) ||
-                      str_is(name, "TS_KEYSTORE_PASS") ||
-                      (str_starts(name, "FLAMBEAU_") && str_ends(name, "_KEY"));
-        for (size_t i = 0; i < COUNT_OF(ours); i++)
-            hidden = hidden || (ours[i].value != NULL && str_is(name, ours[i].name));
-        if (!hidden)
-            strlist_add(environment, "%s", *entry);
-    }
-    for (size_t i = 0; i < COUNT_OF(ours); i++) {
-        if (ours[i].value != NULL)
-            strlist_add(environment, "%s=%s", ours[i].name, ours[i].value);
-    }
-}
+#include "worker/environment.h"
 
 void model_host_init(struct model_host *host, uv_loop_t *loop, const struct config *config,
                      struct metrics *metrics) {
@@ -47,8 +11,9 @@ void model_host_init(struct model_host *host, uv_loop_t *loop, const struct conf
                                 .next_worker_number = config->initial_worker_port,
                                 .next_rank_number = config->initial_distribution_port};
     list_init(&host->at_work);
+    list_init(&host->waiting_starts);
     host->divides_cores = getenv("OMP_NUM_THREADS") == NULL && getenv("MKL_NUM_THREADS") == NULL;
-    build_environment(&host->environment, config);
+    environment_for_workers(&host->environment, config);
     host->shared_bodies = config->shared_memory ? shared_bodies_new() : NULL;
     if (config->shared_memory && host->shared_bodies == NULL)
         log_info("This system offers no shared memory, so large bodies go through sockets");

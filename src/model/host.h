@@ -20,6 +20,10 @@ struct model_host {
     bool divides_cores;
     struct list at_work;        /* The CPU models that recently ran a batch. */
     struct strlist environment; /* The environment that workers get. */
+    /* Only a few workers start at once, each with a permit: see model_starts.c. */
+    struct list waiting_starts;
+    uint32_t permits_taken;
+    uint64_t last_permit; /* Permits are numbered from 1. */
     uint64_t last_request_id;
     int64_t next_worker_number;
     int64_t next_rank_number;

@@ -27,6 +27,8 @@ struct model {
     /* Each worker's share of the cores, or 0 if that must be worked out again. */
     uint32_t threads;
     uint32_t device_counter;
+    uint64_t last_permit; /* The number of the latest permit to start one of its workers. */
+    bool restoring;       /* A task is checking its files, and restoring any that are missing. */
     int open_handles;
     bool closing;
     void (*on_closed)(struct model *model, void *data);
@@ -60,8 +62,10 @@ struct model_slot {
     int64_t created_ms; /* Since the epoch. */
     struct metric_series *load_time;
 
-    struct worker *worker; /* NULL between processes. */
-    json_t *acceleration;  /* What its present process last reported, or NULL. */
+    struct worker *worker;     /* NULL between processes. */
+    json_t *acceleration;      /* What its present process last reported, or NULL. */
+    struct model_start *start; /* Set from the scheduler's SPAWN until the load ends. */
+    char *files_problem;       /* Why files are missing for this load, or NULL. */
     uint64_t spawned_ns;
     bool loaded;
     bool proven;    /* The most recent load that finished was a success. */
@@ -87,6 +91,20 @@ struct model_slot *model_slot_find(const struct model *model, uint64_t id);
 void model_slot_spawn(struct model *model, uint64_t id, uint64_t replaces);
 void model_slot_kill(struct model_slot *slot, enum sched_cause cause);
 void model_slot_release(struct model_slot *slot);
+/* `owner` is the slot. */
+void model_slot_on_message(void *owner, const struct inbox_message *message);
+void model_slot_exited(struct model_slot *slot, const struct worker_exit *exit);
+
+/* model_starts.c: the wait for a worker's launch. It ends in model_slot_launch or
+ * model_slot_exited. */
+void model_start_begin(struct model_slot *slot);
+/* For a slot that has yet to be launched. */
+void model_start_cancel(struct model_slot *slot);
+/* Call this when the worker has loaded or ended. A second call is harmless. */
+void model_start_end(struct model_slot *slot);
+
+/* model_launch.c: the worker's process. */
+void model_slot_launch(struct model_slot *slot);
 
 /* model_streams.c: streamed answers. */
 void model_stream_chunk(struct model_request *held, const struct inbox_message *message,

@@ -39,6 +39,8 @@ static void on_loaded(struct model_slot *slot) {
     struct metrics *metrics = slot->model->host->metrics;
     uint64_t load_ms = (uv_hrtime() - slot->spawned_ns) / NS_PER_MS;
     slot->loaded = slot->proven = true;
+    model_start_end(slot);
+    mem_replace(&slot->files_problem, NULL);
     log_info("%s is ready, after %" PRIu64 " ms (process %d)", slot->label, load_ms,
              worker_pid(slot->worker));
     if (slot->load_time == NULL)
@@ -69,7 +71,7 @@ static void on_chunks(struct model_slot *slot, const struct inbox_message *messa
                            message);
 }
 
-static void on_message(void *owner, const struct inbox_message *message) {
+void model_slot_on_message(void *owner, const struct inbox_message *message) {
     struct model_slot *slot = owner;
     struct model *model = slot->model;
     struct sched_event event = {.worker = slot->id,
@@ -121,20 +123,34 @@ static void explain_exit(struct model_slot *slot, const struct worker_exit *exit
     /* A SIGKILL that we did not send is most often the kernel's, for lack of memory. */
     if (!slot->explained)
         slot->out_of_memory = loss == WORKER_LOSS_SIGNAL && exit->signal == SIGKILL;
-    const char *link = exit->end == WORKER_END_PROTOCOL ? ": it sent " : "; its last words: ";
-    char *full = mem_format("%s%s%s", exit->cause, exit->explanation[0] != '\0' ? link : "",
-                            exit->explanation);
+    char *full = mem_format("%s%s", exit->cause, exit->details);
     explain(slot, loss, str_of(exit->cause), str_of(full));
     free(full);
 }
 
-static void on_worker_exit(void *owner, const struct worker_exit *exit) {
-    struct model_slot *slot = owner;
+static void add_to_last_error(struct model_slot *slot, const char *link, const char *text) {
+    char *full = mem_format("%s%s%s", slot->last_error, link, text);
+    free(slot->last_error);
+    slot->last_error = full;
+}
+
+static void add_time_to_last_error(struct model_slot *slot) {
+    char text[32];
+    struct tm parts;
+    strftime(text, sizeof text, "(at %Y-%m-%dT%H:%M:%SZ)", gmtime_r(&(time_t){time(NULL)}, &parts));
+    add_to_last_error(slot, " ", text);
+}
+
+void model_slot_exited(struct model_slot *slot, const struct worker_exit *exit) {
     struct model *model = slot->model;
     slot->worker = NULL;
+    model_start_end(slot);
     json_decref(slot->acceleration);
     slot->acceleration = NULL;
     explain_exit(slot, exit);
+    if (slot->files_problem != NULL)
+        add_to_last_error(slot, "; ", slot->files_problem);
+    mem_replace(&slot->files_problem, NULL);
     bool load_failed = !slot->loaded && !slot->retired;
     bool was_required = !sched_worker_is_optional(model->sched, slot->id);
     slot->proven = slot->loaded;
@@ -146,6 +162,7 @@ static void on_worker_exit(void *owner, const struct worker_exit *exit) {
     struct error error;
     error_set(&error, slot->out_of_memory ? ERROR_OUT_OF_MEMORY : ERROR_INTERNAL, "%s",
               slot->last_error);
+    add_time_to_last_error(slot);
     model_handle_event(model, (struct sched_event){.kind = SCHED_EXITED, .worker = slot->id}, NULL);
     if (load_failed && was_required)
         model_end_waits(model, MODEL_LOAD_FAILED, &error);
@@ -168,71 +185,6 @@ static struct model_slot *add_slot(struct model *model, uint64_t id, uint64_t re
     return slot;
 }
 
-static enum wire_mode mode_of(const struct model_options *options) {
-    if (options->async_communication)
-        return WIRE_MODE_ASYNC;
-    return options->continuous_batching ? WIRE_MODE_CONTINUOUS : WIRE_MODE_DEFAULT;
-}
-
-static const char *python_of(const struct model *model) {
-    const char *own = model->spec.package.python;
-    return own != NULL ? own : model->host->config->python;
-}
-
-static json_t *load_command(const struct model_slot *slot) {
-    static const char *const mode_names[] = {"default", "continuous", "async"};
-    const struct model_spec *spec = &slot->model->spec;
-    const struct model_host *host = slot->model->host;
-    json_t *load = json_object();
-    jsonx_set_text(load, "model_name", spec->name);
-    jsonx_set_text(load, "model_dir", spec->package.directory);
-    jsonx_set_text(load, "handler", spec->handler);
-    jsonx_set_text(load, "acceleration", spec->options.acceleration);
-    jsonx_set_text(load, "envelope", spec->envelope);
-    json_object_set(load, "manifest",
-                    spec->package.manifest.json != NULL ? spec->package.manifest.json
-                                                        : json_null());
-    jsonx_set_int(load, "batch_size", spec->options.batch_size > 1 ? spec->options.batch_size : 1);
-    /* A worker with several ranks sees only its own devices, so its first GPU is always number
-     * 0. */
-    json_object_set_new(load, "gpu",
-                        slot->gpu >= 0
-                            ? json_integer(spec->options.parallel_level > 0 ? 0 : slot->gpu)
-                            : json_null());
-    json_object_set_new(load, "parallel", model_devices_describe_ranks(slot));
-    json_object_set_new(load, "threads",
-                        slot->threads > 0 ? json_integer(slot->threads) : json_null());
-    jsonx_set_text(load, "python", python_of(slot->model));
-    jsonx_set_text(load, "mode", mode_names[mode_of(&spec->options)]);
-    const char *python_path = spec->package.python_path;
-    json_object_set_new(load, "python_path",
-                        python_path != NULL ? jsonx_string(str_of(python_path)) : json_null());
-    jsonx_set_bool(load, "limit_max_image_pixels", host->config->limit_max_image_pixels);
-    jsonx_set_int(load, "max_response_size", host->config->max_response_size);
-    json_object_set_new(load, "model_metrics", metrics_describe_handler_families(host->metrics));
-    return load;
-}
-
-/* The template that a new worker should fork from, or NULL. */
-static struct template *open_template(struct model *model, const json_t *load) {
-    const struct model_spec *spec = &model->spec;
-    const struct model_host *host = model->host;
-    if (!spec->options.fork_workers || spec->options.parallel_level > 0 || spec->native ||
-        !reaper_adopts(host->reaper))
-        return NULL;
-    if (model->template == NULL || template_state(model->template) == TEMPLATE_LOST) {
-        template_close(model->template);
-        char *label = mem_format("%s_%s", spec->name, spec->version);
-        model->template = template_start(host->loop, host->reaper,
-                                         &(struct template_options){python_of(model), label,
-                                                                    spec->package.directory,
-                                                                    host->environment.items, load});
-        free(label);
-    }
-    bool open = model->template != NULL && template_state(model->template) == TEMPLATE_OPEN;
-    return open ? model->template : NULL;
-}
-
 void model_slot_spawn(struct model *model, uint64_t id, uint64_t replaces) {
     struct model_slot *slot = find_or_null(model, id);
     if (slot == NULL) {
@@ -241,33 +193,10 @@ void model_slot_spawn(struct model *model, uint64_t id, uint64_t replaces) {
         slot->restarts++;
         model_stats_restarted(model->stats, slot->loss);
     }
-    slot->spawned_ns = uv_hrtime();
     slot->loaded = false;
     slot->explained = false;
     slot->out_of_memory = false;
-    const struct model_host *host = model->host;
-    slot->threads = model_threads_share(model, slot->spawned_ns);
-    model->threads = 0;
-    json_t *load = load_command(slot);
-    slot->worker = worker_spawn(
-        host->loop, &(struct worker_options){
-                        .reaper = host->reaper,
-                        .template = open_template(model, load),
-                        .program = model->spec.native ? host->config->onnx_worker : NULL,
-                        .python = python_of(model),
-                        .mode = mode_of(&model->spec.options),
-                        .label = slot->label,
-                        .directory = model->spec.package.directory,
-                        .environment = host->environment.items,
-                        .load = load,
-                        .body_bytes_max = (uint64_t)host->config->max_response_size,
-                        .shared_bodies = host->shared_bodies,
-                        .on_message = on_message,
-                        .on_exit = on_worker_exit,
-                        .owner = slot,
-                    });
-    json_decref(load);
-    log_debug("%s is starting", slot->label);
+    model_start_begin(slot);
 }
 
 void model_slot_kill(struct model_slot *slot, enum sched_cause cause) {
@@ -284,11 +213,14 @@ void model_slot_kill(struct model_slot *slot, enum sched_cause cause) {
     } else {
         slot->retired = true;
     }
-    worker_kill(slot->worker);
+    if (slot->worker != NULL)
+        worker_kill(slot->worker);
+    else
+        model_start_cancel(slot);
 }
 
 void model_slot_release(struct model_slot *slot) {
-    CHECK(slot->worker == NULL);
+    CHECK(slot->worker == NULL && slot->start == NULL);
     list_remove(&slot->link);
     if (list_empty(&slot->model->slots)) {
         template_close(slot->model->template);

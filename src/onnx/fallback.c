@@ -1,10 +1,10 @@
 #include "onnx/fallback.h"
 
+#include "base/child.h"
 #include "base/mem.h"
 #include "base/python.h"
 
 #include <errno.h>
-#include <spawn.h>
 #include <stdio.h>
 #include <sys/socket.h>
 #include <unistd.h>
@@ -21,14 +21,15 @@ static void spawn(struct fallback *fallback) {
     int fds[2];
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, fds) != 0)
         die(mem_format("has no socket: %s", strerror(errno)));
-    posix_spawn_file_actions_t actions;
-    posix_spawn_file_actions_init(&actions);
-    posix_spawn_file_actions_adddup2(&actions, fds[1], FRAMES_SERVER_FD);
+    /* The child gets this worker's output and lifeline, and a socket of its own. */
+    int passed[] = {-1, STDOUT_FILENO, STDERR_FILENO, fds[1], FRAMES_SERVER_FD + 1};
     pid_t pid = 0;
-    int failure = posix_spawnp(&pid, load->python, &actions, NULL, argv, environ);
+    int failure = child_start(
+        &(struct child_options){
+            .argv = argv, .environment = environ, .fds = passed, .fd_count = COUNT_OF(passed)},
+        &pid);
     if (failure != 0)
         die(mem_format("cannot start: %s", strerror(failure)));
-    posix_spawn_file_actions_destroy(&actions);
     close(fds[1]);
     fallback->fd = fds[0];
 }

@@ -45,9 +45,10 @@ static char *package_beside(const char *python) {
 }
 
 static char *package_by_asking(const char *python) {
-    static char program[] = "import sys; sys.path[:] = filter(None, sys.path); "
-                            "from importlib.util import find_spec; s = find_spec('onnxruntime'); "
-                            "print(); print(s.submodule_search_locations[0], end='')";
+    static char program[] =
+        "import sys; sys.path[:] = filter(None, sys.path); "
+        "from importlib.util import find_spec; s = find_spec('onnxruntime'); "
+        "s or sys.exit(1); print(); print(s.submodule_search_locations[0], end='')";
     struct command command = {.argv = (char *[]){(char *)python, "-c", program, NULL},
                               .timeout_ns = 60 * NS_PER_S};
     struct buf output = {0};

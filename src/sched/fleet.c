@@ -27,6 +27,7 @@ static bool has_process(const struct slot *slot) {
 
 static void enter(const struct sched *sched, struct slot *slot, enum sched_worker_state state) {
     slot->state = state;
+    slot->postponed = false;
     slot->since_ns = sched->now_ns;
 }
 
@@ -131,6 +132,13 @@ void fleet_scale(struct sched *sched, uint32_t min_workers, uint32_t max_workers
     retire_surplus(sched, true);
 }
 
+void fleet_postpone(struct sched *sched, struct slot *slot, bool postponed) {
+    if (slot->state != SCHED_WORKER_LOADING)
+        return;
+    slot->postponed = postponed;
+    slot->since_ns = sched->now_ns;
+}
+
 void fleet_loaded(struct sched *sched, struct slot *slot) {
     if (slot->state != SCHED_WORKER_LOADING)
         return; /* Killed just before it finished. */
@@ -192,7 +200,7 @@ static struct batch *most_urgent_batch(const struct sched *sched, const struct s
  * its restart is due. */
 static uint64_t deadline_ns(const struct sched *sched, const struct slot *slot) {
     if (slot->state == SCHED_WORKER_LOADING)
-        return slot->since_ns + sched->limits.startup_timeout_ns;
+        return slot->postponed ? NEVER_NS : slot->since_ns + sched->limits.startup_timeout_ns;
     if (slot->state == SCHED_WORKER_WAITING && !slot_retiring(slot))
         return slot->restart_ns;
     if (slot->state == SCHED_WORKER_READY && slot->paused)

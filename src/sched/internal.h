@@ -83,6 +83,7 @@ struct slot {
     uint64_t id;
     enum sched_worker_state state; /* STOPPING here means killed. */
     uint64_t since_ns;             /* When it entered that state. */
+    bool postponed;                /* It is LOADING, but its process has yet to be launched. */
 
     struct list batches; /* Unanswered. Only the first has begun, unless in async mode. */
     uint32_t batch_count;
@@ -298,6 +299,7 @@ struct slot *fleet_find(const struct sched *sched, uint64_t id);
 /* Starts a worker, whatever the target. */
 void fleet_add(struct sched *sched, bool optional, uint64_t replaces);
 void fleet_scale(struct sched *sched, uint32_t min_workers, uint32_t max_workers);
+void fleet_postpone(struct sched *sched, struct slot *slot, bool postponed);
 void fleet_loaded(struct sched *sched, struct slot *slot);
 void fleet_exited(struct sched *sched, struct slot *slot);
 /* Applies the workers' timers and moves their number towards the target. */

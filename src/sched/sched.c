@@ -198,6 +198,10 @@ void sched_step(struct sched *sched, uint64_t now_ns, const struct sched_event *
     case SCHED_CLOSE:
         close_within(sched, event->duration_ns);
         break;
+    case SCHED_POSTPONED:
+    case SCHED_LAUNCHED:
+        fleet_postpone(sched, fleet_find(sched, event->worker), event->kind == SCHED_POSTPONED);
+        break;
     case SCHED_LOADED:
         fleet_loaded(sched, fleet_find(sched, event->worker));
         break;

@@ -54,6 +54,8 @@ enum sched_event_kind {
     SCHED_END_SEQUENCE, /* sequence: end it once its requests have finished */
     SCHED_SCALE,        /* min_workers, max_workers */
     SCHED_CLOSE,        /* duration_ns: refuse new work, and finish the rest within this time */
+    SCHED_POSTPONED,    /* worker: its SPAWN must wait, so the start-up timeout does not run */
+    SCHED_LAUNCHED,     /* worker: that wait is over, and the start-up timeout begins */
     SCHED_LOADED,       /* worker */
     /* worker, position, request, index, last: a chunk or an answer for one request, sent before its
      * batch is done */

@@ -1,12 +1,14 @@
 #include "store/dependencies.h"
 
 #include "base/command.h"
+#include "base/fs.h"
 #include "base/log.h"
 #include "base/mem.h"
 #include "base/python.h"
 #include "base/units.h"
 
 #define INSTALL_TIMEOUT_NS (3600 * NS_PER_S)
+#define MARKER_BYTES_MAX (256 * MIB)
 
 static const char installer[] = PYTHON_CALL_MAIN("flambeau.dependencies.main");
 
@@ -42,7 +44,7 @@ bool dependencies_install(struct package *package, const struct config *config,
                                                     .environment = environment,
                                                     .timeout_ns = INSTALL_TIMEOUT_NS,
                                                     .cancelled = cancelled,
-                                                    .logs_errors = true},
+                                                    .errors_are_progress = true},
                                    task, error);
     struct str failed = jsonx_str(json_object_get(report, "failed"));
     bool ok = report != NULL && failed.ptr == NULL;
@@ -62,5 +64,46 @@ bool dependencies_install(struct package *package, const struct config *config,
                    name);
     json_decref(report);
     json_decref(task);
+    return ok;
+}
+
+/* Reads the marker that python/flambeau/dependencies/cache.py writes after an install. */
+static bool is_complete(const char *folder) {
+    char *marker = mem_format("%s/.complete", folder);
+    struct buf names = {0};
+    bool complete = fs_read(marker, MARKER_BYTES_MAX, &names, &(struct error){0});
+    const char *text = buf_cstr(&names);
+    for (size_t offset = 0; complete && offset < names.len; offset += strlen(text + offset) + 1)
+        complete = fs_exists_in(folder, text + offset);
+    buf_free(&names);
+    free(marker);
+    return complete;
+}
+
+static const char *installed_path(const struct package *package) {
+    return package->python != NULL ? package->python : package->python_path;
+}
+
+bool dependencies_restore(const struct package *package, const struct config *config,
+                          char *const *environment, const char *name, const atomic_bool *cancelled,
+                          struct error *error) {
+    const char *path = installed_path(package);
+    if (path == NULL)
+        return true;
+    size_t suffix_len = package->python != NULL ? strlen("/bin/python") : 0;
+    char *folder = str_dup((struct str){path, strlen(path) - suffix_len});
+    bool ok = is_complete(folder);
+    if (!ok) {
+        log_warn("Files in %s have been deleted, so they are being installed again", folder);
+        struct package again = *package;
+        again.python = again.python_path = NULL;
+        ok =
+            dependencies_install(&again, config, environment, name, cancelled, error) &&
+            (str_is(str_of(installed_path(&again)), path) ||
+             error_set(error, ERROR_DEPENDENCIES, "they can no longer be installed in %s", folder));
+        free(again.python);
+        free(again.python_path);
+    }
+    free(folder);
     return ok;
 }

@@ -9,3 +9,7 @@
 bool dependencies_install(struct package *package, const struct config *config,
                           char *const *environment, const char *name, const atomic_bool *cancelled,
                           struct error *error);
+/* Installs the dependencies again, in the same place, if some of their files have been deleted. */
+bool dependencies_restore(const struct package *package, const struct config *config,
+                          char *const *environment, const char *name, const atomic_bool *cancelled,
+                          struct error *error);

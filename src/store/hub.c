@@ -6,6 +6,7 @@
 #include "base/python.h"
 #include "base/units.h"
 #include "config/settings.h"
+#include "worker/environment.h"
 
 #include <inttypes.h>
 
@@ -64,7 +65,11 @@ json_t *hub_gather(const struct config *config, const char *source, const char *
     char *options = translation_options(config);
     const char *argv[] = {config->python, "-c", gatherer, source, folder, limit, options, NULL};
     struct gathering gathering = {source, error};
+    struct strlist environment = {0};
+    environment_for_workers(&environment, config);
     struct command command = {.argv = (char *const *)argv,
+                              .environment = environment.items,
+                              .label = source,
                               .timeout_ns = PATIENCE_MS * NS_PER_MS,
                               .cancelled = cancelled,
                               .on_line = take_line,
@@ -73,6 +78,7 @@ json_t *hub_gather(const struct config *config, const char *source, const char *
     struct error ending;
     bool ok = command_run(&command, &output, &ending);
     buf_free(&output);
+    strlist_free(&environment);
     free(limit);
     free(options);
     if (ok && json_is_string(json_object_get(gathering.model, "handler")))

@@ -63,15 +63,23 @@ static bool use_folder(const struct opening *opening, const char *path, bool is_
     return true;
 }
 
-static bool use_archive(const struct opening *opening, const char *path) {
+/* `kept` is where the archive will be found later, or NULL if it is not kept. */
+static bool use_archive_kept_at(const struct opening *opening, const char *path, const char *kept) {
     struct scratch *unpacked = &opening->package->unpacked;
     struct error *error = opening->error;
     struct unpack_limits limits = {(uint64_t)opening->config->max_archive_size,
                                    (uint64_t)opening->config->max_archive_entries,
                                    opening->cancelled};
+    const char *url = opening->source->url;
+    struct origin_source source = {
+        .archive = kept,
+        .url = url_is_http(str_of(url)) || url_is_file(str_of(url)) ? url : NULL,
+        .signed_for_s3 = opening->source->signed_for_s3};
     if (scratch_create(unpacked, opening->config->temp_directory, error) &&
-        unpack_archive(path, unpacked->path, &limits, error))
+        unpack_archive(path, unpacked->path, &limits, &source.checksum, error)) {
+        opening->package->origin = origin_new(unpacked, &source);
         return use_folder(opening, unpacked->path, str_ends_nocase(str_of(opening->file), ".mar"));
+    }
     if (opening->workflow)
         return error_wrap(error, ERROR_INVALID_WORKFLOW, "Failed to unpack workflow archive %s",
                           opening->file);
@@ -79,6 +87,19 @@ static bool use_archive(const struct opening *opening, const char *path) {
         return error_set(error, ERROR_INVALID_MODEL, "Invalid model archive %s: %s", opening->file,
                          error->message);
     return error_wrap(error, ERROR_INTERNAL, "Failed to save model: %s", opening->source->url);
+}
+
+static bool use_archive(const struct opening *opening, const char *path) {
+    return use_archive_kept_at(opening, path, path);
+}
+
+static bool use_unpackaged(const struct opening *opening) {
+    struct package *package = opening->package;
+    const char *url = opening->source->url;
+    if (!unpackaged_open(package, opening->config, url, opening->cancelled, opening->error))
+        return false;
+    package->origin = origin_new(&package->unpacked, &(struct origin_source){.unpackaged = url});
+    return true;
 }
 
 /* `path` comes from a client, so a folder outside the store must match `allowed_urls`. */
@@ -135,7 +156,8 @@ static bool download_and_use(const struct opening *opening) {
     char *draft = mem_format("%s/download", scratch.path);
     struct download download = {config, opening->source->url, opening->source->signed_for_s3,
                                 opening->cancelled};
-    bool ok = download_to(&download, draft, opening->error) && use_archive(opening, draft) &&
+    bool ok = download_to(&download, draft, opening->error) &&
+              use_archive_kept_at(opening, draft, opening->in_store) &&
               (opening->in_store == NULL || publish(opening, draft));
     free(draft);
     scratch_remove(&scratch);
@@ -225,18 +247,14 @@ static bool open_files(const struct opening *opening) {
     if (hub_is_url(url) && !any_path && !config_allows_url(opening->config, str_of(url)))
         return download_refuse_url(url, opening->error);
     if (hub_is_url(url) || (any_path && unpackaged_is_model(opening->config, url)))
-        return unpackaged_open(opening->package, opening->config, url, opening->cancelled,
-                               opening->error);
+        return use_unpackaged(opening);
     if (any_path && fs_exists(url))
         return fs_is_dir(url) ? use_folder(opening, url, false) : use_archive(opening, url);
     return open_name_or_url(opening, any_path);
 }
 
 static bool has_entry(const struct package *package, const char *name) {
-    char *path = mem_format("%s/%s", package->directory, name);
-    bool found = fs_exists(path);
-    free(path);
-    return found;
+    return fs_exists_in(package->directory, name);
 }
 
 /* The path of the folder's only .mar, or NULL. */
@@ -312,6 +330,8 @@ static bool read_yaml(struct package *package, struct error *error) {
 
 static bool open_with(struct opening opening) {
     *opening.package = (struct package){0};
+    /* A cleaner may have deleted this folder. If it cannot be made, whatever needs it says so. */
+    fs_make_dirs(opening.config->temp_directory, &(struct error){0});
     opening.file = str_dup(url_file_name(str_of(opening.source->url)));
     if (opening.store != NULL && opening.file[0] != '\0' && strcmp(opening.file, ".") != 0)
         opening.in_store = mem_format("%s/%s", opening.store, opening.file);
@@ -351,6 +371,8 @@ bool package_open_workflow(struct package *package, const struct config *config,
 }
 
 void package_remove(struct package *package, bool with_download) {
+    if (package->unpacked.path != NULL)
+        origin_free(package->origin);
     scratch_remove(&package->unpacked);
     if (with_download && package->download != NULL)
         unlink(package->download);

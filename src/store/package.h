@@ -5,6 +5,7 @@
 #include "base/scratch.h"
 #include "config/config.h"
 #include "store/manifest.h"
+#include "store/origin.h"
 
 #include <stdatomic.h>
 
@@ -21,6 +22,9 @@ struct package_source {
 struct package {
     char *directory; /* Absolute. */
     struct scratch unpacked;
+    /* How to restore the files, or NULL if they are the user's own. A package owns this only if it
+     * owns `unpacked`: a workflow's function borrows its workflow's. */
+    struct origin *origin;
     char *download;  /* The copy in the store, if the model came from a URL. */
     bool downloaded; /* Whether this package_open made that copy, rather than finding it. */
     struct manifest manifest;

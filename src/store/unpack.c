@@ -10,6 +10,7 @@
 #include <inttypes.h>
 #include <locale.h>
 #include <unistd.h>
+#include <zlib.h>
 
 #define BLOCK_BYTES (256 * KIB)
 #define NAME_BYTES_MAX 2048
@@ -21,6 +22,7 @@ struct unpacker {
     char *root;
     const struct unpack_limits *limits;
     uint64_t bytes;
+    uint32_t checksum;
     char *block;
     /* Symbolic links are made last, so that no entry can be written through one. */
     struct strlist link_names;
@@ -65,6 +67,10 @@ static bool check_size(const struct unpacker *unpacker, uint64_t more_bytes, str
                      unpacker->limits->bytes_max);
 }
 
+static void add_to_checksum(struct unpacker *unpacker, struct str bytes) {
+    unpacker->checksum = (uint32_t)crc32_z(unpacker->checksum, (const Bytef *)bytes.ptr, bytes.len);
+}
+
 static bool write_file(struct unpacker *unpacker, const char *path, struct error *error) {
     int fd = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW | O_CLOEXEC, 0666);
     if (fd < 0)
@@ -77,6 +83,7 @@ static bool write_file(struct unpacker *unpacker, const char *path, struct error
              (fs_write_all(fd, (struct str){unpacker->block, (size_t)count}) ||
               fs_error(error, "write", path));
         unpacker->bytes += ok ? (uint64_t)count : 0;
+        add_to_checksum(unpacker, (struct str){unpacker->block, ok ? (size_t)count : 0});
     }
     return (close(fd) == 0 || !ok || fs_error(error, "write", path)) && ok;
 }
@@ -100,6 +107,7 @@ static bool keep_symbolic_link(struct unpacker *unpacker, const char *name, cons
     if (unpacker->link_bytes > LINKS_BYTES_MAX)
         return error_set(error, ERROR_INVALID_MODEL,
                          "its links' names and targets are above the limit of 16 MiB");
+    add_to_checksum(unpacker, str_of(target));
     strlist_add(&unpacker->link_names, "%s", name);
     strlist_add(&unpacker->link_targets, "%s", target);
     return true;
@@ -145,6 +153,7 @@ static bool unpack_entries(struct unpacker *unpacker, struct error *error) {
                              unpacker->limits->entries_max);
         if (!check_name(archive_entry_pathname(entry), error))
             return false;
+        add_to_checksum(unpacker, str_of(archive_entry_pathname(entry)));
         char *path = mem_format("%s/%s", unpacker->root, archive_entry_pathname(entry));
         bool ok = place_entry(unpacker, entry, path, error);
         free(path);
@@ -174,7 +183,7 @@ static bool make_symbolic_links(const struct unpacker *unpacker, struct error *e
 }
 
 bool unpack_archive(const char *path, const char *folder, const struct unpack_limits *limits,
-                    struct error *error) {
+                    uint32_t *checksum, struct error *error) {
     struct unpacker unpacker = {.root = realpath(folder, NULL), .limits = limits};
     int fd = unpacker.root != NULL ? open(path, O_RDONLY | O_CLOEXEC) : -1;
     if (fd < 0) {
@@ -197,6 +206,7 @@ bool unpack_archive(const char *path, const char *folder, const struct unpack_li
                damaged(&unpacker, error)) &&
               unpack_entries(&unpacker, error) && make_symbolic_links(&unpacker, error);
 
+    *checksum = unpacker.checksum;
     archive_read_free(unpacker.archive);
     close(fd);
     uselocale(before);

@@ -14,8 +14,8 @@ struct unpack_limits {
 
 /* Extracts a ZIP or a tar into `folder`, which must be empty, and never writes outside it. The code
  * is ERROR_INVALID_MODEL when the archive is at fault. After a failure, the caller must remove what
- * was extracted. */
+ * was extracted. `checksum` covers the entries' names and contents. */
 bool unpack_archive(const char *path, const char *folder, const struct unpack_limits *limits,
-                    struct error *error);
+                    uint32_t *checksum, struct error *error);
 /* Whether a name, read as a path below some folder, stays below it. */
 bool unpack_name_is_confined(const char *name);

@@ -4,13 +4,12 @@
 #include "base/mem.h"
 #include "base/units.h"
 
-#include <stdio.h>
 #include <unistd.h>
 
 #define LINE_BYTES_MAX (64 * KIB)
 #define READ_BYTES (16 * KIB)
-/* Bounds the reads after a worker's exit, because a child that left the worker's process group
- * could keep printing for ever. */
+/* Bounds the reads of output_finish, because the worker or a child of it could keep printing for
+ * ever. */
 #define FINAL_READS_MAX 64
 
 void output_init(struct output *output, uv_loop_t *loop, const char *label, bool errors) {
@@ -22,8 +21,8 @@ void output_init(struct output *output, uv_loop_t *loop, const char *label, bool
 static void log_line(struct output *output, struct str line) {
     if (str_ends(line, "\r"))
         line.len--;
-    if (str_trim(line).len > 0)
-        (void)snprintf(output->last_line, sizeof output->last_line, "%.*s", STR_ARG(line));
+    if (output->last_words != NULL)
+        last_words_add(output->last_words, line, uv_hrtime());
     log_write(&(struct log_line){
         .channel = LOG_MODEL, .level = output->level, .thread = output->thread, .message = line});
 }

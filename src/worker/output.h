@@ -3,6 +3,7 @@
 
 #include "base/buf.h"
 #include "base/log.h"
+#include "worker/last_words.h"
 
 #include <uv.h>
 
@@ -11,13 +12,12 @@ struct output {
     enum log_level level;
     char *thread;
     struct buf line;
-    /* The last line that was not blank. It often says why a worker could not start. */
-    char last_line[256];
+    struct last_words *last_words; /* If the owner sets this, it gets each line too. */
 };
 
 /* The caller opens `pipe`. When done, the caller closes `pipe` and then calls output_free. */
 void output_init(struct output *output, uv_loop_t *loop, const char *label, bool errors);
 void output_start(struct output *output);
-/* Logs what the pipe still holds, for a worker that has exited. */
+/* Logs all that has been printed so far, without waiting for the loop or for a line's end. */
 void output_finish(struct output *output);
 void output_free(struct output *output);

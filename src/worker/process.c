@@ -1,5 +1,6 @@
 #include "worker/process.h"
 
+#include "base/child.h"
 #include "base/mem.h"
 #include "base/units.h"
 
@@ -37,27 +38,50 @@ int process_open(struct process *process, uv_loop_t *loop, const char *label, in
     return 0;
 }
 
-static void free_handle(uv_handle_t *handle) {
-    free(handle);
+struct spawn {
+    uv_work_t work;
+    struct process *process;
+    struct process_command command;
+    process_spawned_fn *done;
+    pid_t pid;
+    int failure; /* An errno value. */
+};
+
+static void start_child(uv_work_t *work) {
+    struct spawn *spawn = work->data;
+    spawn->failure = child_start(&(struct child_options){.argv = spawn->command.argv->items,
+                                                         .environment = spawn->command.environment,
+                                                         .directory = spawn->command.directory,
+                                                         .fds = spawn->process->theirs,
+                                                         .fd_count = PROCESS_FD_COUNT,
+                                                         .group = CHILD_NEW_SESSION},
+                                 &spawn->pid);
 }
 
-int process_spawn(struct process *process, uv_loop_t *loop, const struct process_command *command) {
-    uv_stdio_container_t stdio[PROCESS_FD_COUNT] = {{.flags = UV_IGNORE}};
-    for (int fd = PROCESS_FD_STDOUT; fd < PROCESS_FD_COUNT; fd++)
-        stdio[fd] = (uv_stdio_container_t){.flags = UV_INHERIT_FD, .data.fd = process->theirs[fd]};
-    uv_process_t *handle = mem_zeroed(sizeof *handle);
-    int status = uv_spawn(loop, handle,
-                          &(uv_process_options_t){.file = command->argv->items[0],
-                                                  .args = command->argv->items,
-                                                  .env = command->environment,
-                                                  .cwd = command->directory,
-                                                  .flags = UV_PROCESS_DETACHED,
-                                                  .stdio_count = PROCESS_FD_COUNT,
-                                                  .stdio = stdio});
-    if (status == 0)
-        process_adopt(process, handle->pid);
-    uv_close((uv_handle_t *)handle, free_handle); /* The reaper waits for the child, not libuv. */
-    return status;
+static void on_child_started(uv_work_t *work, int status) {
+    (void)status;
+    struct spawn *spawn = work->data;
+    if (spawn->failure == 0)
+        process_adopt(spawn->process, spawn->pid);
+    spawn->done(spawn->process, uv_translate_sys_error(spawn->failure));
+    free(spawn);
+}
+
+/* This uses libuv's pool instead of a task, because the pool's threads last as long as the server.
+ * A library in the worker may ask for a signal at its parent's death (PR_SET_PDEATHSIG), and the
+ * kernel sends that when the thread that started the worker ends. */
+void process_spawn(struct process *process, uv_loop_t *loop, const struct process_command *command,
+                   process_spawned_fn *done) {
+    struct spawn *spawn = mem_zeroed(sizeof *spawn);
+    *spawn =
+        (struct spawn){.work.data = spawn, .process = process, .command = *command, .done = done};
+    /* The first call starts the pool's threads. Like all of ours, they must receive no signals. */
+    sigset_t all;
+    sigset_t saved;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &saved);
+    CHECK(uv_queue_work(loop, &spawn->work, start_child, on_child_started) == 0);
+    pthread_sigmask(SIG_SETMASK, &saved, NULL);
 }
 
 static void close_theirs(struct process *process) {

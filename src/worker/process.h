@@ -32,9 +32,12 @@ struct process_command {
 /* Makes both ends of each descriptor. Returns a libuv status. Either way, the owner must close
  * both outputs' pipes and then call process_free. */
 int process_open(struct process *process, uv_loop_t *loop, const char *label, int socket_type);
-/* Runs a program with the descriptors in `theirs`, in a new session, and calls process_adopt.
- * Returns a libuv status. */
-int process_spawn(struct process *process, uv_loop_t *loop, const struct process_command *command);
+/* `status` is a libuv status. If it is 0, process_adopt has been called. */
+typedef void process_spawned_fn(struct process *process, int status);
+/* Runs a program with the descriptors in `theirs`, in a new session, without blocking the loop.
+ * Until the loop calls `done`, leave alone `process` and all that `command` points to. */
+void process_spawn(struct process *process, uv_loop_t *loop, const struct process_command *command,
+                   process_spawned_fn *done);
 /* Records `pid` as the child, arms its lifeline and starts to log its output. The child must
  * already have the descriptors in `theirs`, and must lead a process group. */
 void process_adopt(struct process *process, int pid);

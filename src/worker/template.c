@@ -14,7 +14,9 @@
 struct template {
     struct reaper *reaper;
     struct process process;
-    uv_poll_t poll;
+    struct strlist argv;
+    char *directory;
+    uv_poll_t poll; /* Initialised once the process has started. */
     /* What the template must know of the model. Sent with every fork request. */
     struct buf greeting;
     struct list fork_requests;
@@ -28,6 +30,8 @@ static void unref(struct template *template) {
     if (--template->refs > 0)
         return;
     process_free(&template->process);
+    strlist_free(&template->argv);
+    free(template->directory);
     buf_free(&template->greeting);
     free(template);
 }
@@ -59,6 +63,8 @@ static void end(struct template *template, enum template_state state) {
     if (template->state != TEMPLATE_OPEN)
         return;
     template->state = state;
+    if (template->process.pid < 0)
+        return; /* on_spawned will kill it. */
     uv_poll_stop(&template->poll);
     kill(-template->process.pid, SIGKILL);
 }
@@ -95,7 +101,7 @@ static void on_exit_of_process(void *data, int status) {
  * in the socket. */
 static void ask_next(struct template *template) {
     if (template->asked != NULL || list_empty(&template->fork_requests) ||
-        template->state != TEMPLATE_OPEN)
+        template->state != TEMPLATE_OPEN || template->process.pid < 0)
         return;
     template->asked = CONTAINER_OF(template->fork_requests.next, struct fork_request, link);
     if (!descriptors_send(template->process.socket_fd, buf_str(&template->greeting),
@@ -157,6 +163,26 @@ static void write_greeting(struct buf *out, const json_t *load) {
     json_decref(greeting);
 }
 
+static void on_spawned(struct process *process, int status) {
+    struct template *template = CONTAINER_OF(process, struct template, process);
+    if (status != 0) {
+        end(template, TEMPLATE_LOST);
+        let_go(template);
+        refuse_fork_requests(template);
+        unref(template);
+        return;
+    }
+    CHECK(reaper_watch(template->reaper, process->pid, on_exit_of_process, template));
+    if (template->state != TEMPLATE_OPEN) {
+        kill(-process->pid, SIGKILL);
+        return;
+    }
+    CHECK(uv_poll_init(process->output.pipe.loop, &template->poll, process->socket_fd) == 0);
+    template->poll.data = template;
+    uv_poll_start(&template->poll, UV_READABLE, on_readable);
+    ask_next(template);
+}
+
 struct template *template_start(uv_loop_t *loop, struct reaper *reaper,
                                 const struct template_options *options) {
     struct template *template = mem_zeroed(sizeof *template);
@@ -164,25 +190,19 @@ struct template *template_start(uv_loop_t *loop, struct reaper *reaper,
     template->refs = 1;
     list_init(&template->fork_requests);
     write_greeting(&template->greeting, options->load);
-    struct strlist argv = {0};
-    python_command(&argv, options->python, PYTHON_CALL_MAIN("flambeau.worker.template"),
+    python_command(&template->argv, options->python, PYTHON_CALL_MAIN("flambeau.worker.template"),
                    options->label);
-    struct process *process = &template->process;
-    bool started = process_open(process, loop, options->label, SOCK_SEQPACKET) == 0 &&
-                   process_spawn(process, loop,
-                                 &(struct process_command){&argv, options->directory,
-                                                           options->environment}) == 0;
-    strlist_free(&argv);
-    if (!started) {
+    template->directory = mem_strdup(options->directory);
+    if (process_open(&template->process, loop, options->label, SOCK_SEQPACKET) != 0) {
         let_go(template);
         unref(template);
         return NULL;
     }
     template->refs++;
-    CHECK(reaper_watch(reaper, process->pid, on_exit_of_process, template));
-    CHECK(uv_poll_init(loop, &template->poll, process->socket_fd) == 0);
-    template->poll.data = template;
-    uv_poll_start(&template->poll, UV_READABLE, on_readable);
+    process_spawn(
+        &template->process, loop,
+        &(struct process_command){&template->argv, template->directory, options->environment},
+        on_spawned);
     return template;
 }
 

@@ -23,11 +23,11 @@ struct template_options {
     const char *python;
     const char *label;
     const char *directory;
-    char **environment;
+    char **environment; /* Must outlive the template. */
     const json_t *load; /* A worker's load command. */
 };
 
-/* Returns NULL if the template cannot be started. Keeps no pointer into `options`. */
+/* Returns NULL if the server is out of descriptors. Copies the options' texts. */
 struct template *template_start(uv_loop_t *loop, struct reaper *reaper,
                                 const struct template_options *options);
 /* Kills the template's process, but not the workers that it forked. Pending fork requests fail.

@@ -42,6 +42,8 @@ struct worker {
     bool exited;
     bool cause_known;
     struct worker_exit exit;
+    struct buf details; /* Becomes `exit.details`. */
+    struct last_words last_words;
     struct error problem;
 
     void (*on_message)(void *owner, const struct inbox_message *message);
@@ -56,6 +58,7 @@ static void on_closed(uv_handle_t *handle) {
     process_free(&worker->process);
     strlist_free(&worker->argv);
     free(worker->directory);
+    buf_free(&worker->details);
     inbox_free(worker->inbox);
     answer_slots_free(worker->slots);
     outbox_free(&worker->outbox);
@@ -70,6 +73,7 @@ static void close_handle(struct worker *worker, void *any) {
 }
 
 static void finish(struct worker *worker) {
+    worker->exit.details = buf_cstr(&worker->details);
     worker->on_exit(worker->owner, &worker->exit);
     process_let_go(&worker->process);
     close_handle(worker, &worker->socket);
@@ -99,12 +103,11 @@ static void on_never_started(uv_timer_t *timer) {
 }
 
 void worker_kill(struct worker *worker) {
-    kill_for(worker, WORKER_END_KILLED, "the server stopped the worker");
+    kill_for(worker, WORKER_END_KILLED, WORKER_STOPPED);
     if (worker->template == NULL)
         return;
     template_cancel(worker->template, &worker->fork_request);
     worker->template = NULL;
-    worker->exit.explanation = "";
     uv_timer_start(&worker->timer, on_never_started, 0, 0);
 }
 
@@ -114,6 +117,15 @@ static void on_trim_due(uv_timer_t *timer) {
         uv_timer_stop(timer);
 }
 
+/* What a worker printed before it answered cannot be why it dies later. */
+static void forget_last_words(struct worker *worker, enum wire_kind kind) {
+    /* A failure's traceback was printed before its frame was sent, but may still be in the pipe. */
+    if (kind == WIRE_BATCH_FAILED || kind == WIRE_LOADED)
+        output_finish(&worker->process.errors);
+    if (kind == WIRE_BATCH_FAILED || kind == WIRE_LOADED || kind == WIRE_RESULTS)
+        last_words_forget(&worker->last_words);
+}
+
 static void take_bytes(struct worker *worker, size_t count) {
     inbox_filled(worker->inbox, count);
     const struct inbox_message *message = NULL;
@@ -121,12 +133,14 @@ static void take_bytes(struct worker *worker, size_t count) {
     while ((status = inbox_next(worker->inbox, &message, &worker->problem)) == INBOX_MESSAGE) {
         if (message->owner != NULL && worker->slots != NULL)
             uv_timer_start(&worker->trim_timer, on_trim_due, TRIM_MS, TRIM_MS);
+        forget_last_words(worker, message->kind);
         if (message->kind != WIRE_SHARES_MEMORY)
             worker->on_message(worker->owner, message);
     }
     if (status == INBOX_BROKEN) {
         worker->broken = true;
-        worker->exit.explanation = worker->problem.message;
+        if (!worker->cause_known)
+            buf_format(&worker->details, ": it sent %s", worker->problem.message);
         uv_read_stop((uv_stream_t *)&worker->socket);
         kill_for(worker, WORKER_END_PROTOCOL, "the worker broke the protocol");
     }
@@ -170,11 +184,11 @@ static void on_process_exit(void *data, int status) {
     char *cause = signal != 0 ? mem_format("the worker was killed by signal %d (%s)", signal,
                                            signal_name(signal))
                               : mem_format("the worker exited with status %d", WEXITSTATUS(status));
+    if (!worker->cause_known)
+        last_words_explain(&worker->last_words, signal, uv_hrtime(), &worker->details);
     set_cause(worker, signal != 0 ? WORKER_END_SIGNAL : WORKER_END_EXIT, cause);
     free(cause);
     worker->exit.signal = signal;
-    if (worker->exit.explanation == NULL)
-        worker->exit.explanation = worker->process.errors.last_line;
     finish(worker);
 }
 
@@ -201,10 +215,9 @@ static void on_read(uv_stream_t *stream, ssize_t count, const uv_buf_t *space) {
 }
 
 static void give_up(struct worker *worker, int status) {
-    error_set(&worker->problem, ERROR_INTERNAL, "cannot run %s in %s: %s", worker->argv.items[0],
-              worker->directory, uv_strerror(status));
-    set_cause(worker, WORKER_END_EXIT, "the worker could not be started");
-    worker->exit.explanation = worker->problem.message;
+    buf_format(&worker->details, ": cannot run %s in %s: %s", worker->argv.items[0],
+               worker->directory, uv_strerror(status));
+    set_cause(worker, WORKER_END_EXIT, WORKER_NOT_STARTED);
     uv_timer_start(&worker->timer, on_never_started, 0, 0);
 }
 
@@ -219,25 +232,36 @@ static void offer_shared_memory(struct worker *worker) {
     close(slots_fd);
 }
 
-/* Adopts `forked` as the worker's process. If that is -1 or has gone, starts a new process. */
-static void start(struct worker *worker, int forked) {
-    int status = 0;
-    if (forked > 0 && reaper_watch(worker->reaper, forked, on_process_exit, worker)) {
-        process_adopt(&worker->process, forked);
-    } else {
-        status = process_spawn(
-            &worker->process, worker->timer.loop,
-            &(struct process_command){&worker->argv, worker->directory, worker->environment});
-        CHECK(status != 0 ||
-              reaper_watch(worker->reaper, worker->process.pid, on_process_exit, worker));
-    }
+static void on_started(struct worker *worker) {
+    uv_read_start((uv_stream_t *)&worker->socket, on_alloc, on_read);
+    offer_shared_memory(worker);
+    worker_flush(worker);
+}
+
+static void on_spawned(struct process *process, int status) {
+    struct worker *worker = CONTAINER_OF(process, struct worker, process);
     if (status != 0) {
         give_up(worker, status);
         return;
     }
-    uv_read_start((uv_stream_t *)&worker->socket, on_alloc, on_read);
-    offer_shared_memory(worker);
-    worker_flush(worker);
+    CHECK(reaper_watch(worker->reaper, process->pid, on_process_exit, worker));
+    if (worker->cause_known)
+        worker_kill(worker); /* It was killed while it had no process yet. */
+    else
+        on_started(worker);
+}
+
+/* Adopts `forked` as the worker's process. If that is -1 or has gone, starts a new process. */
+static void start(struct worker *worker, int forked) {
+    if (forked > 0 && reaper_watch(worker->reaper, forked, on_process_exit, worker)) {
+        process_adopt(&worker->process, forked);
+        on_started(worker);
+    } else {
+        process_spawn(
+            &worker->process, worker->timer.loop,
+            &(struct process_command){&worker->argv, worker->directory, worker->environment},
+            on_spawned);
+    }
 }
 
 static void on_forked(struct fork_request *fork_request, int pid) {
@@ -270,6 +294,8 @@ struct worker *worker_spawn(uv_loop_t *loop, const struct worker_options *option
     outbox_add_load(&worker->outbox, options->load);
 
     int status = process_open(&worker->process, loop, options->label, SOCK_STREAM);
+    worker->last_words.directory = worker->directory;
+    worker->process.errors.last_words = &worker->last_words;
     if (worker->process.socket_fd >= 0)
         CHECK(uv_pipe_open(&worker->socket, worker->process.socket_fd) == 0);
     if (status != 0) {
@@ -290,6 +316,8 @@ int worker_pid(const struct worker *worker) {
 }
 
 void worker_send(struct worker *worker, const struct wire_item *item) {
+    if (inbox_is_idle(worker->inbox))
+        last_words_forget(&worker->last_words);
     inbox_expect(worker->inbox, item);
     outbox_add_request(&worker->outbox, item,
                        inbox_shares_memory(worker->inbox) ? worker->shared_bodies : NULL);

@@ -15,12 +15,16 @@ enum worker_end {
     WORKER_END_KILLED,   /* Killed by worker_kill. */
 };
 
+#define WORKER_NOT_STARTED "the worker could not be started"
+#define WORKER_STOPPED "the server stopped the worker"
+
 struct worker_exit {
     enum worker_end end;
     int signal;
     char cause[128]; /* Safe to show to any client. */
-    /* For operators only: the worker's last line on stderr, or why it never started. */
-    const char *explanation;
+    /* For operators only: text that continues `cause`, such as the line that crashed. May be empty.
+     */
+    const char *details;
 };
 
 struct worker_options {

@@ -56,7 +56,7 @@ def server(module_site):
     module_site.add_model("async", ASYNC, config={"asyncCommunication": True})
     for way in ("return", "raise"):
         module_site.add_model(f"load-{way}", LOADING, config={"way": way})
-    return module_site.torchserve("--models", "all")
+    return module_site.torchserve("--models", "sync.mar", "async.mar")
 
 
 @pytest.mark.parametrize(
@@ -73,4 +73,5 @@ def test_a_child_that_leaves_the_handler_exits(server, model, statuses):
 
 @pytest.mark.parametrize("way", ["return", "raise"])
 def test_a_child_that_leaves_the_load_exits(server, way):
+    server.management.post(f"/models?url=load-{way}.mar&initial_workers=1").ok()
     assert server.predict(f"load-{way}").ok() == {"status": STATUSES[way]}

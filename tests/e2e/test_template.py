@@ -8,17 +8,8 @@ import pytest
 
 from support import wait_until
 from support.processes import Process
+from support.stand_in_torch import TORCH
 
-TORCH = """
-import os, types
-IMPORTED_BY = os.getpid()
-SEEN = os.getenv("SET_BY_HANDLER")
-class Tensor: pass
-cuda = types.SimpleNamespace(is_initialized=lambda: False)
-default_generator = types.SimpleNamespace(seed=lambda: None)
-get_num_threads = lambda: 0
-set_num_threads = lambda count: None
-"""
 HANDLER = """
 import os, subprocess, sys
 from parts.model import torch

@@ -1,7 +1,9 @@
 """A worker may die in any way. Its requests run again, it restarts, and the cause is reported."""
 
+import re
 import signal
 from contextlib import ExitStack
+from datetime import UTC, datetime, timedelta
 from itertools import pairwise
 
 import pytest
@@ -124,6 +126,61 @@ def test_work_written_ahead_to_a_dead_worker_keeps_its_attempts(server, register
         replies = [connection.read_reply() for connection in connections]
     assert replies[0].status == 500
     assert [reply.body for reply in replies[1:]] == bodies[1:]
+
+
+def last_error(server, name):
+    """The text of the worker's last error, without the time that must end it."""
+    error = wait_until(lambda: server.describe(name)["workers"][0].get("lastError"), "a death")
+    match = re.fullmatch(r"(.*) \(at (\S+Z)\)", error)
+    assert match, error
+    assert timedelta(0) <= datetime.now(UTC) - datetime.fromisoformat(match[2]) < timedelta(hours=1)
+    return match[1]
+
+
+@pytest.mark.parametrize(
+    ("fault", "cause"),
+    [
+        ("sigkill", "the worker was killed by signal 9 (SIGKILL)"),
+        ("exit", "the worker exited with status 3"),
+        ("hang-up", "the worker closed its socket"),
+    ],
+)
+def test_an_exception_that_a_worker_survived_is_not_blamed(server, register, journal, fault, cause):
+    name = f"survivor-{fault}"
+    register(name, handlers.FAULTY, maxAttempts=1, **journal.config).ok()
+    assert server.predict(name, b"survived raise").status == 503
+    assert server.predict(name, f"fatal {fault}".encode()).status >= 500
+    assert last_error(server, name) == cause
+
+
+CRASHING = """
+import ctypes, os, resource, threading
+
+def handle(data, context):
+    if data is None:
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        threading.Thread(target=lambda: threading.Event().wait()).start()
+    elif data[0]["body"] == b"segfault":
+        os.write(2, b"a harmless warning\\n")
+        ctypes.string_at(0)
+    else:
+        os.write(2, b"an assertion failed\\n")
+        os.abort()
+"""
+
+
+@pytest.mark.parametrize(
+    ("fault", "ending"),
+    [
+        ("segfault", 'handler.py", line 10 in handle'),
+        ("abort", 'handler.py", line 13 in handle; its last words: an assertion failed'),
+    ],
+)
+def test_a_crash_names_the_handler_s_line_to_operators_only(server, register, fault, ending):
+    name = f"crash-{fault}"
+    register(name, CRASHING, maxAttempts=1).ok()
+    assert "handler.py" not in server.predict(name, fault.encode()).text
+    assert last_error(server, name).endswith(ending)
 
 
 def break_model(site, server, register, name, **config):

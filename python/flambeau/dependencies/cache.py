@@ -23,13 +23,13 @@ def cached_folder(key: str, build: Callable[[Path, int], None]) -> Path:
     only once it holds a marker file.
     """
     preferred = cache_folder(_KIND) / key
-    if (preferred / _COMPLETE).exists():
+    if _is_complete(preferred):
         return preferred  # This needs no lock, so it works when a container's cache is read-only.
     folder = _writable_cache() / key
     with lock_entry(folder) as lock_fd:
-        if (folder / _COMPLETE).exists():
+        if _is_complete(folder):
             return folder
-        shutil.rmtree(folder, ignore_errors=True)  # Remove what a killed install left.
+        shutil.rmtree(folder, ignore_errors=True)  # What a killed install or a cleaner left
         folder.mkdir()
         print(f"Installing the model's dependencies in {folder}", file=sys.stderr, flush=True)
         try:
@@ -37,8 +37,29 @@ def cached_folder(key: str, build: Callable[[Path, int], None]) -> Path:
         except BaseException:
             shutil.rmtree(folder, ignore_errors=True)
             raise
-        (folder / _COMPLETE).touch()
+        _mark_complete(folder)
     return folder
+
+
+def _mark_complete(folder: Path) -> None:
+    """Under the temporary folder, where cleaners delete files, the marker lists what must exist.
+
+    Each name ends in NUL. `src/store/dependencies.c` reads the marker too, before a worker starts.
+    """
+    is_temporary = folder.resolve().is_relative_to(Path(tempfile.gettempdir()).resolve())
+    names = [path.relative_to(folder) for path in folder.rglob("*")] if is_temporary else []
+    needed = [n for n in names if "__pycache__" not in n.parts and (folder / n).exists()]
+    draft = folder / f"{_COMPLETE}.draft"
+    draft.write_bytes(b"".join(os.fsencode(name) + b"\0" for name in needed))
+    draft.replace(folder / _COMPLETE)
+
+
+def _is_complete(folder: Path) -> bool:
+    try:
+        names = (folder / _COMPLETE).read_bytes().split(b"\0")
+    except OSError:
+        return False
+    return all((folder / os.fsdecode(name)).exists() for name in names)
 
 
 def _writable_cache() -> Path:

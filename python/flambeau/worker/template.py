@@ -46,6 +46,8 @@ def main() -> NoReturn:
     gc.freeze()
     while _fork(control, fds):
         _, fds = _receive(control)
+    with contextlib.suppress(OSError):  # The folder may have been deleted and restored.
+        os.chdir(model["model_dir"])
     reseed()
     importlib.invalidate_caches()
     worker.main()

@@ -1,0 +1,100 @@
+/* model_launch: starts a worker's process, and tells it what to load. */
+#include "base/log.h"
+#include "model/model_internal.h"
+
+static enum wire_mode mode_of(const struct model_options *options) {
+    if (options->async_communication)
+        return WIRE_MODE_ASYNC;
+    return options->continuous_batching ? WIRE_MODE_CONTINUOUS : WIRE_MODE_DEFAULT;
+}
+
+static const char *python_of(const struct model *model) {
+    const char *own = model->spec.package.python;
+    return own != NULL ? own : model->host->config->python;
+}
+
+static json_t *load_command(const struct model_slot *slot) {
+    static const char *const mode_names[] = {"default", "continuous", "async"};
+    const struct model_spec *spec = &slot->model->spec;
+    const struct model_host *host = slot->model->host;
+    json_t *load = json_object();
+    jsonx_set_text(load, "model_name", spec->name);
+    jsonx_set_text(load, "model_dir", spec->package.directory);
+    jsonx_set_text(load, "handler", spec->handler);
+    jsonx_set_text(load, "acceleration", spec->options.acceleration);
+    jsonx_set_text(load, "envelope", spec->envelope);
+    json_object_set(load, "manifest",
+                    spec->package.manifest.json != NULL ? spec->package.manifest.json
+                                                        : json_null());
+    jsonx_set_int(load, "batch_size", spec->options.batch_size > 1 ? spec->options.batch_size : 1);
+    /* A worker with several ranks sees only its own devices, so its first GPU is always number
+     * 0. */
+    json_object_set_new(load, "gpu",
+                        slot->gpu >= 0
+                            ? json_integer(spec->options.parallel_level > 0 ? 0 : slot->gpu)
+                            : json_null());
+    json_object_set_new(load, "parallel", model_devices_describe_ranks(slot));
+    json_object_set_new(load, "threads",
+                        slot->threads > 0 ? json_integer(slot->threads) : json_null());
+    jsonx_set_text(load, "python", python_of(slot->model));
+    jsonx_set_text(load, "mode", mode_names[mode_of(&spec->options)]);
+    const char *python_path = spec->package.python_path;
+    json_object_set_new(load, "python_path",
+                        python_path != NULL ? jsonx_string(str_of(python_path)) : json_null());
+    jsonx_set_bool(load, "limit_max_image_pixels", host->config->limit_max_image_pixels);
+    jsonx_set_int(load, "max_response_size", host->config->max_response_size);
+    json_object_set_new(load, "model_metrics", metrics_describe_handler_families(host->metrics));
+    return load;
+}
+
+/* The template that a new worker should fork from, or NULL. */
+static struct template *open_template(struct model *model, const json_t *load) {
+    const struct model_spec *spec = &model->spec;
+    const struct model_host *host = model->host;
+    if (!spec->options.fork_workers || spec->options.parallel_level > 0 || spec->native ||
+        !reaper_adopts(host->reaper))
+        return NULL;
+    if (model->template == NULL || template_state(model->template) == TEMPLATE_LOST) {
+        template_close(model->template);
+        char *label = mem_format("%s_%s", spec->name, spec->version);
+        model->template = template_start(host->loop, host->reaper,
+                                         &(struct template_options){python_of(model), label,
+                                                                    spec->package.directory,
+                                                                    host->environment.items, load});
+        free(label);
+    }
+    bool open = model->template != NULL && template_state(model->template) == TEMPLATE_OPEN;
+    return open ? model->template : NULL;
+}
+
+static void on_exit_of_worker(void *slot, const struct worker_exit *exit) {
+    model_slot_exited(slot, exit);
+}
+
+void model_slot_launch(struct model_slot *slot) {
+    struct model *model = slot->model;
+    slot->spawned_ns = uv_hrtime();
+    const struct model_host *host = model->host;
+    slot->threads = model_threads_share(model, slot->spawned_ns);
+    model->threads = 0;
+    json_t *load = load_command(slot);
+    slot->worker = worker_spawn(
+        host->loop, &(struct worker_options){
+                        .reaper = host->reaper,
+                        .template = open_template(model, load),
+                        .program = model->spec.native ? host->config->onnx_worker : NULL,
+                        .python = python_of(model),
+                        .mode = mode_of(&model->spec.options),
+                        .label = slot->label,
+                        .directory = model->spec.package.directory,
+                        .environment = host->environment.items,
+                        .load = load,
+                        .body_bytes_max = (uint64_t)host->config->max_response_size,
+                        .shared_bodies = host->shared_bodies,
+                        .on_message = model_slot_on_message,
+                        .on_exit = on_exit_of_worker,
+                        .owner = slot,
+                    });
+    json_decref(load);
+    log_debug("%s is starting", slot->label);
+}

@@ -1,0 +1,39 @@
+#include "worker/environment.h"
+
+#include "base/command.h"
+
+#include <stdlib.h>
+#include <unistd.h>
+
+static const char *flag_text(bool value) {
+    return value ? "true" : "false";
+}
+
+void environment_for_workers(struct strlist *environment, const struct config *config) {
+    const struct {
+        const char *name;
+        const char *value; /* NULL leaves what the server inherited. */
+    } ours[] = {
+        {"TS_DECODE_INPUT_REQUEST", flag_text(config->decode_input_request)},
+        {"TS_IPEX_ENABLE", flag_text(config->ipex_enable)},
+        {"TS_IPEX_GPU_ENABLE", flag_text(config->ipex_gpu_enable)},
+        {"FLAMBEAU_IMAGE_DECODING", config->image_decoding != 0 ? "device" : NULL},
+        {"TS_REQUEST_SEQUENCE_ID", config->ts_header_key_sequence_id},
+        {"TS_REQUEST_SEQUENCE_START", config->ts_header_key_sequence_start},
+        {"TS_REQUEST_SEQUENCE_END", config->ts_header_key_sequence_end},
+        /* By default ONNX Runtime reports to Microsoft as it loads, before a call can stop it. */
+        {"ORT_DISABLE_TELEMETRY", getenv("ORT_DISABLE_TELEMETRY") == NULL ? "1" : NULL},
+    };
+    for (char **entry = environ; *entry != NULL; entry++) {
+        struct str name = str_before(str_of(*entry), '=');
+        bool hidden = pattern_matches(config->hidden_variables, name) || command_hides(name);
+        for (size_t i = 0; i < COUNT_OF(ours); i++)
+            hidden = hidden || (ours[i].value != NULL && str_is(name, ours[i].name));
+        if (!hidden)
+            strlist_add(environment, "%s", *entry);
+    }
+    for (size_t i = 0; i < COUNT_OF(ours); i++) {
+        if (ours[i].value != NULL)
+            strlist_add(environment, "%s=%s", ours[i].name, ours[i].value);
+    }
+}
