@@ -2,13 +2,18 @@
 
 import pytest
 
-from soak.ledger import Failure, Kill, Ledger
+from soak.ledger import Failure, Kill, Ledger, Removal
 from soak.run import soak
 from support.journal import Attempt
 
 
 def test_thirty_seconds_of_faults_lose_nothing(site):
     assert soak(site, seconds=30, seed=1) == []
+
+
+def test_a_planted_leak_fails_the_soak(site):
+    problems = soak(site, seconds=3, seed=1, leak_bytes=4096)
+    assert any("the live heap grew" in problem for problem in problems), problems
 
 
 POISONED = Attempt(1, ["a", "b"], [None, "exit"])
@@ -48,4 +53,23 @@ def test_the_audit_allows_a_stream_to_be_cut_only_by_its_worker_s_death(killed, 
     ledger.kills = [Kill("model", pid, at_s=10.5) for pid in killed]
     ledger.failures = [Failure("model", "a", 10, 11, "SIGKILL", had_begun=True)]
     ledger.audit([HEALTHY])
+    assert (ledger.problems == []) == allowed
+
+
+@pytest.mark.parametrize(("fault", "allowed"), [("raise", True), (None, False)])
+def test_the_audit_allows_a_fault_to_cut_the_streams_of_its_step(fault, allowed):
+    ledger = Ledger()
+    ledger.failures = [Failure("continuous", "a", 10, 11, "failed", had_begun=True)]
+    ledger.audit([Attempt(1, ["a"], [None]), Attempt(1, ["b"], [fault], resumed=["a"])])
+    assert (ledger.problems == []) == allowed
+
+
+@pytest.mark.parametrize(("at_s", "allowed"), [(9.5, True), (5, False), (12, False)])
+@pytest.mark.parametrize("is_kill", [True, False])
+def test_the_audit_allows_a_sequence_to_fail_only_if_its_state_went(is_kill, at_s, allowed):
+    ledger = Ledger()
+    ledger.kills = [Kill("sequence", 1, at_s)] * is_kill
+    ledger.removals = [Removal("sequence", at_s, at_s + 0.1)] * (not is_kill)
+    ledger.failures = [Failure("sequence", "a", 10, 11, "lost", sequence_since_s=9)]
+    ledger.audit([])
     assert (ledger.problems == []) == allowed

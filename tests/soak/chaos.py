@@ -1,20 +1,34 @@
 """What the soak does to the server while its clients wait for answers."""
 
+import itertools
 import random
 import signal
 import threading
 import time
+from collections import defaultdict
 
-from soak.ledger import Kill, Ledger
+from soak.ledger import Kill, Ledger, Removal
 from support import Server, Site, handlers
 from support.workflows import write_workflow
 
 WORKERS = 2
+SEQUENCE_IDLE_S = 1
 MODELS = {
     "batched": {"batchSize": 4, "pause_s": 0.01, "responseTimeout": 6},
     "fast": {"batchSize": 1},
     "streaming": {"batchSize": 1, "pause_s": 0.005, "streams": True},
+    "async": {"asyncCommunication": True, "pause_s": 0.05, "maxRequestsPerWorker": 40},
+    "continuous": {"continuousBatching": True, "batchSize": 4, "pause_s": 0.005},
+    "sequence": {
+        "sequenceBatching": True,
+        "batchSize": 4,
+        "maxNumSequence": 1000,
+        "sequenceMaxIdleMSec": SEQUENCE_IDLE_S * 1000,
+        "maxRequestsPerWorker": 100,
+    },
 }
+# These are not scaled, so a worker beyond their number can only be a replacement.
+RECYCLED = ("async", "sequence")
 # The workflow is a diamond. One side is this model, and the last node compares the two sides.
 NODE = "diamond__model"
 _DAG = {"split": ["model", "bypass"], "model": ["merge"], "bypass": ["merge"]}
@@ -27,6 +41,14 @@ bypass = split
 def merge(data, context):
     return data and [row["model"] if row["model"] == row["bypass"] else b"mixed" for row in data]
 """
+_FRESH = """
+from ts.metrics.dimension import Dimension
+
+def handle(data, context):
+    if data:
+        context.metrics.add_counter("Visits", 1, dimensions=[Dimension("User", context.model_name)])
+    return data and [context.model_name]
+"""
 
 
 class Chaos:
@@ -35,6 +57,8 @@ class Chaos:
         self.versions = dict.fromkeys(MODELS, 1)
         self._site = site
         self._ledger = ledger
+        self._fresh_numbers = itertools.count()
+        self._worker_ids: dict[tuple[str, str], set[str]] = defaultdict(set)
 
     def add_archive(self, model: str, version: int) -> str:
         workers = {"minWorkers": WORKERS, "maxWorkers": WORKERS}
@@ -71,12 +95,37 @@ class Chaos:
                 time.sleep(chance.uniform(0, 0.02))
 
     def change_models(self, server: Server, chance: random.Random, stop: threading.Event) -> None:
-        while not stop.wait(chance.uniform(0, 3)):
-            self.scale(server, chance.choice([*MODELS, NODE]), chance.randint(1, 3))
+        scaled = [model for model in (*MODELS, NODE) if model not in RECYCLED]
+        while not stop.wait(chance.uniform(0, 2)):
+            self.scale(server, chance.choice(scaled), chance.randint(1, 3))
             self._ledger.count("scalings")
-            stop.wait(chance.uniform(0, 3))
+            stop.wait(chance.uniform(0, 2))
             self._swap(server, chance.choice(list(MODELS)))
             self._ledger.count("version swaps")
+
+    def use_fresh_names(self, server: Server, chance: random.Random, stop: threading.Event) -> None:
+        """Register, use and unregister a model under a name that the server has never seen."""
+        self._site.add_model("fresh", _FRESH)
+        while not stop.wait(chance.uniform(0, 1)):
+            name = f"fresh{next(self._fresh_numbers):06}"
+            server.management.post(
+                f"/models?url=fresh.mar&model_name={name}&initial_workers=1"
+            ).ok()
+            assert server.predict(name).text == name
+            server.management.delete(f"/models/{name}").ok()
+            self._ledger.count("fresh names")
+
+    def watch_recycling(self, server: Server, chance: random.Random, stop: threading.Event) -> None:
+        while not stop.wait(chance.uniform(0, 0.5)):
+            for model in RECYCLED:
+                for version in server.management.get(f"/models/{model}/all").ok():
+                    ids = {worker["id"] for worker in version["workers"]}
+                    assert len(ids) <= WORKERS + 1, version
+                    seen = self._worker_ids[model, version["modelVersion"]]
+                    for each in ids - seen:
+                        seen.add(each)
+                        if len(seen) > WORKERS:
+                            self._ledger.count("recycled workers")
 
     def scale(self, server: Server, model: str, count: int) -> None:
         reply = server.management.put(f"/models/{model}?min_worker={count}&max_worker={count}")
@@ -88,4 +137,7 @@ class Chaos:
         server.management.post(f"/models?url={archive}&initial_workers={WORKERS}").ok()
         server.management.put(f"/models/{model}/{old + 1}/set-default").ok()
         self.versions[model] = old + 1
+        time.sleep(0.2)  # Open sequences must go on with the old version meanwhile.
+        self._ledger.removals.append(removal := Removal(model, time.monotonic()))
         server.management.delete(f"/models/{model}/{old}").ok()
+        removal.ended_s = time.monotonic()

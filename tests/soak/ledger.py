@@ -1,5 +1,6 @@
 """What happened during a soak, and whether the promise allows it."""
 
+import math
 import threading
 from collections import Counter, defaultdict
 from collections.abc import Iterable
@@ -14,6 +15,8 @@ NOTICE_S = 1.0
 LONE_FAULTS = ("unserialisable", "oversized")
 # The worker outlives these, so it may be the one that is killed with the second attempt.
 SURVIVED_FAULTS = {"raise", "wrong-length", "wrong-type"}
+# A worker of these models has requests under way that began before its latest batch did.
+OVERLAPPING = ("async", "continuous")
 
 
 @dataclass(frozen=True)
@@ -21,6 +24,15 @@ class Kill:
     model: str
     pid: int
     at_s: float
+
+
+@dataclass
+class Removal:
+    """The unregistering of one version."""
+
+    model: str
+    began_s: float
+    ended_s: float = math.inf
 
 
 @dataclass(frozen=True)
@@ -33,12 +45,14 @@ class Failure:
     answered_s: float
     reply: str
     had_begun: bool = False  # A stream that has begun gets no second attempt.
+    sequence_since_s: float | None = None  # In a sequence, when its last good request was sent
 
 
 class Ledger:
     def __init__(self) -> None:
         self.counts: Counter[str] = Counter()
         self.kills: list[Kill] = []
+        self.removals: list[Removal] = []
         self.failures: list[Failure] = []
         self.problems: list[str] = []
         self._lock = threading.Lock()
@@ -51,8 +65,13 @@ class Ledger:
         """Hold each failure against the handlers' own record of what they began."""
         attempts: dict[str, list[Attempt]] = defaultdict(list)
         last_of_process: dict[tuple[int, int], Attempt] = {}
+        exited, cut = set(), set()
         for attempt in journal:
             last_of_process[attempt.process] = attempt
+            if "exit" in attempt.faults:
+                exited.add(attempt.process)
+            if any(attempt.faults):
+                cut.update(attempt.resumed)
             for tag in attempt.tags:
                 attempts[tag].append(attempt)
         for tag, runs in attempts.items():
@@ -61,14 +80,33 @@ class Ledger:
                 self.problems.append(f"{tag} ran too often, or again in company: {runs}")
         for failure in self.failures:
             runs = attempts.get(failure.tag, [])
-            if self._lost_every_attempt(failure, runs, last_of_process):
+            if self._lost_its_sequence(failure):
+                self.count("sequences lost")
+            elif failure.had_begun and failure.tag in cut:
+                self.count("streams cut by a fault in their step")
+            elif self._lost_every_attempt(failure, runs, last_of_process, exited):
                 self.count("streams cut by a kill" if failure.had_begun else "lost both attempts")
             else:
                 near = [kill for kill in self.kills if abs(kill.at_s - failure.sent_s) < 10]
                 self.problems.append(f"{failure} had no reason to fail, after {runs} and {near}")
 
+    def _lost_its_sequence(self, failure: Failure) -> bool:
+        """Whether a worker or a version that may have held the sequence's state went away."""
+        if failure.sequence_since_s is None:
+            return False
+        spans = [(k.at_s, k.at_s + NOTICE_S) for k in self.kills if k.model == failure.model]
+        spans += [(r.began_s, r.ended_s) for r in self.removals if r.model == failure.model]
+        return any(
+            began_s <= failure.answered_s and ended_s >= failure.sequence_since_s
+            for began_s, ended_s in spans
+        )
+
     def _lost_every_attempt(
-        self, failure: Failure, runs: list[Attempt], last_of_process: dict[tuple[int, int], Attempt]
+        self,
+        failure: Failure,
+        runs: list[Attempt],
+        last_of_process: dict[tuple[int, int], Attempt],
+        exited: set[tuple[int, int]],
     ) -> bool:
         killed = {
             kill.pid
@@ -79,6 +117,7 @@ class Ledger:
         each_run_was_lost = all(
             any(fault not in (None, *LONE_FAULTS) for fault in run.faults)
             or (run.pid in killed and last_of_process[run.process] is run)
+            or (failure.model in OVERLAPPING and (run.pid in killed or run.process in exited))
             for run in runs
         )
         # A worker that is killed before it reads a batch leaves no record of that attempt.

@@ -4,12 +4,14 @@ import random
 import socket
 import struct
 import time
+import uuid
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Protocol
 
 import grpc
 
+from soak.chaos import SEQUENCE_IDLE_S
 from support import Server, rpc
 from support.raw import encode_request
 
@@ -22,6 +24,7 @@ _RESOURCE_EXHAUSTED = 8
 class Answer:
     body: bytes  # After an error, the chunks that came before it.
     error: str | None = None
+    sequence_since_s: float | None = None  # As in a `Failure`
 
 
 class Route(Protocol):
@@ -41,10 +44,11 @@ class Workflow:
     def __init__(self, server: Server, target: str) -> None:
         self._server = server
         self._target = target
+        self._headers: dict[str, str] = {}
         self._connection = server.connect()
 
     def ask(self, body: bytes) -> Answer:
-        self._reply = reply = self._connection.request("POST", self._target, body)
+        self._reply = reply = self._connection.request("POST", self._target, body, self._headers)
         assert reply.status == 200 or reply.status >= 500, reply
         return Answer(reply.body) if reply.status == 200 else Answer(b"", reply.text)
 
@@ -77,6 +81,34 @@ class Http(Workflow):
             headers = self._reply.headers
             assert headers["x-seen-id"] == headers["x-request-id"], headers.items()
             assert int(headers["x-version"]) >= oldest_version, headers.items()
+        return answer
+
+
+class Sequence(Http):
+    """Sends sequences of about ten requests, whose answers must count up on one version."""
+
+    def __init__(self, server: Server, model: str, versions: Mapping[str, int]) -> None:
+        super().__init__(server, model, versions)
+        self._count = 0  # The answers so far in this sequence
+        self._version = ""
+        self._since_s = 0.0
+
+    def ask(self, body: bytes) -> Answer:
+        sent_s, is_first = time.monotonic(), self._count == 0
+        if is_first:
+            self._headers["ts_request_sequence_id"] = str(uuid.uuid4())
+            self._since_s = sent_s
+        answer = Http.ask(self, body) if is_first else Workflow.ask(self, body)
+        if answer.error is not None:
+            self._count = 0
+            return Answer(b"", answer.error, self._since_s)
+        count, version = int(self._reply.headers["x-count"]), self._reply.headers["x-version"]
+        # On a busy machine, the sequence can end for being idle, and its id then opens a new one.
+        if time.monotonic() - self._since_s < SEQUENCE_IDLE_S:
+            expected = self._count + 1, version if is_first else self._version
+            assert (count, version) == expected, (count, version, expected)
+        self._count = count if sum(body) % 10 else 0
+        self._version, self._since_s = version, sent_s
         return answer
 
 

@@ -4,7 +4,6 @@ The seed fixes what each client and each source of faults does, but not how they
 """
 
 import random
-import statistics
 import threading
 import time
 import traceback
@@ -13,7 +12,8 @@ from collections.abc import Callable
 from functools import partial
 
 from soak import routes
-from soak.chaos import MODELS, NODE, WORKERS, Chaos
+from soak.chaos import MODELS, NODE, SEQUENCE_IDLE_S, WORKERS, Chaos
+from soak.heap import Heap
 from soak.ledger import Ledger
 from soak.traffic import Client
 from support import Server, Site, wait_until
@@ -23,13 +23,16 @@ CLIENTS = {
     "batched": {"HTTP": 4, "unary calls": 1, "streams": 1, "conversations": 1},
     "fast": {"HTTP": 4, "unary calls": 2, "conversations": 1},
     "streaming": {"streams": 1, "conversations": 1},
+    "async": {"HTTP": 2, "unary calls": 1},
+    "continuous": {"streams": 3},
+    "sequence": {"sequences": 3},
     NODE: {"workflows": 2},
 }
 KINDS = sorted({kind for counts in CLIENTS.values() for kind in counts})
-MIB = 1024 * 1024
-GROWTH_BYTES_MAX = 4 * MIB
-# The sanitizer keeps 256 MB of freed memory by default, which would look like a leak.
-ASAN_OPTIONS = "detect_leaks=1:handle_abort=1:quarantine_size_mb=1"
+# In the first part, the server's tables and buffers grow to the size that the load needs.
+WARM_UP_SHARE = 1 / 3
+# After that, a rare burst may still enlarge one of them.
+GROWTH_BYTES_MAX = 32 * 1024
 # A soak in which one of these never happened has shown nothing.
 REQUIRED = (
     *(f"{what} from {kind}" for what in ("correct answers", "departures") for kind in KINDS),
@@ -38,14 +41,19 @@ REQUIRED = (
     "kills",
     "scalings",
     "version swaps",
+    "recycled workers",
+    "fresh names",
 )
 
 Actor = Callable[[random.Random, threading.Event], None]
 
 
-def soak(site: Site, seconds: float, seed: int) -> list[str]:
-    """Print the totals, and return what went wrong. Closing `site` checks for sanitizer reports."""
-    ledger = Ledger()
+def soak(site: Site, seconds: float, seed: int, leak_bytes: int = 0) -> list[str]:
+    """Print the totals, and return what went wrong. Closing `site` checks for sanitizer reports.
+
+    `leak_bytes` plants a leak of that size for each connection.
+    """
+    ledger, heap = Ledger(), Heap(site, leak_bytes)
     chaos = Chaos(site, ledger)
     for model in MODELS:
         chaos.add_archive(model, 1)
@@ -53,12 +61,14 @@ def soak(site: Site, seconds: float, seed: int) -> list[str]:
         "--models",
         "all",
         properties={"metrics_mode": "prometheus"},
-        env={"ASAN_OPTIONS": ASAN_OPTIONS},
+        env=heap.env,
     )
     chaos.register_workflow(server)
     actors: dict[str, Actor] = {
         "kills": partial(chaos.kill_workers, server),
         "changes": partial(chaos.change_models, server),
+        "fresh names": partial(chaos.use_fresh_names, server),
+        "recycling": partial(chaos.watch_recycling, server),
     }
     for model, counts in CLIENTS.items():
         for number, kind in enumerate(Counter(counts).elements()):
@@ -66,7 +76,13 @@ def soak(site: Site, seconds: float, seed: int) -> list[str]:
             actors[name] = Client(ledger, model, name, kind, connect).run
 
     before = _holdings_at_rest(site, server, chaos)
-    memory = _play(server, ledger, actors, seconds, seed)
+    rests, heap_bytes = [], []
+    for part, share in enumerate((WARM_UP_SHARE, 1 - WARM_UP_SHARE)):
+        _play(server, ledger, actors, seconds * share, f"{seed} {part}")
+        if ledger.problems:
+            break
+        rests.append(_holdings_at_rest(site, server, chaos))
+        heap_bytes.append(_least_soon(heap.live_bytes))
     ledger.audit(chaos.journal)
     for what, count in sorted(ledger.counts.items()):
         print(f"{count:>9} {what}")
@@ -74,16 +90,17 @@ def soak(site: Site, seconds: float, seed: int) -> list[str]:
         return ledger.problems
 
     problems = [f"there were no {what}" for what in REQUIRED if not ledger.counts[what]]
-    after = _holdings_at_rest(site, server, chaos)
-    print(f"At rest before: {before}\nAt rest after:  {after}")
-    if after != before:
-        problems.append(f"the server held {before} before, and {after} after")
-    return problems + _check_memory(memory)
+    print(f"At rest: {before}\nLive heap after the warm-up and at the end: {heap_bytes} bytes")
+    problems += [f"the server held {before}, and later {rest}" for rest in rests if rest != before]
+    if (growth := heap_bytes[1] - heap_bytes[0]) > GROWTH_BYTES_MAX:
+        problems.append(f"the live heap grew by {growth} bytes")
+    return problems
 
 
 def _connect(server: Server, chaos: Chaos, model: str, kind: str) -> routes.Route:
     return {
         "HTTP": lambda: routes.Http(server, model, chaos.versions),
+        "sequences": lambda: routes.Sequence(server, model, chaos.versions),
         "unary calls": lambda: routes.Unary(server, model),
         "streams": lambda: routes.Stream(server, model),
         "conversations": lambda: routes.Conversation(server, model),
@@ -92,9 +109,9 @@ def _connect(server: Server, chaos: Chaos, model: str, kind: str) -> routes.Rout
 
 
 def _play(
-    server: Server, ledger: Ledger, actors: dict[str, Actor], seconds: float, seed: int
-) -> list[int]:
-    """Run the actors until the time is up or one fails. Returns samples of the server's memory."""
+    server: Server, ledger: Ledger, actors: dict[str, Actor], seconds: float, seed: str
+) -> None:
+    """Run the actors until the time is up or one fails."""
     stop = threading.Event()
 
     def act(name: str) -> None:
@@ -106,20 +123,18 @@ def _play(
     threads = [threading.Thread(target=act, args=(name,)) for name in actors]
     for thread in threads:
         thread.start()
-    memory = []
     end_s = time.monotonic() + seconds
     try:
         while time.monotonic() < end_s and not ledger.problems and server.process.is_running():
-            memory.append(server.process.memory_bytes("RssAnon"))
-            time.sleep(min(1, seconds / 100))
+            time.sleep(0.1)
     finally:
         stop.set()
         for thread in threads:
             thread.join()
-    return memory
 
 
 def _holdings_at_rest(site: Site, server: Server, chaos: Chaos) -> dict[str, float]:
+    time.sleep(SEQUENCE_IDLE_S)
     for model in CLIENTS:
         chaos.scale(server, model, WORKERS)
         server.wait_for_workers(model, WORKERS)
@@ -127,20 +142,14 @@ def _holdings_at_rest(site: Site, server: Server, chaos: Chaos) -> dict[str, flo
     return {
         "buffered bytes": server.metric("flambeau_buffered_bytes"),
         "temporary files": sum(path.name != "__pycache__" for path in site.temp.glob("*/*")),
-        # The least of several looks, since a scrape's own connection takes a moment to close.
-        "descriptors": min(_descriptors_soon(server) for _ in range(10)),
+        "descriptors": _least_soon(server.process.descriptor_count),
     }
 
 
-def _descriptors_soon(server: Server) -> int:
-    time.sleep(0.05)
-    return server.process.descriptor_count()
-
-
-def _check_memory(samples: list[int]) -> list[str]:
-    """The first quarter is left out as the warm-up."""
-    size = len(samples) // 4
-    quarters = [statistics.median(samples[n * size : (n + 1) * size]) for n in range(4)]
-    print("Memory by quarter:", ", ".join(f"{quarter / MIB:.1f}" for quarter in quarters), "MiB")
-    growth = quarters[3] - quarters[1]
-    return [f"memory grew by {growth / MIB:.1f} MiB"] if growth > GROWTH_BYTES_MAX else []
+def _least_soon(measure: Callable[[], int]) -> int:
+    """The least of several looks, since a scrape's own connection takes a moment to close."""
+    looks = []
+    for _ in range(10):
+        time.sleep(0.05)
+        looks.append(measure())
+    return min(looks)

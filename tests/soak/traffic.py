@@ -32,6 +32,9 @@ FAULT_SHARES = {
     },
     "fast": {"raise": 0.001, "exit": 0.001},
     "streaming": {"raise": 0.005, "exit": 0.002},
+    "async": {"raise": 0.005, "exit": 0.002},
+    "continuous": {"raise": 0.005, "exit": 0.002},
+    "sequence": {},
     NODE: {"raise": 0.005, "exit": 0.002},
 }
 
@@ -46,12 +49,13 @@ class Client:
         self._name = name
         self._kind = kind
         self._connect = connect
+        self._numbers = itertools.count()
 
     def run(self, chance: random.Random, stop: threading.Event) -> None:
         shares = FAULT_SHARES[self._model]
         faults, weights = ["", *shares], [1 - sum(shares.values()), *shares.values()]
         with closing(self._connect()) as route:
-            for number in itertools.count():
+            for number in self._numbers:
                 if stop.wait(BEAT_S - time.monotonic() % BEAT_S):
                     return
                 tag = f"{self._name}-{number}"
@@ -78,6 +82,7 @@ class Client:
         elif fault:
             self._ledger.count("poison inputs failed")
         else:
-            had_begun = bool(answer.body)
-            failure = Failure(self._model, tag, sent_s, time.monotonic(), answer.error, had_begun)
-            self._ledger.failures.append(failure)
+            details = answer.error, bool(answer.body), answer.sequence_since_s
+            self._ledger.failures.append(
+                Failure(self._model, tag, sent_s, time.monotonic(), *details)
+            )

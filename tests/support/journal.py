@@ -1,7 +1,7 @@
 """Read what the `handlers.FAULTY` handler has been asked to run."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,6 +14,7 @@ class Attempt:
     tags: list[str]
     faults: list[str | None]
     loaded_ns: int = 0
+    resumed: Sequence[str] = ()  # In continuous batching, the step's requests that had begun
 
     @property
     def process(self) -> tuple[int, int]:

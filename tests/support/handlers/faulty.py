@@ -2,8 +2,10 @@
 
 A first line is "TAG", "TAG FAULT", or "TAG FAULT once" for a fault that spares later attempts.
 With `streams` in its YAML, the start of each body goes out in two chunks, before any fault.
+The YAML's batching mode is followed too. In a sequence, `x-count` numbers the answers.
 """
 
+import asyncio
 import ctypes
 import json
 import os
@@ -11,6 +13,7 @@ import resource
 import signal
 import threading
 import time
+from collections import Counter
 
 from ts.handler_utils.utils import send_intermediate_predict_response
 
@@ -25,21 +28,56 @@ class Faulty:
         self.streams = context.model_yaml_config.get("streams", False)
         self.journal_path = context.model_yaml_config["journal"]
         self.journal = os.open(self.journal_path, os.O_WRONLY | os.O_APPEND)
+        self.counts = Counter() if context.model_yaml_config.get("sequenceBatching") else None
+        self.unsent = {}
+        if context.model_yaml_config.get("asyncCommunication"):
+            self.handle = self.handle_async
+        if context.model_yaml_config.get("continuousBatching"):
+            self.handle = self.handle_step
 
     def handle(self, data, context):
-        bodies = [bytes(row["body"]) for row in data]
-        lines = [body.partition(b"\n")[0].decode().split() for body in bodies]
-        faults = [self.fault_due(*words) for words in lines]
-        entry = [os.getpid(), [words[0] for words in lines], faults, LOADED_NS]
-        os.write(self.journal, json.dumps(entry).encode() + b"\n")
+        bodies, faults = self.begin(data)
         for _ in range(2 if self.streams else 0):
             chunks, bodies = [body[:4] for body in bodies], [body[4:] for body in bodies]
             send_intermediate_predict_response(chunks, context.request_ids, "", 200, context)
         if self.pause_s:
             time.sleep(self.pause_s)
-        for index in range(len(data)):
+        return self.finish(bodies, faults, context)
+
+    async def handle_async(self, data, context):
+        bodies, faults = self.begin(data)
+        await asyncio.sleep(self.pause_s)
+        return self.finish(bodies, faults, context)
+
+    def handle_step(self, data, context):
+        """Echo each body in three steps. A fault strikes in its request's first step."""
+        rows = dict(zip(context.request_ids.values(), data, strict=True))
+        self.unsent = {id: self.unsent[id] for id, row in rows.items() if not row}
+        if new := {id: row for id, row in rows.items() if row}:
+            bodies, faults = self.begin(new.values(), [tag for tag, _ in self.unsent.values()])
+            for fault in faults:
+                spoil_process(fault)
+            for id, body in zip(new, bodies, strict=True):
+                self.unsent[id] = body.split()[0].decode(), [body[:4], body[4:8], body[8:]]
+        time.sleep(self.pause_s)
+        context.stopping_criteria = [lambda _, id=id: not self.unsent[id][1] for id in rows]
+        return [self.unsent[id][1].pop(0) for id in rows]
+
+    def begin(self, data, resumed=()):
+        bodies = [bytes(row["body"]) for row in data]
+        lines = [body.partition(b"\n")[0].decode().split() for body in bodies]
+        faults = [self.fault_due(*words) for words in lines]
+        entry = [os.getpid(), [words[0] for words in lines], faults, LOADED_NS, resumed]
+        os.write(self.journal, json.dumps(entry).encode() + b"\n")
+        return bodies, faults
+
+    def finish(self, bodies, faults, context):
+        for index in range(len(bodies)):
             context.set_response_header(index, "x-version", self.version)
             context.set_response_header(index, "x-seen-id", context.get_request_id(index))
+            if self.counts is not None:
+                self.counts[sequence := context.get_sequence_id(index)] += 1
+                context.set_response_header(index, "x-count", str(self.counts[sequence]))
         for fault in faults:
             spoil_process(fault)
         if "wrong-length" in faults:
