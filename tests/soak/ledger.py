@@ -76,7 +76,9 @@ class Ledger:
                 attempts[tag].append(attempt)
         for tag, runs in attempts.items():
             self.counts["run twice"] += len(runs) > 1
-            if len(runs) > ATTEMPTS_MAX or any(len(run.tags) > 1 for run in runs[1:]):
+            # In continuous batching, a retry may pass a trial alone and then start again in company.
+            runs_max = ATTEMPTS_MAX + tag.startswith("continuous")
+            if len(runs) > runs_max or any(len(run.tags) > 1 for run in runs[1:ATTEMPTS_MAX]):
                 self.problems.append(f"{tag} ran too often, or again in company: {runs}")
         for failure in self.failures:
             runs = attempts.get(failure.tag, [])
@@ -124,9 +126,9 @@ class Ledger:
         unrecorded = len(
             killed - {run.pid for run in runs if SURVIVED_FAULTS.isdisjoint(run.faults)}
         )
-        # A second attempt has no batch mates, so only a kill can have ended it.
+        # A second attempt has no batch mates unless it followed a trial, so a kill must have ended it.
         return (
             each_run_was_lost
             and len(runs) + unrecorded >= (1 if failure.had_begun else ATTEMPTS_MAX)
-            and "SIGKILL" in failure.reply
+            and ("SIGKILL" in failure.reply or len(runs) > ATTEMPTS_MAX)
         )

@@ -49,7 +49,8 @@ class Workflow:
 
     def ask(self, body: bytes) -> Answer:
         self._reply = reply = self._connection.request("POST", self._target, body, self._headers)
-        assert reply.status == 200 or reply.status >= 500, reply
+        is_sequence_gone = reply.status == 404 and "held this sequence's state" in reply.text
+        assert reply.status == 200 or reply.status >= 500 or is_sequence_gone, reply
         return Answer(reply.body) if reply.status == 200 else Answer(b"", reply.text)
 
     def send_and_leave(self, body: bytes, chance: random.Random) -> None:
