@@ -230,6 +230,7 @@ static bool open_function(struct fetch *fetch) {
     fetch->spec.package.directory =
         mem_format("%s%s%.*s", workflow->package.directory, slash != NULL ? "/" : "",
                    slash != NULL ? (int)(slash - handler) : 0, handler);
+    fetch->spec.package.origin = workflow->package.origin;
     fetch->spec.unlisted = true;
     return registration_resolve(&fetch->registration, workflow->host->config, &fetch->spec,
                                 &fetch->error);

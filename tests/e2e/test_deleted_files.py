@@ -10,6 +10,7 @@ from support import wait_until, write_archive
 from support.processes import Process
 from support.stand_in_torch import TORCH
 from support.wheels import wheel
+from support.workflows import write_workflow
 
 # It reads through its current folder, which is the model's.
 HANDLER = """
@@ -57,6 +58,19 @@ def test_a_sleeping_model_wakes_after_the_whole_folder_is_gone(site):
     wait_until(lambda: not server.describe("m")["workers"], "the model to sleep")
     shutil.rmtree(site.temp)
     assert server.predict("m").text == "first"
+
+
+def test_a_workflow_s_function_gets_its_files_back(site):
+    functions = f"{HANDLER}\nfirst = last = handle"
+    write_workflow(site.store / "flow.war", {"first": ["last"]}, functions=functions, files=FILES)
+    server = site.torchserve()
+    server.management.post("/workflows?url=flow.war").ok()
+    delete_everything(site)
+    for node in ("flow__first", "flow__last"):
+        restart(server, node)
+    assert server.inference.post("/wfpredict/flow", b"").text == "first"
+    server.management.delete("/workflows/flow").ok()
+    assert not list(site.temp.glob(".flambeau-scratch-*"))
 
 
 def test_a_download_that_left_the_store_is_fetched_again(site):
