@@ -1,8 +1,8 @@
 /* model_starts: takes a worker from the scheduler's SPAWN to the launch of its process.
  *
  * The worker first waits for one of the server's few permits, so that hundreds of processes never
- * compete for the cores at once. Then a task restores any of the model's files that have been
- * deleted. The start-up timeout begins only after both. */
+ * start at once. Then a task restores any of the model's files that have been deleted. The start-up
+ * timeout begins only after both. */
 #include "base/log.h"
 #include "base/task.h"
 #include "base/units.h"

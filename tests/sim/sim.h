@@ -61,6 +61,8 @@ struct sim_request {
 /* What a simulated worker does next. */
 enum sim_step {
     STEP_NONE,
+    STEP_POSTPONED,
+    STEP_LAUNCHED,
     STEP_LOADED,
     STEP_CHUNK,
     STEP_DONE,
@@ -92,6 +94,7 @@ struct sim_worker {
     bool killed;               /* By the scheduler. */
     struct sim_batch *batches; /* Oldest first. */
     uint32_t batch_count;
+    uint64_t launched_ns; /* NEVER_NS while its process waits to be launched. */
     struct sim_plan plan; /* What the process does next, apart from its batches. */
 };
 
@@ -155,6 +158,7 @@ struct sim_totals {
     uint64_t grown;
     uint64_t shrunk;
     uint64_t woken;
+    uint64_t postponed;
     uint64_t replacing; /* Ticks at which a successor was loading. */
 };
 

@@ -246,6 +246,9 @@ static void kill_worker(struct sim *sim, struct sim_version *version, struct sim
         if (!sim->limits.async && !worker->batches[0].lost)
             note_timeout(sim, version, worker->batches[0].ids[0]);
     }
+    if (cause == SCHED_CAUSE_STARTUP_TIMEOUT)
+        SIM_CHECK(sim, worker->launched_ns != NEVER_NS &&
+                           sim->now_ns >= worker->launched_ns + sim->limits.startup_timeout_ns);
     /* Retiring must wait for every answer that a client still wants. */
     for (uint32_t i = 0; cause == SCHED_CAUSE_RETIRED && i < worker->batch_count; i++) {
         const struct sim_batch *batch = &worker->batches[i];

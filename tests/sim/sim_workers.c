@@ -8,13 +8,20 @@ static struct sim_plan plan(const struct sim *sim, enum sim_step step, uint64_t 
     return (struct sim_plan){step, sim->now_ns + wait_ns};
 }
 
-void sim_worker_spawn(struct sim *sim, struct sim_worker *worker) {
-    worker->exists = worker->alive = true;
-    worker->loaded = worker->doomed = worker->killed = worker->paused = false;
+static void launch(struct sim *sim, struct sim_worker *worker) {
+    worker->launched_ns = sim->now_ns;
     enum sim_step step = STEP_LOADED;
     if (sim_chance(sim, sim->load_failure_per_1000))
         step = sim_chance(sim, 200) ? STEP_NONE : STEP_EXITED; /* With STEP_NONE, the load hangs. */
     worker->plan = plan(sim, step, 1 + sim_below(sim, sim->handler_ns * 10));
+}
+
+void sim_worker_spawn(struct sim *sim, struct sim_worker *worker) {
+    worker->exists = worker->alive = true;
+    worker->loaded = worker->doomed = worker->killed = worker->paused = false;
+    launch(sim, worker);
+    if (sim_chance(sim, 100))
+        worker->plan = plan(sim, STEP_POSTPONED, 0);
 }
 
 struct sim_batch *sim_worker_add_batch(struct sim_worker *worker) {
@@ -189,9 +196,23 @@ static void take_own_step(struct sim *sim, struct sim_version *version, uint64_t
         exit_process(sim, version, id);
         return;
     }
-    worker->plan = plan(sim, worker->doomed ? STEP_EXITED : STEP_NONE, 1);
-    worker->loaded = true;
-    sim_send(sim, version, (struct sched_event){.kind = SCHED_LOADED, .worker = id}, NULL);
+    struct sched_event event = {.kind = SCHED_LOADED, .worker = id};
+    if (step == STEP_POSTPONED) {
+        /* The wait for a launch may be longer than the start-up timeout. */
+        uint64_t most_ns =
+            sim_chance(sim, 100) ? 2 * sim->limits.startup_timeout_ns : 10 * sim->handler_ns;
+        worker->plan = plan(sim, STEP_LAUNCHED, sim_below(sim, most_ns));
+        worker->launched_ns = NEVER_NS;
+        sim->totals->postponed++;
+        event.kind = SCHED_POSTPONED;
+    } else if (step == STEP_LAUNCHED) {
+        launch(sim, worker);
+        event.kind = SCHED_LAUNCHED;
+    } else {
+        worker->plan = plan(sim, worker->doomed ? STEP_EXITED : STEP_NONE, 1);
+        worker->loaded = true;
+    }
+    sim_send(sim, version, event, NULL);
 }
 
 static uint64_t due_ns(struct sim_plan next) {
