@@ -56,9 +56,8 @@ def test_a_worn_worker_that_has_open_sequences_is_the_only_extra_one(site):
     site.add_model("m", REPORTING, config={"maxRequestsPerWorker": 1, **sequences})
     server = site.torchserve("--models", "all")
 
-    def ask(sequence, **flags):
-        body = json.dumps({"parameters": {"sequence_id": sequence, **flags}}).encode()
-        return server.inference.post("/v2/models/m/infer", body).ok()["pid"]
+    def ask(sequence):
+        return server.predict("m", b"", {"ts_request_sequence_id": str(sequence)}).ok()["pid"]
 
     def settled_pids():
         def loaded():
@@ -72,7 +71,8 @@ def test_a_worn_worker_that_has_open_sequences_is_the_only_extra_one(site):
     assert [ask(2), ask(2), ask(1)] == [successor, successor, old]
     assert settled_pids() == [old, successor]
 
-    ask(1, sequence_end=True)
+    ending = json.dumps({"parameters": {"sequence_id": 1, "sequence_end": True}}).encode()
+    assert server.inference.post("/v2/models/m/infer", ending).ok()["pid"] == old
     wait_until(lambda: old not in settled_pids(), "the next replacement")
     assert settled_pids()[:-1] == [successor]
 
