@@ -7,6 +7,7 @@ import signal
 import socket
 import sys
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -44,11 +45,20 @@ def python(site):
     return path
 
 
-def start_beside(site, python, properties=None, env=None):
+def start_beside(site, python, properties=None, env=None, ready=True):
     """The server uses the Python that is in its own folder."""
     program = shutil.copy(BIN_DIR / "torchserve", python.parent)
     flags = ("--start", "--foreground", "--ncs", "--ts-config", site.write_config(properties))
-    return site.start(program, *flags, env=env)
+    return site.start(program, *flags, env=env, ready=ready)
+
+
+@contextmanager
+def held_up(program):
+    """Holds a lease on the file, so that the kernel holds up whoever tries to run it."""
+    with program.open() as lease:
+        fcntl.fcntl(lease, fcntl.F_SETSIG, signal.SIGURG)
+        fcntl.fcntl(lease, fcntl.F_SETLEASE, fcntl.F_WRLCK)
+        yield lambda: fcntl.fcntl(lease, fcntl.F_GETLEASE) != fcntl.F_WRLCK
 
 
 @pytest.fixture
@@ -64,18 +74,27 @@ def four_cpus():
 def test_the_server_answers_while_a_program_is_slow_to_start(site, python, forks):
     site.add_model("m", handlers.ECHO, config={"forkWorkers": forks})
     server = start_beside(site, python)
-    with python.open() as lease:
-        # While this lease is held, the kernel holds up whoever tries to run the file.
-        fcntl.fcntl(lease, fcntl.F_SETSIG, signal.SIGURG)
-        fcntl.fcntl(lease, fcntl.F_SETLEASE, fcntl.F_WRLCK)
+    with held_up(python) as someone_waits:
         server.management.begin("POST", "/models?url=m.mar&initial_workers=2&synchronous=false")
-        wait_until(lambda: fcntl.fcntl(lease, fcntl.F_GETLEASE) != fcntl.F_WRLCK, "the start")
+        wait_until(someone_waits, "the start")
         assert server.inference.begin("GET", "/v2/health/live").result(10).status == 200
         server.management.put("/models/m?min_worker=0")  # It has no process to kill yet.
         server.management.put("/models/m?min_worker=1")
     assert server.predict("m", b"hello").text == "hello"
     server.wait_for_workers("m", 1)
     wait_until(lambda: len(server.process.descendants()) == 1, "the others to be gone")
+
+
+def test_management_answers_before_any_start_up_worker_has_started(site, python, four_cpus):
+    site.add_model("m", handlers.ECHO)
+    names = [f"m{number}" for number in range(60)]
+    listed = ",".join(f"{name}=m.mar" for name in names)
+    with held_up(python) as someone_waits:
+        server = start_beside(site, python, {"load_models": listed}, ready=False)
+        wait_until(someone_waits, "the first start")
+        assert server.model_names() == sorted(names)
+        assert all(worker["pid"] == -1 for worker in server.describe(names[0])["workers"])
+    assert server.predict(names[-1], b"hello").text == "hello"
 
 
 def test_few_workers_start_at_once_and_the_wait_is_no_timeout(site, four_cpus):
