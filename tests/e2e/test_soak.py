@@ -56,6 +56,17 @@ def test_the_audit_allows_a_stream_to_be_cut_only_by_its_worker_s_death(killed, 
     assert (ledger.problems == []) == allowed
 
 
+@pytest.mark.parametrize(
+    ("sizes", "allowed"),
+    [([2, 1, 2], True), ([1, 2], True), ([2, 2], False), ([2, 2, 1], False), ([1] * 4, False)],
+)
+def test_the_audit_allows_a_continuous_retry_company_only_after_a_trial(sizes, allowed):
+    ledger = Ledger()
+    mates = (f"mate{number}" for number in range(4))
+    ledger.audit([Attempt(1, ["continuous", next(mates)][:size], [None]) for size in sizes])
+    assert (ledger.problems == []) == allowed
+
+
 @pytest.mark.parametrize(("fault", "allowed"), [("raise", True), (None, False)])
 def test_the_audit_allows_a_fault_to_cut_the_streams_of_its_step(fault, allowed):
     ledger = Ledger()

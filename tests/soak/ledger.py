@@ -48,6 +48,16 @@ class Failure:
     sequence_since_s: float | None = None  # In a sequence, when its last good request was sent
 
 
+def _are_allowed(runs: list[Attempt], has_trials: bool) -> bool:
+    """Whether these may be all the runs of one request."""
+    alone = [len(run.tags) == 1 and not run.resumed for run in runs]
+    # In continuous batching, a retry may pass a trial alone and then start again in company. The
+    # trial is the first run on record if the worker was killed before it read the first attempt.
+    if has_trials and len(runs) > 1 and alone[-2]:
+        return len(runs) <= ATTEMPTS_MAX + 1
+    return len(runs) <= ATTEMPTS_MAX and all(alone[1:])
+
+
 class Ledger:
     def __init__(self) -> None:
         self.counts: Counter[str] = Counter()
@@ -76,9 +86,7 @@ class Ledger:
                 attempts[tag].append(attempt)
         for tag, runs in attempts.items():
             self.counts["run twice"] += len(runs) > 1
-            # In continuous batching, a retry may pass a trial alone and then start again in company.
-            runs_max = ATTEMPTS_MAX + tag.startswith("continuous")
-            if len(runs) > runs_max or any(len(run.tags) > 1 for run in runs[1:ATTEMPTS_MAX]):
+            if not _are_allowed(runs, has_trials=tag.startswith("continuous")):
                 self.problems.append(f"{tag} ran too often, or again in company: {runs}")
         for failure in self.failures:
             runs = attempts.get(failure.tag, [])
@@ -126,7 +134,7 @@ class Ledger:
         unrecorded = len(
             killed - {run.pid for run in runs if SURVIVED_FAULTS.isdisjoint(run.faults)}
         )
-        # A second attempt has no batch mates unless it followed a trial, so a kill must have ended it.
+        # Unless it followed a trial, a second attempt is alone, so only a kill can end it.
         return (
             each_run_was_lost
             and len(runs) + unrecorded >= (1 if failure.had_begun else ATTEMPTS_MAX)

@@ -60,7 +60,7 @@ def soak(site: Site, seconds: float, seed: int, leak_bytes: int = 0) -> list[str
     server = site.torchserve(
         "--models",
         "all",
-        properties={"metrics_mode": "prometheus"},
+        properties={"metrics_mode": "prometheus", "model_metrics_auto_detect": "true"},
         env=heap.env,
     )
     chaos.register_workflow(server)
