@@ -98,9 +98,13 @@ def test_a_body_is_refused_once_the_bytes_of_others_have_filled_the_memory(serve
     with contextlib.ExitStack() as stack:
         late = begin_http1(stack, server, 40 * KIB)
         wait_until(lambda: server.metric("flambeau_buffered_bytes") >= 40 * KIB, "its first part")
-        uploads = [begin_http1(stack, server, len(BODY) - 64 * KIB) for _ in range(4)]
-        held = 40 * KIB + 4 * (len(BODY) - 64 * KIB)
-        wait_until(lambda: server.metric("flambeau_buffered_bytes") >= held, "the other bodies")
+        uploads, sent = [], len(BODY) - 64 * KIB
+        for _ in range(4):  # One at a time, so that each is charged exactly what it has sent.
+            uploads.append(begin_http1(stack, server, sent))
+            wait_until(
+                lambda: server.metric("flambeau_buffered_bytes") >= 40 * KIB + len(uploads) * sent,
+                "the other body",
+            )
         assert b"max_buffered_size" in late()
         for finish in uploads:
             assert finish() == BODY

@@ -199,7 +199,8 @@ def test_polling_leaves_typing_focus_and_errors_alone(page):
     page.press(" thought")
     assert page.find("#text").get_property("value") == "half a thought"
     assert page.find("#min").get_property("value") == "3"
-    assert page.text("#workers pre") == f"RuntimeError: {MARKUP}\n\\u001b[1m\\u202esecond line"
+    error = f"RuntimeError: {MARKUP}\n\\u001b[1m\\u202esecond line (at 20"
+    assert page.text("#workers pre").startswith(error)
     assert page.text("#manage-error") != ""
     scale(page, 0, 0)
     page.wait_for_text("#workers-note", "no workers")
@@ -389,7 +390,7 @@ def test_it_works_under_a_proxys_prefix(browser, server):
         choose(browser, "echo 1.0")
         assert send(browser, "through") == "through"
         scale(browser, 1, 1)
-        assert browser.wait_for_text("#manage-done") == "ResponseOptions for 1 worker."
+        assert browser.wait_for_text("#manage-done") == "Asked for 1 worker."
         assert browser.take_complaints() == []
 
 
@@ -410,14 +411,15 @@ def test_it_shows_a_models_acceleration(browser, site):
 
 
 def test_it_shows_a_model_that_is_not_restored_until_it_is_unregistered(browser, site):
-    site.add_model("echo", handlers.ECHO, name=MARKUP)
+    name = "<img src=x onerror=alert(1)> &amp;"
+    site.add_model("echo", handlers.ECHO, name=name)
     site.write_config()
     restart(site, "--models", "echo.mar").stop()
     (site.store / "echo.mar").unlink()
     server = restart(site, ready=False)
     browser.open(f"{server.management.url}/ui/")
-    browser.wait_for_text("#unrestored", f"{MARKUP} 1.0 is not restored yet: Model not found at")
-    server.management.delete(f"/models/{quote(MARKUP, safe='')}").ok()
+    browser.wait_for_text("#unrestored", f"{name} 1.0 is not restored yet: Model not found at")
+    server.management.delete(f"/models/{quote(name)}").ok()
     browser.wait_for_text("#empty", "No models yet")
     assert browser.evaluate("document.getElementById('unrestored').textContent") == ""
 

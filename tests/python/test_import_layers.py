@@ -6,6 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import importlinter
 import pytest
 
 ROOT = Path(__file__).parents[2]
@@ -19,10 +20,12 @@ def lint(folder, planted):
     for name, line in planted.items():
         with (sources / name).open("a") as file:
             print(line, file=file)
+    # -S leaves out the editable install's import hook, which would find the real sources.
+    packages = Path(importlinter.__file__).parents[1]
     return subprocess.run(
-        [sys.executable, "-c", LINT, "--no-cache", ROOT / "pyproject.toml"],
+        [sys.executable, "-S", "-c", LINT, "--no-cache", ROOT / "pyproject.toml"],
         cwd=sources,
-        env={**os.environ, "PYTHONPATH": str(sources), "COLUMNS": "200"},
+        env={**os.environ, "PYTHONPATH": f"{sources}:{packages}", "COLUMNS": "200"},
         capture_output=True,
         text=True,
     )
