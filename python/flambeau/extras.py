@@ -19,6 +19,8 @@ _EXTRA_OF = {
     "charset_normalizer": "translation",
     "ctranslate2": "translation",
     "langcodes": "translation",
+    "regex": "translation",
+    "sacremoses": "translation",
     "sentencepiece": "translation",
     "sentencex": "translation",
     "onnxruntime": "onnx",

@@ -17,8 +17,6 @@ from flambeau.translation.languages import UnknownLanguage
 from flambeau.translation.translator import Translator
 from support import translators
 
-pytestmark = pytest.mark.filterwarnings("ignore:Recommended. pip install sacremoses")
-
 ENGINES = ["ctranslate2", "transformers"]
 TEXTS = ["The teacher read the report.", "My neighbour lost the keys last week.", "Her sister sold"]
 TOKENS = 12

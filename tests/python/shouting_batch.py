@@ -1,30 +1,26 @@
 """`nllb-batch` with a model that translates into capitals, and starts at once."""
 
 import sys
-from types import SimpleNamespace
+from pathlib import Path
+
+sys.path.append(str(Path(__file__).parents[1]))
 
 from flambeau.commands.nllb import batch
-from flambeau.translation.languages import Languages
+from flambeau.translation import translator
+from support.scripted_translator import UNKNOWN, ScriptedTranslator
 
 
-class Shouter:
-    languages = Languages(["eng_Latn", "deu_Latn"])
-
-    def pair(self, source, target):
-        return self.languages.resolve(source), self.languages.resolve(target)
-
-    def translate(self, texts, source, target, sentences):
-        return [
-            SimpleNamespace(text=text.upper().replace("BREAK", "\r\n"), truncated="endless" in text)
-            for text in texts
-        ]
+def shout(text):
+    if text == "endless":
+        return "ENDLESS" + " " * 100
+    return text.upper().replace("BREAK", "\r\n").replace("HUSH", "").replace("SMUDGE", UNKNOWN)
 
 
 def open_translator(model, options, on_progress):
     print("Loading", model, options)
-    return Shouter()
+    return ScriptedTranslator(shout)
 
 
 if __name__ == "__main__":
-    sys.modules["flambeau.translation.translator"] = sys.modules[__name__]
+    translator.open_translator = open_translator
     batch.main()

@@ -139,6 +139,19 @@ def test_one_line_out_for_each_line_in():
     assert warning.startswith("nllb-batch: line 5: the translation was cut")
 
 
+def test_each_flaw_gets_a_warning_with_its_line():
+    done = batch(text=b"fine\nhush\nmy smudge here\n")
+    assert (done.returncode, done.stdout) == (0, b"FINE\n\nMY  HERE\n")
+    _, short, lost = done.stderr.decode().splitlines()
+    assert short.startswith("nllb-batch: line 2: the translation is much shorter")
+    assert lost.startswith("nllb-batch: line 3: the translation lacks a character")
+
+
+def test_an_address_is_not_cut_at_the_limit():
+    done = batch("-msl", "12", text=b"see https://example.com/a/long/path now")
+    assert done.stdout == b"SEE https://example.com/a/long/path NOW\n"
+
+
 def test_a_sentence_over_the_limit_goes_in_parts():
     # The model sees this word only if the sentence comes whole.
     assert b"line 1" in batch("-msl", "7", text=b"endless").stderr

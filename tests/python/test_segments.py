@@ -6,7 +6,7 @@ import pytest
 import sentencex
 
 from flambeau.translation.languages import Languages
-from flambeau.translation.segments import glue, halve, split
+from flambeau.translation.segments import halve, separator, split
 
 CODES = "en de el zh ja th hi ur am my hy bo km sat"
 language = Languages(CODES.split()).resolve
@@ -100,7 +100,7 @@ def test_spacing_follows_the_target_script():
     chinese = split("一。二。\n三。", ZH, True)
     assert chinese.join(["One.", "Two.", "Three."], EN) == "One. Two.\nThree."
     assert chinese.join(["壱。", "弐。", "参。"], language("ja")) == "壱。弐。\n参。"
-    assert (glue(["a", "", "b"], EN), glue(["一", "二"], ZH)) == ("a b", "一二")
+    assert (separator(EN), separator(ZH)) == (" ", "")
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ from flambeau.translation.planner import READ_CHARS_PER_STEP, WAITING_MAX, Job, 
 
 
 def add(planner, lengths):
-    sentences = [Sentence(Row([0] * length, [])) for length in lengths]
+    sentences = [Sentence(Row([0] * length, []), print) for length in lengths]
     job = Job(iter([(4 * len(sentence.row.source), [sentence]) for sentence in sentences]))
     planner.add(job)
     return job, sentences

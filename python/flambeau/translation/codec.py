@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from flambeau.files.model_files import read_json
+from flambeau.translation.families import Family
 from flambeau.translation.profile import Profile
 
 TOKENIZER_FILE = "tokenizer.json"
@@ -23,9 +24,13 @@ class Codec(Protocol):
     def decode(self, ids: list[int]) -> str:
         """Leaves control tokens out."""
 
+    def restate(self, text: str) -> str:
+        """The text as the model reads it, or nothing if a part of it is unknown to the model."""
+
 
 def load_codec(folder: Path, profile: Profile) -> Codec:
-    return (_Tokenizer if (folder / TOKENIZER_FILE).exists() else _Pieces)(folder, profile)
+    codec = (_Tokenizer if (folder / TOKENIZER_FILE).exists() else _Pieces)(folder, profile)
+    return _MosesPunctuation(codec) if profile.family == Family.NLLB.value else codec
 
 
 class _Tokenizer:
@@ -36,12 +41,17 @@ class _Tokenizer:
         # Treat a special token's name as ordinary text.
         self._tokenizer.encode_special_tokens = True
         self._controls = frozenset(profile.controls)
+        self._unknown = profile.unknown
 
     def encode(self, text: str) -> list[int]:
         return list(self._tokenizer.encode(text, add_special_tokens=False).ids)
 
     def decode(self, ids: list[int]) -> str:
         return str(self._tokenizer.decode([id for id in ids if id not in self._controls])).strip()
+
+    def restate(self, text: str) -> str:
+        ids = self.encode(text)
+        return "" if self._unknown in ids else self.decode(ids)
 
 
 class _Pieces:
@@ -69,3 +79,28 @@ class _Pieces:
         pieces = [self._pieces[id] for id in ids if id in self._pieces]
         # A piece that only the source's model knows keeps its word-start mark, so replace that.
         return str(self._target.decode_pieces(pieces)).replace("▁", " ").strip()
+
+    def restate(self, text: str) -> str:
+        pieces = self._source.encode(text, out_type=str)
+        is_known = all(piece in self._ids for piece in pieces)
+        return "".join(pieces).replace("▁", " ").strip() if is_known else ""
+
+
+class _MosesPunctuation:
+    """NLLB was trained on text that Moses had normalised, so it knows no curly quotes or dashes."""
+
+    def __init__(self, codec: Codec) -> None:
+        import sacremoses
+
+        self._codec = codec
+        # The rule for numbers would turn the no-break space of "10 000" into a decimal point.
+        self._normalize = sacremoses.MosesPunctNormalizer(norm_numbers=False).normalize
+
+    def encode(self, text: str) -> list[int]:
+        return self._codec.encode(self._normalize(text))
+
+    def decode(self, ids: list[int]) -> str:
+        return self._codec.decode(ids)
+
+    def restate(self, text: str) -> str:
+        return self._codec.restate(self._normalize(text))

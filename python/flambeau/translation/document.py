@@ -3,37 +3,32 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from flambeau.translation import segments
-from flambeau.translation.codec import Codec
-from flambeau.translation.engines import Row
-from flambeau.translation.pairs import Pair
+from flambeau.translation.masking import mask
+from flambeau.translation.passage import Flaw, Passage, Rules
 from flambeau.translation.planner import Job, Sentence
 
 _BLOCK_CHARS = 4096
-_CHARS_PER_TOKEN_MAX = 16  # A longer piece is halved without being tokenised first.
 
 
 class Translation(NamedTuple):
     text: str
-    truncated: bool
+    flaws: set[Flaw]
 
 
 class _Block(NamedTuple):
     """Some whole lines of one of the request's texts."""
 
     layout: segments.Layout
-    parts: list[list[Sentence | str]]  # The parts of each piece. A string is not translated.
+    passages: list[Passage]  # One for each piece of the layout.
 
 
 class Document:
-    def __init__(
-        self, texts: Sequence[str], pair: Pair, sentences: bool, codec: Codec, tokens_max: int
-    ) -> None:
-        self._pair = pair
-        self._codec = codec
-        self._tokens_max = tokens_max
+    def __init__(self, texts: Sequence[str], sentences: bool, rules: Rules) -> None:
+        self._rules = rules
         self._items: list[list[_Block]] = []
         self.job = Job(self._read(texts, sentences))
 
@@ -45,52 +40,30 @@ class Document:
         for text in texts:
             self._items.append([])
             for lines in _blocks(text):
-                block = _Block(segments.split(lines, self._pair.source, sentences), [])
+                block = self._split(lines, sentences)
                 self._items[-1].append(block)
                 yield len(lines), []
-                for piece in block.layout.pieces:
-                    block.parts.append([])
-                    yield from self._read_piece(piece, block.parts[-1])
+                for passage in block.passages:
+                    yield from passage.read()
 
-    def _read_piece(
-        self, piece: str, parts: list[Sentence | str]
-    ) -> Iterator[tuple[int, list[Sentence]]]:
-        most = self._tokens_max
-        stack = [piece]
-        while stack:
-            text = stack.pop()
-            ids = self._codec.encode(text) if len(text) <= most * _CHARS_PER_TOKEN_MAX else None
-            found = []
-            if (ids is None or len(ids) > most) and (halves := segments.halve(text)):
-                stack += reversed(halves)
-            elif any(map(str.isalpha, text)) and (ids := ids or self._codec.encode(text)):
-                found = [self._sentence(ids[i : i + most]) for i in range(0, len(ids), most)]
-                parts += found
-            else:
-                parts.append(text)
-            yield len(text), found
-
-    def _sentence(self, ids: list[int]) -> Sentence:
-        return Sentence(Row(self._pair.before + ids + self._pair.after, self._pair.prefix))
+    def _split(self, lines: str, sentences: bool) -> _Block:
+        language = self._rules.pair.source
+        masked = mask(lines, self._rules.alphabet, segments.has_word_spaces(language))
+        layout = segments.split(masked.text, language, sentences)
+        parts = masked.cut(part for pair in zip(layout.gaps, [*layout.pieces, ""]) for part in pair)
+        return _Block(
+            replace(layout, gaps=[gap.unmasked() for gap in parts[::2]]),
+            [Passage(sentence, self._rules, self.job) for sentence in parts[1:-1:2]],
+        )
 
     def _assemble(self, blocks: list[_Block]) -> Translation:
-        target = self._pair.target
         texts = []
-        truncated = False
-        for layout, pieces in blocks:
-            translations = []
-            for parts in pieces:
-                truncated |= any(isinstance(part, Sentence) and part.truncated for part in parts)
-                said = [self._text(part) for part in parts]
-                translations.append(said[0] if len(said) == 1 else segments.glue(said, target))
-            texts.append(layout.join(translations, target))
-        return Translation("".join(texts), truncated)
-
-    def _text(self, part: Sentence | str) -> str:
-        if isinstance(part, str):
-            return part
-        assert part.output is not None
-        return part.output
+        flaws: set[Flaw] = set()
+        for layout, passages in blocks:
+            translations = [passage.translation() for passage in passages]
+            texts.append(layout.join(translations, self._rules.pair.target))
+            flaws.update(*(passage.flaws() for passage in passages))
+        return Translation("".join(texts), flaws)
 
 
 def _blocks(text: str) -> Iterator[str]:

@@ -17,6 +17,7 @@ from flambeau.translation.document import Document
 from flambeau.translation.languages import Language, UnknownLanguage
 from flambeau.translation.options import Options
 from flambeau.translation.parameters import BadRequest, read_prediction, read_translate
+from flambeau.translation.passage import Flaw
 from flambeau.translation.profile import RECORD_FILE
 from flambeau.translation.translator import Translator, open_translator
 
@@ -144,8 +145,9 @@ def _answer(running: _Running) -> _Reply:
         "time_taken": round(time.monotonic() - running.started_s, 3),
         "time_units": "s",
     }
-    if truncated := [index for index, item in enumerate(translations) if item.truncated]:
-        answer["truncated"] = truncated
+    for flaw in Flaw:
+        if items := [index for index, item in enumerate(translations) if flaw in item.flaws]:
+            answer[flaw.value] = items
     return _json(answer)
 
 

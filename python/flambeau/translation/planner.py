@@ -6,8 +6,9 @@ so every job advances once a round, however many others come and go.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from flambeau.translation.engines import Row
 
@@ -16,11 +17,17 @@ WAITING_MAX = 256  # How far a job reads ahead, to find sentences of like length
 _SLACK_TOKENS = 8
 
 
+class Output(NamedTuple):
+    text: str
+    tokens: int
+    is_truncated: bool
+    has_unknown: bool  # The model wrote its token for an unknown piece, which has no text.
+
+
 @dataclass(eq=False)
 class Sentence:
     row: Row
-    output: str | None = None
-    truncated: bool = False
+    receive: Callable[[Output], None]  # It may add more sentences to its job.
 
 
 @dataclass(eq=False)

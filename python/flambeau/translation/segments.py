@@ -18,7 +18,7 @@ _CONTEXT_CHARS = 64
 _QUOTATION_CHARS_MAX = 200
 _WITHOUT_QUOTES = str.maketrans(dict.fromkeys("\"'()[]«»“”„\u2018\u2019「」『』\uff08\uff09", " "))
 
-_LINE = re.compile(r"[^\n\r\v\f\x1c-\x1e\x85\u2028\u2029]+")
+LINE = re.compile(r"[^\n\r\v\f\x1c-\x1e\x85\u2028\u2029]+")
 # The Tibetan and Khmer full stops, which sentencex does not know.
 _OTHER_STOPS = re.compile("[\u0f0d\u0f0e\u17d4\u17d5]+")
 _WIDE_STOPS = "\u3002\uff01\uff1f"
@@ -29,9 +29,10 @@ _BREAKS = (
     re.compile(r"\s"),
     re.compile(r"[\u0f0b\u200b/-]"),
 )
-# The scripts that put no space between sentences. Thai, Lao, Khmer and Burmese are not among them:
-# they have no spaces between words, but do between sentences.
+# The scripts that put no space between words or sentences.
 _UNSPACED_SCRIPTS = ("Hani", "Hans", "Hant", "Hira", "Jpan", "Kana")
+# These put no space between words, but do between sentences.
+_UNSPACED_WORD_SCRIPTS = ("Khmr", "Laoo", "Mymr", "Thai", "Tibt")
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,7 @@ def split(text: str, language: Language | None, sentences: bool) -> Layout:
     code = tags.short_code(tag.language) if tag else "en"
     pieces, gaps = [], []
     done = 0
-    for match in _LINE.finditer(text):
+    for match in LINE.finditer(text):
         line = match[0]
         if not _has_letter(line):
             continue
@@ -96,9 +97,17 @@ def halve(piece: str) -> tuple[str, str] | None:
     return piece[:cut].rstrip(), piece[cut:].lstrip()
 
 
-def glue(parts: Sequence[str], target: Language) -> str:
-    """Join the translations of a halved piece."""
-    return (" " if _is_spaced(target) else "").join(part for part in parts if part)
+def separator(target: Language) -> str:
+    """What joins the translations of a halved piece."""
+    return " " if _is_spaced(target) else ""
+
+
+def has_word_spaces(language: Language) -> bool:
+    return not language.code.endswith(_UNSPACED_SCRIPTS + _UNSPACED_WORD_SCRIPTS)
+
+
+def marks_sentence_ends(language: Language) -> bool:
+    return not language.code.endswith(("Laoo", "Thai"))
 
 
 def _spans(line: str, ends: list[int]) -> Iterator[tuple[int, int]]:

@@ -13,13 +13,15 @@ from pathlib import Path
 
 from flambeau.files.checkpoint import Unservable
 from flambeau.files.model_files import read_json
+from flambeau.translation.alphabet import Alphabet
 from flambeau.translation.codec import load_codec
 from flambeau.translation.document import Document, Translation
 from flambeau.translation.engines import load_engine
 from flambeau.translation.languages import Language
 from flambeau.translation.options import Options
 from flambeau.translation.pairs import Pairs
-from flambeau.translation.planner import Planner, Sentence
+from flambeau.translation.passage import Rules
+from flambeau.translation.planner import Output, Planner, Sentence
 from flambeau.translation.profile import Profile, Record
 
 __all__ = ["Translation", "Translator", "open_translator"]
@@ -46,6 +48,7 @@ class Translator:
         self.profile = profile = Profile.load(profile_folder)
         self.pairs = Pairs(profile, record.model)
         self.codec = load_codec(profile_folder, profile)
+        self._alphabet = Alphabet(self.codec)
         self.engine = load_engine(folder, record, profile, gpu_id)
         self._width: int = read_json(folder / "config.json").get("d_model", _SMALL_WIDTH)
 
@@ -54,9 +57,14 @@ class Translator:
         return self.pairs.resolve(source, target)
 
     def translate(
-        self, texts: Sequence[str], source: Language, target: Language, sentences: bool = True
+        self,
+        texts: Sequence[str],
+        source: Language,
+        target: Language,
+        sentences: bool = True,
+        chars_max: int = sys.maxsize,
     ) -> list[Translation]:
-        document = self.document(texts, source, target, sentences)
+        document = self.document(texts, source, target, sentences, chars_max)
         planner = self.planner()
         planner.add(document.job)
         while not document.job.is_done:
@@ -64,12 +72,18 @@ class Translator:
         return document.translations()
 
     def document(
-        self, texts: Sequence[str], source: Language, target: Language, sentences: bool
+        self,
+        texts: Sequence[str],
+        source: Language,
+        target: Language,
+        sentences: bool,
+        chars_max: int = sys.maxsize,
     ) -> Document:
+        """A sentence of more than `chars_max` characters is translated in parts."""
         tokens_max = min(self.record.max_source_tokens, self.profile.positions // 2)
-        return Document(
-            texts, self.pairs.framing(source, target), sentences, self.codec, tokens_max
-        )
+        pair = self.pairs.framing(source, target)
+        rules = Rules(pair, self.codec, self._alphabet, tokens_max, chars_max)
+        return Document(texts, sentences, rules)
 
     def planner(self) -> Planner:
         tokens = _BATCH_TOKENS_GPU
@@ -88,8 +102,9 @@ class Translator:
         # Allow one token more than the limit, to tell a cut output from one that just fits.
         outputs = self.engine.run([sentence.row for sentence in batch], max(limits) + 1)
         for sentence, limit, ids in zip(batch, limits, outputs):
-            sentence.output = self.codec.decode(ids[:limit])
-            sentence.truncated = len(ids) > limit
+            kept = ids[:limit]
+            has_unknown = self.profile.unknown in kept
+            sentence.receive(Output(self.codec.decode(kept), len(kept), kept != ids, has_unknown))
 
     def _output_tokens_max(self, sentence: Sentence) -> int:
         wanted = self.record.max_output_tokens or 3 * len(sentence.row.source) + 32

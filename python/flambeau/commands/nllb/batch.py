@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import itertools
 import os
 import signal
 import stat
@@ -16,13 +15,18 @@ from typing import TYPE_CHECKING, Any
 from flambeau import extras
 from flambeau.commands.nllb import flags
 from flambeau.files.checkpoint import Unservable
-from flambeau.translation import segments
-from flambeau.translation.languages import Language, UnknownLanguage
+from flambeau.translation.languages import UnknownLanguage
 from flambeau.translation.options import Options
 from flambeau.translation.text_lines import Unreadable, read_lines
 
 if TYPE_CHECKING:
     from flambeau.translation.translator import Translator
+
+_WARNINGS = {
+    "truncated": "the translation was cut at the output limit; see --max-output-tokens.",
+    "too_short": "the translation is much shorter than its source, so a part may be missing.",
+    "lost": "the translation lacks a character that the model cannot write.",
+}
 
 
 def main() -> None:
@@ -56,16 +60,12 @@ def _run(arguments: argparse.Namespace, file: FileIO) -> None:
         bar = stack.enter_context(_progress_bar(file, arguments.encoding, hidden))
         done = 0
         for lines in _groups(read_lines(file.read, arguments.encoding), arguments.batch_size):
-            results = _translate(translator, lines, source, target, arguments.max_src_chars)
-            for text, truncated in results:
+            results = translator.translate(lines, source, target, True, arguments.max_src_chars)
+            for text, flaws in results:
                 done += 1
                 out.write(text.replace("\r", " ").replace("\n", " ").encode() + b"\n")
-                if truncated:
-                    bar.write(
-                        f"nllb-batch: line {done}: the translation was cut at the output limit; "
-                        "see --max-output-tokens.",
-                        file=sys.stderr,
-                    )
+                for field in sorted(flaw.value for flaw in flaws):
+                    bar.write(f"nllb-batch: line {done}: {_WARNINGS[field]}", file=sys.stderr)
             out.flush()
             bar.update(len(lines))
 
@@ -100,25 +100,6 @@ def _groups(lines: Iterator[str], size: int) -> Iterator[list[str]]:
         raise
     if group:
         yield group
-
-
-def _translate(
-    translator: Translator, lines: list[str], source: Language, target: Language, chars_max: int
-) -> Iterator[tuple[str, bool]]:
-    """Each line's translation, and whether it hit the output limit."""
-    layouts = [segments.split(line, source, sentences=True) for line in lines]
-    parts = [[_shorten(piece, chars_max) for piece in layout.pieces] for layout in layouts]
-    texts = [part for line in parts for piece in line for part in piece]
-    results = iter(translator.translate(texts, source, target, False))
-    for layout, line in zip(layouts, parts):
-        pieces = [list(itertools.islice(results, len(piece))) for piece in line]
-        glued = [segments.glue([part.text for part in piece], target) for piece in pieces]
-        yield layout.join(glued, target), any(part.truncated for piece in pieces for part in piece)
-
-
-def _shorten(piece: str, chars_max: int) -> list[str]:
-    halves = segments.halve(piece) if len(piece) > chars_max else None
-    return [part for half in halves for part in _shorten(half, chars_max)] if halves else [piece]
 
 
 def _progress_bar(file: FileIO, encoding: str | None, hidden: bool) -> Any:
