@@ -44,7 +44,7 @@ def test_the_sentence_around_a_piece_is_translated_as_one(server):
         "The area is 10^3 m².": "La superficie est de 10^3 m².",
         "你好": "你好",
         "Click <b>here</b> to continue.": "Cliquez <b>ici</b> pour continuer.",
-        "Hello {name}, you have %d messages.": "Bonjour {name}, vous avez %d messages.",
+        "Hello {name}, how are you?": "Bonjour {name}, comment êtes-vous?",
         "Name\tFirst name": "Nom\tPrénom",
     }
     answer = ask(server, list(french), "fr")

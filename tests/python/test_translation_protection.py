@@ -88,6 +88,7 @@ def test_what_the_model_sees(source, prompts, expected):
 
 def test_signs_inside_a_word_do_not_break_it():
     text, _, prompts = translate("It\u2019s co\u00adop\u2011based.", unknown="\u2019\u2010\u00ad")
+    assert translate("Mu\u00adño\u2019s", unknown="\u2019\u00adñ")[0] == "Mu\u00adño'S"
     assert (text, prompts) == ("IT'S COOP-BASED.", [f"It's co{UNKNOWN}op-based."])
 
 
@@ -112,17 +113,6 @@ def test_pieces_go_where_the_model_puts_them():
         ("Ask <b>me</b> now.", "Frag X2 mich X1.", ["Ask", "me", "now."]),
         ("Ask <b>me</b> now.", "Frag mich X1 X2 jetzt.", ["Ask", "me", "now."]),
         ("<b>Ask</b> me.", "X1 Frag mich.", ["Ask", "me."]),
-    ],
-    ids=[
-        "lost",
-        "doubled",
-        "invented",
-        "grown",
-        "swapped",
-        "longer-address",
-        "reversed",
-        "emptied",
-        "emptied-first",
     ],
 )
 def test_after_a_fault_the_text_around_the_piece_is_translated(source, output, retried):
@@ -191,8 +181,9 @@ def test_a_model_that_copies_gives_back_any_text():
     texts = ["".join(rng.choices(atoms, k=rng.randint(1, 30))) for _ in range(2000)]
     translator = ScriptedTranslator(lambda text: text, FOREIGN)
     results = translator.translate(texts, *translator.pair("en", "de"))
+    alike = str.maketrans("`", "'", " ")  # Inside a word, a backtick is an apostrophe.
     for text, result in zip(texts, results, strict=True):
-        assert result.text.replace(" ", "") == text.replace(" ", "")
+        assert result.text.translate(alike) == text.translate(alike)
 
 
 @pytest.mark.parametrize(
