@@ -48,9 +48,13 @@ class Failure:
     sequence_since_s: float | None = None  # In a sequence, when its last good request was sent
 
 
+def _is_alone(run: Attempt) -> bool:
+    return len(run.tags) == 1 and not run.resumed
+
+
 def _are_allowed(runs: list[Attempt], has_trials: bool) -> bool:
     """Whether these may be all the runs of one request."""
-    alone = [len(run.tags) == 1 and not run.resumed for run in runs]
+    alone = list(map(_is_alone, runs))
     # In continuous batching, a retry may pass a trial alone and then start again in company. The
     # trial is the first run on record if the worker was killed before it read the first attempt.
     if has_trials and len(runs) > 1 and alone[-2]:
@@ -124,19 +128,21 @@ class Ledger:
             if kill.model == failure.model
             and failure.sent_s - NOTICE_S <= kill.at_s <= failure.answered_s
         }
-        each_run_was_lost = all(
+        lost = [
             any(fault not in (None, *LONE_FAULTS) for fault in run.faults)
             or (run.pid in killed and last_of_process[run.process] is run)
             or (failure.model in OVERLAPPING and (run.pid in killed or run.process in exited))
             for run in runs
-        )
+        ]
+        # A trial that passes is not an attempt, and the request may go on with another worker.
+        trials = [run for run, is_lost in zip(runs, lost, strict=True) if not is_lost]
+        if len(trials) > (failure.model == "continuous") or not all(map(_is_alone, trials)):
+            return False
         # A worker that is killed before it reads a batch leaves no record of that attempt.
         unrecorded = len(
             killed - {run.pid for run in runs if SURVIVED_FAULTS.isdisjoint(run.faults)}
         )
         # Unless it followed a trial, a second attempt is alone, so only a kill can end it.
-        return (
-            each_run_was_lost
-            and len(runs) + unrecorded >= (1 if failure.had_begun else ATTEMPTS_MAX)
-            and ("SIGKILL" in failure.reply or len(runs) > ATTEMPTS_MAX)
+        return sum(lost) + unrecorded >= (1 if failure.had_begun else ATTEMPTS_MAX) and (
+            "SIGKILL" in failure.reply or len(runs) > ATTEMPTS_MAX or bool(trials)
         )
