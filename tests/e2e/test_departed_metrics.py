@@ -105,9 +105,11 @@ def test_a_departed_models_metric_names_are_free_again(server):
 
 
 def test_the_page_does_not_grow_with_the_names_ever_registered(server):
-    for number in range(20):
+    for number in range(DEPARTED_MAX + 20):
         register(server, f"name{number}", "echo.mar", workers=0)
         assert server.predict(f"name{number}").status == 503
         server.management.delete(f"/models/name{number}").ok()
-    assert len(lines_naming(server, '"name')) == 20
+    lines = lines_naming(server, '"name')
+    assert len(lines) == DEPARTED_MAX
+    assert '"name20"' in lines[0]  # The oldest have made way.
     assert lines_naming(server, '"name') == []

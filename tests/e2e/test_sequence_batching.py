@@ -1,8 +1,10 @@
 """A sequence's requests reach one worker, in order, within the model's limits."""
 
+import ctypes
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from pathlib import Path
+
+import pytest
 
 from support import handlers, wait_until
 from support.raw import encode_request
@@ -123,14 +125,14 @@ def test_with_continuous_batching_a_request_can_stop_its_sequences_stream(site):
     assert server.predict("model", b"stop", {ID: "another"}).status == 200
 
 
-# The pause keeps the server from polling for the answer, which would count as its work.
-UNHURRIED = """
-import time
-
-def handle(data, context):
-    time.sleep(0.001 if data and data[0].get("body") else 0)
-    return data and [b""] * len(data)
-"""
+@pytest.fixture
+def small_pages():
+    """A server that starts now gets no huge pages, which would blur a count of touched memory."""
+    set_thp_disable = 41
+    prctl = ctypes.CDLL(None).prctl
+    assert prctl(set_thp_disable, *map(ctypes.c_ulong, (1, 0, 0, 0))) == 0
+    yield
+    prctl(set_thp_disable, *map(ctypes.c_ulong, (0, 0, 0, 0)))
 
 
 def open_sequences(server, model, count):
@@ -143,23 +145,21 @@ def open_sequences(server, model, count):
             assert {connection.read_reply().status for connection in connections} == {200}
 
 
-def test_a_request_costs_the_same_however_many_sequences_are_open(site):
+def test_a_request_costs_the_same_however_many_sequences_are_open(site, small_pages):
     config = {"sequenceMaxIdleMSec": ENDLESS_MS, "maxNumSequence": 10_000, "batchSize": 100}
     for name in ("few", "many"):
-        site.add_model(name, UNHURRIED, config={"sequenceBatching": True, **config})
+        site.add_model(name, handlers.ECHO, config={"sequenceBatching": True, **config})
     server = site.torchserve("--models", "all")
     open_sequences(server, "few", 100)
     open_sequences(server, "many", 10_000)
 
-    def loop_cpu_ns():
-        return int(Path(f"/proc/{server.process.pid}/schedstat").read_text().split()[0])
-
-    def cost_ns(model):
+    def touched_bytes(model):
+        """The memory that the server reads or writes for one request, as the kernel counts it."""
         with server.connect() as connection:
-            before_ns = loop_cpu_ns()
-            for _ in range(30):
-                connection.request("POST", f"/predictions/{model}", b"pause", {ID: "1"})
-            return loop_cpu_ns() - before_ns
+            server.process.forget_touched_pages()
+            connection.request("POST", f"/predictions/{model}", b"x", {ID: "1"})
+            return server.process.touched_bytes()
 
-    few, many = map(min, zip(*((cost_ns("few"), cost_ns("many")) for _ in range(4)), strict=True))
-    assert many < 2 * few
+    few, many = (min(touched_bytes(model) for _ in range(5)) for model in ("few", "many"))
+    # A walk over the sequences would touch about 100 bytes for each.
+    assert 0 < many < few + 10_000 * 25

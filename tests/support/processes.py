@@ -44,6 +44,14 @@ class Process:
         lines = Path(f"/proc/{self.pid}/smaps_rollup").read_text().splitlines()
         return next(int(line.split()[1]) * 1024 for line in lines if line.startswith("Pss:"))
 
+    def forget_touched_pages(self) -> None:
+        Path(f"/proc/{self.pid}/clear_refs").write_text("1")
+
+    def touched_bytes(self) -> int:
+        """The size of the pages that were read or written since `forget_touched_pages`."""
+        lines = Path(f"/proc/{self.pid}/smaps_rollup").read_text().splitlines()
+        return next(int(line.split()[1]) * 1024 for line in lines if line.startswith("Referenced:"))
+
     def memory_bytes(self, field: str) -> int:
         """A figure of /proc/PID/status, such as RssAnon, or VmHWM for the peak."""
         lines = Path(f"/proc/{self.pid}/status").read_text().splitlines()
