@@ -12,27 +12,33 @@ void fetcher_init(struct fetcher *fetcher, const struct model_host *host,
                                 .registry = registry};
     list_init(&fetcher->waiting);
     list_init(&fetcher->installs);
+    list_init(&fetcher->running);
 }
 
 static void run_stage(void *data) {
     struct fetch *fetch = data;
     struct fetcher *fetcher = fetch->fetcher;
     if (fetch->installing)
-        fetch->ok = registration_install(fetcher->config, fetcher->environment, &fetcher->cancelled,
+        fetch->ok = registration_install(fetcher->config, fetcher->environment, &fetch->cancelled,
                                          &fetch->spec, &fetch->error);
     else if (fetch->open != NULL)
         fetch->ok = fetch->open(fetch);
     else
-        fetch->ok = registration_open(&fetch->registration, fetcher->config, &fetcher->cancelled,
+        fetch->ok = registration_open(&fetch->registration, fetcher->config, &fetch->cancelled,
                                       &fetch->spec, &fetch->error);
 }
 
 static void on_stage_ended(void *data);
 
 static void start_waiting(struct fetcher *fetcher) {
-    for (; fetcher->running < RUNNING_MAX && !list_empty(&fetcher->waiting); fetcher->running++)
-        task_run(fetcher->loop, run_stage, on_stage_ended,
-                 CONTAINER_OF(list_pop(&fetcher->waiting), struct fetch, link));
+    while (fetcher->running_count < RUNNING_MAX && !list_empty(&fetcher->waiting)) {
+        struct fetch *fetch = CONTAINER_OF(list_pop(&fetcher->waiting), struct fetch, link);
+        list_append(&fetcher->running, &fetch->link);
+        fetcher->running_count++;
+        if (fetcher->stopped)
+            fetcher_cancel(fetch);
+        task_run(fetcher->loop, run_stage, on_stage_ended, fetch);
+    }
 }
 
 static void finish(struct fetch *fetch) {
@@ -53,7 +59,9 @@ bool fetcher_check_free(struct fetch *fetch) {
 static struct fetch *find_installing_twin(const struct fetch *fetch) {
     LIST_EACH (link, &fetch->fetcher->installs) {
         struct fetch *other = CONTAINER_OF(link, struct fetch, install_link);
-        if (strcmp(other->spec.name, fetch->spec.name) == 0 &&
+        /* An operator may be replacing a snapshot's model because its install hangs. */
+        bool replaces = other->registration.restored && !fetch->registration.startup;
+        if (!replaces && strcmp(other->spec.name, fetch->spec.name) == 0 &&
             strcmp(other->spec.version, fetch->spec.version) == 0)
             return other;
     }
@@ -94,7 +102,8 @@ static void end_install(struct fetch *fetch) {
 static void on_stage_ended(void *data) {
     struct fetch *fetch = data;
     struct fetcher *fetcher = fetch->fetcher;
-    fetcher->running--;
+    list_remove(&fetch->link);
+    fetcher->running_count--;
     if (fetch->installing)
         end_install(fetch);
     else if (fetch->only_opens)
@@ -109,6 +118,16 @@ void fetcher_start(struct fetcher *fetcher, struct fetch *fetch) {
     fetcher->pending++;
     list_append(&fetcher->waiting, &fetch->link);
     start_waiting(fetcher);
+}
+
+void fetcher_cancel(struct fetch *fetch) {
+    atomic_store(&fetch->cancelled, true);
+}
+
+void fetcher_stop(struct fetcher *fetcher) {
+    fetcher->stopped = true;
+    LIST_EACH (link, &fetcher->running)
+        fetcher_cancel(CONTAINER_OF(link, struct fetch, link));
 }
 
 void fetcher_install(struct fetch *fetch, void (*done)(struct fetch *fetch)) {

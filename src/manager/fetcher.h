@@ -16,8 +16,9 @@ struct fetcher {
     struct list waiting;
     struct list installs; /* The fetches in their second stage, whether waiting or running. */
     size_t pending;       /* Fetches that have not called `done`. */
-    size_t running;
-    atomic_bool cancelled; /* Set it to make every fetch end soon. */
+    struct list running;
+    size_t running_count;
+    bool stopped;
 };
 
 /* Owned by the caller, who fills the first group of fields and leaves it alone until `done`. */
@@ -34,7 +35,8 @@ struct fetch {
     bool ok;
     struct error error;
 
-    struct list link;
+    atomic_bool cancelled;
+    struct list link; /* In `waiting`, in `running`, or in the `twins` of another fetch. */
     struct list install_link;
     struct list twins; /* Fetches of the same name and version, which wait for this one to end. */
     bool installing;
@@ -44,6 +46,10 @@ struct fetch {
 void fetcher_init(struct fetcher *fetcher, const struct model_host *host,
                   const struct registry *registry);
 void fetcher_start(struct fetcher *fetcher, struct fetch *fetch);
+/* Makes the fetch end soon. It still calls `done`, and may have succeeded by then. */
+void fetcher_cancel(struct fetch *fetch);
+/* Cancels every fetch, including those that start later. */
+void fetcher_stop(struct fetcher *fetcher);
 /* For a fetch with `only_opens` that has succeeded. It may call `done` before it returns. */
 void fetcher_install(struct fetch *fetch, void (*done)(struct fetch *fetch));
 /* Whether the fetch has succeeded so far, and its name and version are still free. If they are not,

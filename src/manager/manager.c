@@ -24,7 +24,7 @@ void manager_stop(struct manager *manager, uint64_t grace_ns, void (*done)(void 
     struct registry *registry = manager->registry;
     struct change *change = change_begin(manager, (struct caller){0}, sizeof *change);
     manager->host->stopping = true;
-    atomic_store(&manager->fetcher.cancelled, true);
+    fetcher_stop(&manager->fetcher);
     manager->on_stopped = done;
     manager->stopped_data = data;
     /* Save no snapshot if start-up has not finished. It would lack the models that were not

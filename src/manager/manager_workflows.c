@@ -295,7 +295,7 @@ static void on_opened(struct fetch *fetch) {
 static bool open_workflow(struct fetch *fetch) {
     struct workflow_change *registering = fetch->data;
     return workflow_open(registering->workflow, fetch->registration.url, fetch->registration.name,
-                         &fetch->fetcher->cancelled, &fetch->error);
+                         &fetch->cancelled, &fetch->error);
 }
 
 void manager_register_workflow(struct manager *manager, struct registration *registration,

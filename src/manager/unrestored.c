@@ -53,6 +53,7 @@ static void free_unless_needed(struct unrestored *unrestored) {
 void unrestored_drop(struct unrestored *unrestored) {
     list_remove(&unrestored->link);
     unrestored->dropped = true;
+    fetcher_cancel(&unrestored->fetch);
     free_unless_needed(unrestored);
 }
 

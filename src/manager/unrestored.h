@@ -46,6 +46,7 @@ size_t unrestored_count_versions(const struct manager *manager, struct str name)
 void unrestored_explain(const struct manager *manager, struct str name, struct str version,
                         struct error *error);
 
+/* Also cancels any try that is under way. */
 void unrestored_drop(struct unrestored *unrestored);
 /* For a model that is now registered for good. It takes the place of any unrestored one with its
  * name and version, and so becomes the default if that one was. */

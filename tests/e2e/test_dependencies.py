@@ -1,10 +1,12 @@
 """A model's own packages are installed before its workers start, and only once."""
 
 import json
+import os
 
 import pytest
 
-from support import handlers
+from support import handlers, wait_until
+from support.snapshots import restart
 from support.wheels import wheel
 from support.workflows import write_workflow
 
@@ -34,9 +36,12 @@ def add_model(site, requirements, **config):
     site.add_model("model", HANDLER, config=config, files=files)
 
 
+def offline(site):
+    return {"XDG_CACHE_HOME": str(site.folder / "cache"), "PIP_NO_INDEX": "1"}
+
+
 def start(site, *arguments, properties=ENABLED):
-    env = {"XDG_CACHE_HOME": str(site.folder / "cache"), "PIP_NO_INDEX": "1"}
-    return site.torchserve(*arguments, properties=properties, env=env)
+    return site.torchserve(*arguments, properties=properties, env=offline(site))
 
 
 @pytest.mark.parametrize("use_venv", [False, True])
@@ -105,3 +110,24 @@ def test_a_workflow_installs_nothing_until_every_node_has_been_checked(site, cau
     server = start(site, *(["--models", "flow__b=echo.mar"] if clashes else []))
     assert cause in server.management.post("/workflows?url=flow.war").error()[2]
     assert count_installs(server) == 0
+
+
+@pytest.mark.parametrize("remedy", ["unregister", "replace", "stop"])
+def test_a_restore_whose_install_hangs_holds_up_no_remedy(site, remedy):
+    archive = site.add_model("model", handlers.ECHO)
+    site.add_model("fixed", handlers.ECHO, name="model")
+    site.write_config(ENABLED)
+    restart(site, "--models", "model.mar").stop()
+    archive.unlink()
+    server = restart(site, env=offline(site), ready=False)
+    os.mkfifo(endless := site.folder / "endless.txt")
+    add_model(site, f"-r {endless}")
+    server.wait_for_output("Preparing the dependencies")
+
+    if remedy == "unregister":
+        server.management.delete("/models/model").ok()
+    elif remedy == "replace":
+        server.management.post("/models?url=fixed.mar&initial_workers=0").ok()
+    else:
+        server.stop()
+    wait_until(lambda: not list(site.temp.glob("*/requirements.txt")), "the install to end")
