@@ -50,24 +50,30 @@ static void free_unless_needed(struct unrestored *unrestored) {
     free(unrestored);
 }
 
-void unrestored_drop(struct unrestored *unrestored) {
+static void unlist(struct unrestored *unrestored) {
     list_remove(&unrestored->link);
     unrestored->dropped = true;
+}
+
+void unrestored_drop(struct unrestored *unrestored) {
+    unlist(unrestored);
     fetcher_cancel(&unrestored->fetch);
     free_unless_needed(unrestored);
 }
 
-static void hand_over(struct manager *manager, struct unrestored *unrestored, struct model *model) {
+static void hand_over_default(struct manager *manager, const struct unrestored *unrestored,
+                              struct model *model) {
     if (unrestored->is_default)
         registry_set_default(manager->registry, model);
-    unrestored_drop(unrestored);
 }
 
 void unrestored_replace(struct manager *manager, struct model *model) {
     const struct model_spec *spec = model_spec(model);
     struct unrestored *same = unrestored_find(manager, str_of(spec->name), str_of(spec->version));
-    if (same != NULL)
-        hand_over(manager, same, model);
+    if (same == NULL)
+        return;
+    hand_over_default(manager, same, model);
+    unrestored_drop(same);
 }
 
 static void end_try(struct fetch *fetch) {
@@ -98,7 +104,8 @@ static void on_fetched(struct fetch *fetch) {
     /* A server that already takes traffic must not leave its load balancer while this loads. */
     if (!was_ready)
         registry_need_for_readiness(manager->registry, model);
-    hand_over(manager, unrestored, model);
+    hand_over_default(manager, unrestored, model);
+    unlist(unrestored);
     unrestored_replace(manager, model); /* The archive may hold another version than was listed. */
     end_try(fetch);
 }
