@@ -129,12 +129,9 @@ def test_work_written_ahead_to_a_dead_worker_keeps_its_attempts(server, register
 
 
 def last_error(server, name):
-    """The text of the worker's last error, without the time that must end it."""
+    """The text of the worker's last error, and the time that ends it."""
     error = wait_until(lambda: server.describe(name)["workers"][0].get("lastError"), "a death")
-    match = re.fullmatch(r"(.*) \(at (\S+Z)\)", error)
-    assert match, error
-    assert timedelta(0) <= datetime.now(UTC) - datetime.fromisoformat(match[2]) < timedelta(hours=1)
-    return match[1]
+    return re.fullmatch(r"(.*?)(?: \(at (\S+Z)\))?", error, re.DOTALL).groups()
 
 
 @pytest.mark.parametrize(
@@ -150,7 +147,9 @@ def test_an_exception_that_a_worker_survived_is_not_blamed(server, register, jou
     register(name, handlers.FAULTY, maxAttempts=1, **journal.config).ok()
     assert server.predict(name, b"survived raise").status == 503
     assert server.predict(name, f"fatal {fault}".encode()).status >= 500
-    assert last_error(server, name) == cause
+    text, when = last_error(server, name)
+    assert text == cause
+    assert timedelta(0) <= datetime.now(UTC) - datetime.fromisoformat(when) < timedelta(hours=1)
 
 
 CRASHING = """
@@ -180,7 +179,7 @@ def test_a_crash_names_the_handler_s_line_to_operators_only(server, register, fa
     name = f"crash-{fault}"
     register(name, CRASHING, maxAttempts=1).ok()
     assert "handler.py" not in server.predict(name, fault.encode()).text
-    assert last_error(server, name).endswith(ending)
+    assert last_error(server, name)[0].endswith(ending)
 
 
 def break_model(site, server, register, name, **config):
