@@ -16,11 +16,16 @@ static struct str content_type_of(struct str name) {
 #define HEADERS(policy)                                                                            \
     STR("content-security-policy\0" policy "\0x-content-type-options\0nosniff\0")
 
+/* The hash of the one inline script in translate/index.html. Chromium's console gives the new hash
+ * when that script changes. */
+#define TRANSLATE_SCRIPT "'sha256-wZOtfHmOsU5QMdGj1JWOXA4/HdsBjg8jkbcjfS/2GPE='"
+
 /* Forbid framing the dashboard. Another site could otherwise embed it, and trick a visitor into
  * pressing its buttons. */
 static struct str headers_of(const char *folder) {
-    return strcmp(folder, "ui") == 0 ? HEADERS("default-src 'self'; frame-ancestors 'none'")
-                                     : HEADERS("default-src 'self'");
+    return strcmp(folder, "ui") == 0
+               ? HEADERS("default-src 'self'; frame-ancestors 'none'")
+               : HEADERS("default-src 'self'; script-src 'self' " TRANSLATE_SCRIPT);
 }
 
 bool pages_reply(struct request *request, const char *folder, struct str name,

@@ -59,42 +59,82 @@ bool translate_languages(struct call *call, struct error *error) {
     return ask_translator(call, STR("languages"), error);
 }
 
+static size_t count_trailing_slashes(struct str path) {
+    size_t count = 0;
+    while (count < path.len && path.ptr[path.len - 1 - count] == '/')
+        count++;
+    return count;
+}
+
+/* Answers with a link that climbs `levels` folders and then goes to `target`. With the status 308
+ * it is also a redirect. The link is relative, because a proxy may have removed a prefix from the
+ * path. `target` must hold no character that needs escaping, in a header or in HTML. */
+static bool reply_with_link(struct request *request, int status, size_t levels, struct str target) {
+    struct buf link = {0};
+    struct buf page = {0};
+    struct buf headers = {0};
+    buf_add(&link, STR("./"));
+    for (size_t i = 0; i < levels; i++)
+        buf_add(&link, STR("../"));
+    buf_add(&link, target);
+    buf_format(&page,
+               "<!doctype html>\n<title>Translation</title>\n<a href=\"%.*s\">Translation</a>\n",
+               STR_ARG(buf_str(&link)));
+    if (status == 308)
+        headers_add(&headers, STR("location"), buf_str(&link));
+    request_reply(request, &(struct reply){.status = status,
+                                           .content_type = STR("text/html; charset=utf-8"),
+                                           .headers = buf_str(&headers),
+                                           .body = buf_str(&page)});
+    buf_free(&headers);
+    buf_free(&page);
+    buf_free(&link);
+    return true;
+}
+
+/* Links to the page from `levels` folders below the place where `path` starts. `path` is all of
+ * `translation_base` or its end, so it starts with a slash and needs no escaping. */
+static bool link_to_page(struct request *request, int status, size_t levels, const char *path) {
+    char *target = mem_format("%s/", path);
+    reply_with_link(request, status, levels, str_skip(str_of(target), 1));
+    free(target);
+    return true;
+}
+
+/* The About page's links are relative, so its address must not end in a slash. */
 bool translate_about(struct call *call, struct error *error) {
+    size_t slashes = count_trailing_slashes(call->request->path);
+    if (slashes > 0)
+        return reply_with_link(call->request, 308, slashes, STR("about"));
     request_drop_params(call->request);
     return ask_translator(call, STR("about"), error);
 }
 
-/* The page's links are relative, so its address must end in a slash. */
+/* The page's links are relative, so its address must end in exactly one slash. */
 bool translate_page(struct call *call, struct error *error) {
-    if (str_ends(call->request->path, "/"))
-        return pages_reply(call->request, "translate", STR("index.html"), error);
-    return translate_point_to_page(call, error);
+    const char *base = call->api->config->translation_base;
+    size_t slashes = count_trailing_slashes(call->request->path);
+    if (slashes > 1)
+        return reply_with_link(call->request, 308, slashes - 1, STR(""));
+    if (slashes == 0 && base != NULL)
+        return link_to_page(call->request, 308, 0, strrchr(base, '/'));
+    return pages_reply(call->request, "translate", STR("index.html"), error);
 }
 
-/* `translation_base` holds no character that needs escaping, in a header or in HTML. */
+/* Answers at the root when the page itself is under `translation_base`. */
 bool translate_point_to_page(struct call *call, struct error *error) {
     (void)error;
     const char *base = call->api->config->translation_base;
-    base = base != NULL ? base : "";
-    struct buf page = {0};
-    struct buf headers = {0};
-    buf_format(&page, "<!doctype html>\n<title>Translation</title>\n<a href=\"%s/\">%s/</a>\n",
-               base, base);
-    bool at_root = str_is(call->request->path, "/");
-    char *place = mem_format("%s/", base);
-    if (!at_root)
-        headers_add(&headers, STR("location"), str_of(place));
-    free(place);
-    request_reply(call->request, &(struct reply){.status = at_root ? 200 : 308,
-                                                 .content_type = STR("text/html; charset=utf-8"),
-                                                 .headers = buf_str(&headers),
-                                                 .body = buf_str(&page)});
-    buf_free(&headers);
-    buf_free(&page);
-    return true;
+    size_t slashes = count_trailing_slashes(call->request->path);
+    size_t levels = slashes > 1 ? slashes - 1 : 0;
+    return link_to_page(call->request, levels > 0 ? 308 : 200, levels, base != NULL ? base : "");
 }
 
 bool translate_file(struct call *call, struct error *error) {
+    if (str_is(call->rest, "index.html")) {
+        size_t slashes = count_trailing_slashes(call->request->path);
+        return reply_with_link(call->request, 308, slashes + 1, STR(""));
+    }
     return pages_reply(call->request, "translate", call->rest, error);
 }
 

@@ -1,15 +1,19 @@
-"""A translation handler with many languages and known answers: "CODE: TEXT", for the target.
+"""A translation handler with many languages and known answers: "CODE: LINE" for each line of text.
 
-Some texts are orders: "refuse ...", "crash", "cut ..." and "hold PATH", which waits for that file.
+Some lines are commands: "refuse MESSAGE", "crash", "raise", and "hold PATH", which creates the
+file PATH.waiting and waits for the file PATH. The words "cut", "lose" and "shorten" at the start of
+a line report a flaw in the answer.
 """
 
 import json
 import os
+import re
 from pathlib import Path
 
 from flambeau.batch.pending import PENDING
 from flambeau.translation import about
 from flambeau.translation.languages import Languages
+from flambeau.translation.parameters import BadRequest, read_translate
 
 MODEL = "stand-in/<i>model</i>"
 CODES = """
@@ -19,6 +23,7 @@ CODES = """
     rus_Cyrl spa_Latn swe_Latn tha_Thai tur_Latn ukr_Cyrl urd_Arab vie_Latn zho_Hans zho_Hant
 """.split()  # noqa: SIM905
 TARGET_ONLY = "cym_Latn"
+_FLAWS = {"cut": "truncated", "lose": "lost", "shorten": "too_short"}
 
 
 def install(site):
@@ -53,21 +58,37 @@ def _answer(row, context, index):
         return about.render({"model_id": MODEL})
 
     request_id = context.get_request_id(index)
-    fields = _held.pop(request_id, None) or json.loads(row["body"])
-    (text,) = fields["source"]
-    order, _, rest = text.partition(" ")
-    if order == "crash":
-        os._exit(1)
-    if order == "hold" and not Path(rest).exists():
-        _held[request_id] = fields
-        return PENDING
-    if order == "refuse":
-        context.set_response_status(400, idx=index)
+    try:
+        asked = _held.pop(request_id, None) or read_translate(row)
+        answer = _translate(asked)
+    except BadRequest as error:
+        context.set_response_status(error.status, idx=index)
         context.set_response_content_type(index, "text/plain; charset=utf-8")
-        return rest
-    translation = f"{fields['tgt_lang']}: {text}" + ("" if fields["sen_split"] else " (unsplit)")
-    answer = {"translation": [translation], "time_taken": 0.25}
-    return {**answer, "truncated": [0]} if order == "cut" else answer
+        return str(error)
+    if answer is PENDING:
+        _held[request_id] = asked
+    return answer
+
+
+def _translate(asked):
+    (text,) = asked.sources
+    flaws = {}
+    for line in text.splitlines():
+        command, _, rest = line.partition(" ")
+        if command == "crash":
+            os._exit(1)
+        if command == "raise":
+            raise RuntimeError("the stand-in was told to fail")
+        if command == "refuse":
+            raise BadRequest(rest)
+        if command == "hold" and not Path(rest).exists():
+            Path(f"{rest}.waiting").touch()
+            return PENDING
+        if command in _FLAWS:
+            flaws[_FLAWS[command]] = [0]
+    ending = "" if asked.sen_split else " (unsplit)"
+    translation = re.sub(r"\S.*", lambda line: f"{asked.tgt_lang}: {line[0]}{ending}", text)
+    return {"translation": [translation], "time_taken": 0.25, **flaws}
 
 
 def _languages():

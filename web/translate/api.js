@@ -1,27 +1,34 @@
 // Calls to the server. Addresses are relative, so the page works under any prefix.
 
-/** The server wants a key, or another one. */
-export class KeyError extends Error {}
+import { Failure, failureOf, KeyFailure } from "./failures.js";
+
+const REPLACED = "The answer did not come from the translation server. Reload the page.";
 
 let key = ""; // Kept in memory only.
 
 export const hasKey = () => key !== "";
 
 export function useKey(text) {
-  if (!/^[!-~]+$/.test(text)) throw new Error("A key is made of ASCII characters, without blanks.");
+  if (!/^[!-~]+$/.test(text)) throw new KeyFailure("A key is made of ASCII characters, without blanks.");
   key = text;
 }
 
-export const getLanguages = async () => parse(await call("languages"));
+export const getLanguages = async () => parse(await call("languages"), "sources");
 
-export const getAbout = () => call("about");
+/** Resolves to the <article> of the About page. */
+export async function getAbout() {
+  const page = new DOMParser().parseFromString(await call("about"), "text/html");
+  if (!page.querySelector("article #facts")) throw new Failure(REPLACED);
+  return page.querySelector("article");
+}
 
 export async function translate(fields, signal) {
   const headers = { "Content-Type": "application/json" };
-  return parse(await call("translate", { method: "POST", headers, body: JSON.stringify(fields), signal }));
+  const body = JSON.stringify(fields);
+  return parse(await call("translate", { method: "POST", headers, body, signal }), "translation");
 }
 
-/** Resolves to the body of a success. Otherwise throws an error worded for the visitor. */
+/** Resolves to the body of a success. Otherwise throws a `Failure`. */
 async function call(path, options = {}) {
   const headers = { ...options.headers, ...(key && { Authorization: `Bearer ${key}` }) };
   let response, body;
@@ -29,34 +36,19 @@ async function call(path, options = {}) {
     response = await fetch(path, { ...options, headers });
     body = await response.text();
   } catch {
-    throw new Error("The server cannot be reached. Check that it is running, then try again.");
+    throw new Failure("The server cannot be reached. Check your connection, or try again later.");
   }
-  if (!response.ok) throw failure(response, body);
+  if (!response.ok) throw failureOf(response, body, hasKey());
   return body;
 }
 
-function parse(body) {
+/** Reads a JSON answer that must have the list `listName`. */
+function parse(body, listName) {
   try {
-    return JSON.parse(body);
+    const answer = JSON.parse(body);
+    if (Array.isArray(answer[listName])) return answer;
   } catch {
-    throw new Error("The server's answer is not JSON. A proxy may have replaced it.");
+    // A proxy may have sent its sign-in page instead.
   }
-}
-
-function failure(response, body) {
-  const fallback = `The server answered with status ${response.status}.`;
-  if (response.headers.get("Content-Type")?.startsWith("text/html")) {
-    return new Error(fallback); // A proxy's error page.
-  }
-  let fields;
-  try {
-    fields = JSON.parse(body);
-  } catch {
-    // The model's own errors are plain text.
-  }
-  if (fields?.type === "InvalidKeyException") {
-    return new KeyError(key ? "The server refused this key. It may have expired." : "");
-  }
-  const parts = fields?.message ? [fields.message, fields.detail] : [body.trim()];
-  return new Error([...new Set(parts)].filter(Boolean).join("\n") || fallback);
+  throw new Failure(REPLACED);
 }

@@ -35,9 +35,12 @@ the address of the translation page, without its last slash.</p>
 <table>
 {parameters}
 </table>
-<p>The answer's <code>translation</code> has one item for each <code>source</code>. If any was cut
-at the length limit, <code>truncated</code> lists their indexes. A server that asks for a key
-takes it as <code>Authorization: Bearer KEY</code>.</p>
+<p>The answer's <code>translation</code> has one item for each <code>source</code>. If any item has
+a flaw, one of these fields lists its index.</p>
+<table>
+{flaws}
+</table>
+<p>A server that asks for a key takes it as <code>Authorization: Bearer KEY</code>.</p>
 <h2>Credits</h2>
 <p>The API and the commands follow
 <a href="https://github.com/thammegowda/nllb-serve">nllb-serve</a>. Models run on
@@ -67,11 +70,20 @@ _PARAMETERS = {
     "sen_split": "Set it to false to translate each line whole, not sentence by sentence.",
 }
 
+_FLAWS = {
+    "truncated": "The translation was cut at the length limit.",
+    "lost": "A URL, a placeholder or a character that the model does not know could not be kept.",
+    "too_short": "The translation is far shorter than its source, so sentences may be missing.",
+}
+
 
 def render(facts: dict[str, str]) -> str:
     """The whole page. Every visitor sees `facts`, so they should say nothing about the host."""
     return _PAGE.format(
-        facts=_rows(facts), examples=escape(_EXAMPLES), parameters=_rows(_PARAMETERS)
+        facts=_rows(facts),
+        examples=escape(_EXAMPLES),
+        parameters=_rows(_PARAMETERS),
+        flaws=_rows(_FLAWS),
     )
 
 

@@ -1,68 +1,14 @@
-"""The translation page in Chromium, served by the real server."""
+"""Translating, choosing languages, swapping, the theme and the key."""
 
 import re
 
-import pytest
 from selenium.webdriver.common.keys import Keys
 
-from support import stand_in_translator, wait_until
-from support.browser import INSECURE_HOST, Browser
-from support.ports import HOST
+from support import stand_in_translator
 
-BASE = "/tools/mt"
+from .steps import choose, load, pair, submit, translate
+
 MARKUP = "<img src=x onerror=alert(1)> <b>bold</b> &amp;"
-# Chromium logs each refusal, however well the page handles it.
-REFUSED_CALL = re.compile(r"/(translate|languages) - Failed to load resource")
-
-
-@pytest.fixture(scope="module")
-def chromium():
-    with Browser() as browser:
-        yield browser
-
-
-@pytest.fixture
-def browser(chromium):
-    chromium.emulate()
-    yield chromium
-    assert [line for line in chromium.take_complaints() if not REFUSED_CALL.search(line)] == []
-
-
-@pytest.fixture(scope="module")
-def url(module_site):
-    archive, env = stand_in_translator.install(module_site)
-    server = module_site.serve(archive, "--translation-base", BASE, env=env)
-    return f"{server.inference.url}{BASE}/"
-
-
-@pytest.fixture
-def page(browser, url):
-    load(browser, url)
-    return browser
-
-
-def load(browser, url):
-    browser.open(url)
-    browser.wait_for_text("#from", "English")
-
-
-def submit(page, text):
-    page.fill("#source", text, Keys.CONTROL, Keys.ENTER)
-
-
-def translate(page, text):
-    submit(page, text)
-    page.wait_for_text("#status", "Translated")
-    return page.text("#result")
-
-
-def choose(page, button, query):
-    page.click(button)
-    page.press(query, Keys.ENTER)
-
-
-def pair(page):
-    return page.texts(".language span")
 
 
 def test_a_real_model_translates(browser, site):
@@ -89,7 +35,7 @@ def test_a_real_model_translates(browser, site):
 def test_it_translates_under_a_base(browser, url):
     load(browser, url.rstrip("/"))
     assert pair(browser) == ["English", "Kannada"]
-    assert translate(browser, "One.\n\n  Two.") == "kan_Knda: One.\n\n  Two."
+    assert translate(browser, "One.\n\n  Two.") == "kan_Knda: One.\n\n  kan_Knda: Two."
     assert browser.text("#status") == "Translated in 0.25 s"
     assert browser.take_complaints() == []
 
@@ -157,28 +103,10 @@ def test_swap_says_why_it_cannot(page):
     assert pair(page) == ["English", "Welsh"]
 
 
-@pytest.mark.parametrize("host", [HOST, INSECURE_HOST])
-def test_copy_fills_the_clipboard(browser, url, host):
-    load(browser, url.replace(HOST, host))
-    assert browser.evaluate("'clipboard' in navigator") == (host == HOST)
-    text = translate(browser, f"from\n{host}")
-    browser.click("#copy")
-    browser.wait_for_text("#status", "Copied")
-    browser.fill("#source", Keys.CONTROL, "v")
-    assert browser.find("#source").get_property("value") == text
-
-
 def test_the_switch_turns_splitting_off(page):
     translate(page, "One.")
     page.click("#split")
     page.wait_for_text("#result", "One. (unsplit)")
-
-
-def test_cut_output_has_a_notice(page):
-    translate(page, "cut short")
-    assert "was cut" in page.text("#notice")
-    translate(page, "whole")
-    assert page.text("#notice") == ""
 
 
 def test_markup_stays_text(page):
@@ -186,21 +114,10 @@ def test_markup_stays_text(page):
     assert translate(page, MARKUP) == f"kan_Knda: {MARKUP}"
     submit(page, f"refuse {MARKUP}")
     assert page.wait_for_text("#error") == MARKUP
-    assert page.text("#result") == ""
     page.click("#about")
     assert page.wait_for_text("#facts td") == stand_in_translator.MODEL
     page.click("nav a")
     page.wait_for_text("#from", "English")
-
-
-def test_a_late_answer_does_not_replace_a_newer_one(page, tmp_path):
-    submit(page, f"hold {tmp_path / 'go'}")
-    page.wait_for_text("#status", "Translating")
-    assert translate(page, "newer") == "kan_Knda: newer"
-    (tmp_path / "go").touch()
-    ended = "performance.getEntriesByName(new URL('translate', location).href).length"
-    wait_until(lambda: page.evaluate(ended) == 2, "both requests to end")
-    assert page.texts("#result, #error") == ["kan_Knda: newer", ""]
 
 
 def test_the_theme_follows_the_system_until_chosen(page, url):
@@ -236,23 +153,10 @@ def test_it_asks_for_a_key_when_the_server_does(browser, site):
     browser.open(server.inference.url)
     browser.wait_for_text("#key-form", "inference key")
     browser.press("wrong", Keys.ENTER)
-    browser.wait_for_text("#error", "refused this key")
+    browser.wait_for_text("#key-error", "refused this key")
     browser.press(f" {server.key('inference')} ", Keys.ENTER)
     browser.wait_for_text("#from", "English")
     assert browser.texts("#key-form") == []
     assert translate(browser, "Hello") == "kan_Knda: Hello"
     browser.click("#about")
     assert browser.wait_for_text("#facts td") == stand_in_translator.MODEL
-
-
-def test_the_servers_own_failures_are_readable(browser, site):
-    archive, env = stand_in_translator.install(site)
-    server = site.serve(archive, env=env)
-    load(browser, server.inference.url)
-    submit(browser, "crash")
-    message = browser.wait_for_text("#error")
-    assert "Worker died" in message
-    assert "{" not in message
-    server.stop()
-    submit(browser, "Hello")
-    browser.wait_for_text("#error", "cannot be reached")

@@ -1,0 +1,1 @@
+"""The translation page in Chromium, served by the real server."""
