@@ -129,10 +129,9 @@ function resultStatus() {
 }
 
 function resultNotices() {
-  if (pending || !shown) return [];
-  const canContinue = isCurrent() && !isFinished(shown);
+  if (!isCurrent()) return [];
   const unfinished = "Only the start of your text is translated. Press Translate to continue.";
-  return [...(canContinue ? [unfinished] : []), ...warningsOf(shown)];
+  return [...(isFinished(shown) ? [] : [unfinished]), ...warningsOf(shown)];
 }
 
 async function copy() {
@@ -271,7 +270,10 @@ byId("form").addEventListener("submit", (event) => {
 source.addEventListener("keydown", (event) => {
   if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) translate();
 });
-source.addEventListener("input", () => showStatus());
+source.addEventListener("input", () => {
+  showStatus();
+  showNotices(resultNotices()); // Undoing an edit brings back the result's notices too.
+});
 byId("from").addEventListener("click", () => {
   choose("Translate from", model.sources, from, (language) => setPair(language, to));
 });

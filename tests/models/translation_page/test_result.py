@@ -53,11 +53,12 @@ def test_copy_refuses_the_old_result_after_an_edit(page):
 
 
 def test_undoing_an_edit_makes_the_result_current_again(page):
-    translate(page, "text")
+    translate(page, "cut text")
     copy(page)
     page.find("#source").send_keys("!")
-    assert page.text("#status") == "Out of date"
+    assert page.texts("#notice, #status") == ["", "Out of date"]
     page.press(Keys.BACKSPACE)
+    assert "was cut" in page.text("#notice")
     assert copy(page) == "Copied"
 
 
