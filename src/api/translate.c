@@ -96,7 +96,7 @@ static bool reply_with_link(struct request *request, int status, size_t levels, 
  * `translation_base` or its end, so it starts with a slash and needs no escaping. */
 static bool link_to_page(struct request *request, int status, size_t levels, const char *path) {
     char *target = mem_format("%s/", path);
-    reply_with_link(request, status, levels, str_skip(str_of(target), 1));
+    reply_with_link(request, status, levels, str_of(target + 1));
     free(target);
     return true;
 }
