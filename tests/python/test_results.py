@@ -110,6 +110,8 @@ def test_an_oversized_element_fails_alone(spawn):
         ("ValueError('\\ud800\\0' * 10**6)", 503, "Prediction failed"),
         ("RuntimeError('CUDA error: device-side assert triggered')", 503, "Prediction failed"),
         ("RuntimeError('CUDA out of memory. Tried to allocate')", 507, "Out of resources"),
+        ("RuntimeError('CUDA failed with error out of memory')", 507, "Out of resources"),
+        ("RuntimeError('failed to allocated memory')", 507, "Out of resources"),
         ("MemoryError()", 507, "Out of resources"),
         ("PredictionException('Too long', 422)", 422, "Too long"),
         ("PredictionException({'a': 1}, 42)", 500, "{'a': 1}"),

@@ -20,6 +20,8 @@ _TEXT_CHARS_MAX = 16 * 1024
 _OUT_OF_MEMORY_TEXTS = (
     "CUDA out of memory",
     "CUDA error: out of memory",
+    "CUDA failed with error out of memory",  # CTranslate2 on a GPU
+    "failed to allocated memory",  # CTranslate2 on a CPU, in its own spelling
     "MPS backend out of memory",
     "_STATUS_ALLOC_FAILED",  # cuBLAS and cuDNN
     "DefaultCPUAllocator: ",
@@ -43,7 +45,7 @@ class Failure(NamedTuple):
 
 
 def load_failure(error: BaseException) -> Failure:
-    if _is_out_of_memory(error):
+    if is_out_of_memory(error):
         return _failure(507, "System out of memory", error)
     return _failure(500, "Model failed to load", error)
 
@@ -53,7 +55,7 @@ def batch_failure(error: BaseException) -> Failure:
         # A subclass may not have called our constructor.
         status = valid_status(getattr(error, "error_code", None)) or 500
         return _failure(status, _text(getattr(error, "message", "Prediction failed")), error)
-    if _is_out_of_memory(error):
+    if is_out_of_memory(error):
         return _failure(507, "Out of resources", error)
     return _failure(503, "Prediction failed", error)
 
@@ -136,7 +138,7 @@ def _failure(status: int, message: str, error: BaseException) -> Failure:
     return Failure(status, message, cause, f"{cause}: {text}" if text else cause)
 
 
-def _is_out_of_memory(error: BaseException) -> bool:
+def is_out_of_memory(error: BaseException) -> bool:
     if isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError":
         return True
     return isinstance(error, RuntimeError) and any(
