@@ -51,7 +51,14 @@ def remedy_for(error: BaseException) -> str | None:
 
 def shortage(modules: Iterable[str], extra: str) -> str | None:
     """A sentence that names the missing `modules` and their extra, or None if none is missing."""
-    missing = [module for module in modules if importlib.util.find_spec(module) is None]
+    missing = [module for module in modules if not _is_installed(module)]
     if not missing:
         return None
     return f"{sys.executable} lacks {', '.join(missing)}. Install the extra: {pip_line(extra)}"
+
+
+def _is_installed(module: str) -> bool:
+    try:
+        return importlib.util.find_spec(module) is not None
+    except ModuleNotFoundError:  # The name has a dot, and the package before it is missing.
+        return False

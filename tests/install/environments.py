@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import tomllib
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -48,6 +49,13 @@ class Environment:
         """For large packages, which uv links from its cache."""
         uv = (ROOT / ".venv/bin/uv", "pip", "install", "--python", self.program("python"))
         run(*uv, "--constraint", CONSTRAINTS, *requirements, cwd=self.folder)
+
+    def uv_install_floors(self, extra: str) -> None:
+        """The wheel, with the oldest version that `extra` allows of each library that it names."""
+        project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+        uv = (ROOT / ".venv/bin/uv", "pip", "install", "--python", self.program("python"))
+        libraries = project["optional-dependencies"][extra]
+        run(*uv, "--resolution", "lowest-direct", built_wheel(), *libraries, cwd=self.folder)
 
     def serve(self, site: Site, model: str | Path, *more: str, ready: bool = True) -> Server:
         port = str(site.ports.inference)

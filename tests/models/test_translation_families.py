@@ -11,10 +11,8 @@ import transformers
 
 from flambeau.files.cache import cache_folder
 from flambeau.files.checkpoint import Unservable
-from flambeau.hub import gather
 from flambeau.translation import cache
 from flambeau.translation.languages import UnknownLanguage
-from flambeau.translation.translator import Translator
 from support import translators
 
 ENGINES = ["ctranslate2", "transformers"]
@@ -45,15 +43,8 @@ def checkpoint(tmp_path_factory):
 
 
 @pytest.fixture
-def load(tmp_path_factory, checkpoint):
-    """Gathers in this process, which has transformers imported already."""
-
-    def load(folder, **options):
-        links = tmp_path_factory.mktemp("links")
-        gather._gather(str(folder), links, 1 << 30, options)
-        return Translator(links, None)
-
-    return load
+def load(tmp_path, checkpoint):
+    return lambda folder, **options: translators.load(folder, tmp_path, **options)
 
 
 def reference(kind, folder, cases):

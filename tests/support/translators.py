@@ -2,16 +2,19 @@
 
 import io
 import json
+import tempfile
 from pathlib import Path
 
 import sentencepiece
 import torch
 import transformers
 
+from flambeau.hub import gather
+from flambeau.translation.translator import Translator
 from support.sentences import sentences
 
 NLLB_CODES = ["eng_Latn", "deu_Latn", "fra_Latn", "kan_Knda"]
-_SHAPE = {
+SHAPE = {
     "d_model": 32,
     "encoder_layers": 1,
     "decoder_layers": 2,
@@ -24,7 +27,7 @@ _SHAPE = {
 }
 
 
-def _train(path: Path, kind: str) -> list[tuple[str, float]]:
+def train(path: Path, kind: str) -> list[tuple[str, float]]:
     """Write a SentencePiece model, and return its ordinary pieces with their scores."""
     model = io.BytesIO()
     sentencepiece.SentencePieceTrainer.train(
@@ -47,7 +50,7 @@ def _numbered(names: list[str]) -> dict[str, int]:
 
 
 def _nllb(folder: Path, legacy: bool):
-    names = [name for name, _ in _train(folder / "sentencepiece.bpe.model", "bpe")]
+    names = [name for name, _ in train(folder / "sentencepiece.bpe.model", "bpe")]
     (folder / "sentencepiece.bpe.model").unlink()
     names += ["</", "s>"]  # So that merges can reach a control token.
     vocab = _numbered(["<s>", "<pad>", "</s>", "<unk>", *names])
@@ -59,7 +62,7 @@ def _nllb(folder: Path, legacy: bool):
 
 
 def _m2m100(folder: Path):
-    names = [name for name, _ in _train(folder / "sentencepiece.bpe.model", "bpe")]
+    names = [name for name, _ in train(folder / "sentencepiece.bpe.model", "bpe")]
     vocab = _numbered(["<s>", "<pad>", "</s>", "<unk>", *sorted(names)])
     (folder / "vocab.json").write_text(json.dumps(vocab))
     files = (str(folder / "vocab.json"), str(folder / "sentencepiece.bpe.model"))
@@ -67,13 +70,13 @@ def _m2m100(folder: Path):
 
 
 def _mbart50(folder: Path):
-    pieces = _train(folder / "pieces", "unigram")
+    pieces = train(folder / "pieces", "unigram")
     return transformers.MBart50Tokenizer(vocab=[("<unk>", 0), ("<s>", 0), ("</s>", 0), *pieces])
 
 
 def _marian(folder: Path, source: str, target: str, tags: list[str]):
-    names = {name for name, _ in _train(folder / "source.spm", "unigram")}
-    names |= {name for name, _ in _train(folder / "target.spm", "bpe")}
+    names = {name for name, _ in train(folder / "source.spm", "unigram")}
+    names |= {name for name, _ in train(folder / "target.spm", "bpe")}
     vocab = _numbered(["</s>", "<unk>", *tags, *sorted(names), "<pad>"])
     (folder / "vocab.json").write_text(json.dumps(vocab))
     files = [str(folder / name) for name in ("source.spm", "target.spm", "vocab.json")]
@@ -94,29 +97,40 @@ def build(kind: str, folder: Path, seed: int = 0, zero_start: bool = True) -> Pa
             decoder_start_token_id=pad,
             scale_embedding=True,
             activation_function="swish",
-            **_SHAPE,
+            **SHAPE,
         )
         model = transformers.MarianMTModel(config)
         model.get_input_embeddings().weight.data[pad] = 0 if zero_start else 0.5
     elif kind == "mbart50":
         tokenizer = _mbart50(folder)
         config = transformers.MBartConfig(
-            vocab_size=len(tokenizer), decoder_start_token_id=2, scale_embedding=True, **_SHAPE
+            vocab_size=len(tokenizer), decoder_start_token_id=2, scale_embedding=True, **SHAPE
         )
         model = transformers.MBartForConditionalGeneration(config)
     else:
         tokenizer = _m2m100(folder) if kind == "m2m100" else _nllb(folder, kind == "nllb-legacy")
         size = tokenizer.vocab_size + 108 if kind == "m2m100" else len(tokenizer) + 2
         model = transformers.M2M100ForConditionalGeneration(
-            transformers.M2M100Config(vocab_size=size, **_SHAPE)
+            transformers.M2M100Config(vocab_size=size, **SHAPE)
         )
     model.generation_config.bad_words_ids = [[tokenizer.pad_token_id]]
+    sharpen(model)
+    tokenizer.save_pretrained(folder)
+    model.save_pretrained(folder)
+    return folder
+
+
+def sharpen(model) -> None:
+    """Make attention to the source outweigh the rest, or the model would repeat one token."""
     for name, weight in model.named_parameters():
-        # Sharp attention to the source must outweigh the rest, or it would repeat one token.
         if name.endswith(("encoder_attn.q_proj.weight", "encoder_attn.out_proj.weight")):
             weight.data *= 4
         elif name.endswith(("self_attn.out_proj.weight", "fc2.weight")):
             weight.data *= 0.3
-    tokenizer.save_pretrained(folder)
-    model.save_pretrained(folder)
-    return folder
+
+
+def load(folder: Path, scratch: Path, **options) -> Translator:
+    """Gathers in this process, which has transformers imported already."""
+    links = Path(tempfile.mkdtemp(prefix="links-", dir=scratch))
+    gather._gather(str(folder), links, 1 << 30, options)
+    return Translator(links, None)

@@ -25,6 +25,7 @@ class _Numbers:
         self.unk_token = str(profile.unknown)
         self.unk_token_id = profile.unknown
         self.special_tokens_map: dict[str, str] = {}
+        self.additional_special_tokens: list[str] = []  # Older converters read this instead.
 
     def get_vocab(self) -> dict[str, int]:
         return {token: id for id, token in enumerate(self._tokens)}

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from flambeau.files.checkpoint import Unservable, find_in
-from flambeau.translation import codec
-from flambeau.translation.families import Family, read_settings
+from flambeau.translation import codec, piece_files
+from flambeau.translation.families import Family, is_language, read_settings
 from flambeau.translation.profile import Profile
 
 NO_CODE = {"trust_remote_code": False, "local_files_only": True}
@@ -23,7 +23,6 @@ _TOKENIZERS = {
     Family.MARIAN: "MarianTokenizer",
     Family.T5: "T5TokenizerFast",
 }
-_CODES = {Family.NLLB: r"[a-z]{3}_[A-Z][a-z]{3}", Family.MBART50: r"[a-z]{2}_[A-Z]{2}"}
 _DECODING = {
     "num_beams": 1,
     "length_penalty": 1.0,
@@ -48,15 +47,7 @@ def import_transformers() -> Any:
 
 
 def export(folder: Path, family: Family, destination: Path) -> None:
-    library = import_transformers()
-    name = _TOKENIZERS[family]
-    # From version 5 the plain name is the fast tokenizer.
-    if int(library.__version__.partition(".")[0]) >= 5:
-        name = name.removesuffix("Fast")
-    with warnings.catch_warnings():
-        # Marian's tokenizer asks for a package that it does not use.
-        warnings.simplefilter("ignore")
-        tokenizer = getattr(library, name).from_pretrained(folder, **NO_CODE)
+    tokenizer = _load_tokenizer(folder, family)
     profile = _profile(folder, family, tokenizer)
     if not profile.sources or not profile.targets:
         raise Unservable("Its tokenizer names no languages.")
@@ -70,6 +61,35 @@ def export(folder: Path, family: Family, destination: Path) -> None:
         _save_pieces(files, tokenizer.encoder, None, destination)
     else:
         _save_tokenizer(tokenizer, profile, destination)
+
+
+def _load_tokenizer(folder: Path, family: Family) -> Any:
+    library = import_transformers()
+    name = _TOKENIZERS[family]
+    given: dict[str, Any] = {}
+    if int(library.__version__.partition(".")[0]) >= 5:
+        name = name.removesuffix("Fast")  # From version 5 the plain name is the fast tokenizer.
+    else:
+        # Version 5 saves a list under this key, where version 4 fails on anything but a mapping.
+        extra = read_settings(find_in(folder), "tokenizer_config.json").get("extra_special_tokens")
+        if isinstance(extra, list):
+            given.update(extra_special_tokens={}, additional_special_tokens=extra)
+    file = piece_files.lone_piece_file(folder, family)
+    added = piece_files.added_tokens(file, family) if file else {}
+    if added:
+        given["added_tokens_decoder"] = added
+    with warnings.catch_warnings():
+        # Marian's tokenizer asks for a package that it does not use.
+        warnings.simplefilter("ignore")
+        tokenizer = getattr(library, name).from_pretrained(folder, **given, **NO_CODE)
+    # transformers keeps the order of these tokens, but closes any gap between their ids.
+    for id, token in added.items():
+        if (found := tokenizer.convert_tokens_to_ids(token["content"])) != id:
+            raise Unservable(
+                f"Its token {token['content']} should have the id {id}, but its tokenizer gives it "
+                f"{found}. {piece_files.CURE}"
+            )
+    return tokenizer
 
 
 def _profile(folder: Path, family: Family, tokenizer: Any) -> Profile:
@@ -123,7 +143,7 @@ def _language_tokens(family: Family, tokenizer: Any) -> dict[str, int]:
         pieces = tokenizer.encoder.items()
         return {piece[2:-2]: id for piece, id in pieces if re.fullmatch(r">>\w+<<", piece)}
     added = sorted(tokenizer.added_tokens_decoder.items())
-    return {t.content: id for id, t in added if re.fullmatch(_CODES[family], t.content)}
+    return {t.content: id for id, t in added if is_language(family, t.content)}
 
 
 def _marian_codes(named: str | None) -> list[str]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import re
 from typing import Any
 
 from flambeau.files.checkpoint import Find, Unservable
@@ -32,6 +33,12 @@ VOCABULARY_FILES: dict[Family, list[tuple[str, ...]]] = {
     Family.MARIAN: [("vocab.json",), ("source.spm",), ("target.spm",)],
     Family.T5: [("tokenizer.json", "spiece.model")],
 }
+_CODES = {Family.NLLB: r"[a-z]{3}_[A-Z][a-z]{3}", Family.MBART50: r"[a-z]{2}_[A-Z]{2}"}
+
+
+def is_language(family: Family, token: str) -> bool:
+    """Whether a token of NLLB or mBART-50 is a language's code."""
+    return re.fullmatch(_CODES[family], token) is not None
 
 
 def read_settings(find: Find, name: str) -> dict[str, Any]:

@@ -12,15 +12,17 @@ from pathlib import Path
 
 from flambeau import extras
 from flambeau.files.cache import cache_folder, make_writable
-from flambeau.files.checkpoint import Report, Unservable
+from flambeau.files.checkpoint import Report, Unservable, find_in
 from flambeau.translation import cache
 from flambeau.translation.convert import convert
 from flambeau.translation.export import export
-from flambeau.translation.families import SETTINGS_FILES, VOCABULARY_FILES, Family
+from flambeau.translation.families import SETTINGS_FILES, VOCABULARY_FILES, Family, read_settings
 from flambeau.translation.options import Options
+from flambeau.translation.piece_files import lone_piece_file
 from flambeau.translation.profile import Profile, Record
 
 _PROGRESS_INTERVAL_S = 5
+_NLLB_200_ENGLISH_ID = 256047
 
 
 def prepare(name: str, folder: Path, family: Family, options: Options, report: Report) -> None:
@@ -44,11 +46,15 @@ def prepare(name: str, folder: Path, family: Family, options: Options, report: R
         return entry
 
     profile_folder = cached(
-        cache.entry_name((file for file in files if file.name in small), "tokenizer"),
+        cache.entry_name(
+            (file for file in files if file.name in small), _tokenizer_suffix(folder, family)
+        ),
         "reading its tokenizer",
         lambda destination: export(folder, family, destination),
     )
     profile = Profile.load(folder / profile_folder)
+    _check_languages(folder, profile, report)
+    may_fall_back = options.engine == "auto" and options.precision != "int8"
     engine, weights = "transformers", ""
     if options.engine != "transformers":
         try:
@@ -61,7 +67,7 @@ def prepare(name: str, folder: Path, family: Family, options: Options, report: R
             engine, weights = "ctranslate2", str(entry)
         except Exception as error:  # The converter raises errors of many kinds.
             reason = f"CTranslate2 cannot run it: {str(error) or type(error).__name__}"
-            if options.engine == "ctranslate2" or options.precision == "int8":
+            if not may_fall_back:
                 raise Unservable(f"{reason}. Leave the engine and precision at auto.") from error
             report(f"{reason}; using transformers, which is slower")
     if engine == "transformers":
@@ -79,6 +85,34 @@ def prepare(name: str, folder: Path, family: Family, options: Options, report: R
         weights_folder=weights,
     ).save(folder)
     report(f"it translates as {family.value} on {engine}, at {precision} precision")
+
+
+def _tokenizer_suffix(folder: Path, family: Family) -> str:
+    # For such a checkpoint, release 0.1.0 could write a "tokenizer" entry in which every language
+    # has the wrong id. Another name leaves that entry unread.
+    if family is Family.NLLB and lone_piece_file(folder, family):
+        return "tokenizer2"
+    return "tokenizer"
+
+
+def _check_languages(folder: Path, profile: Profile, report: Report) -> None:
+    """Refuse ids that the weights lack, and warn of ids that are probably off by one."""
+    size = read_settings(find_in(folder), "config.json").get("vocab_size")
+    ids = {code: id for code, (tag, prefix) in profile.targets.items() for id in tag + prefix}
+    for code, id in ids.items():
+        if size is not None and id >= size:
+            raise Unservable(
+                f"Its tokenizer gives {code} the id {id}, but the model has only {size} tokens. "
+                "Use the tokenizer files that the model was trained with."
+            )
+    # transformers saves such ids after it has read NLLB-200 without its tokenizer.json. They are
+    # right for a model that was then trained with them, so they cannot be refused.
+    if ids.get("eng_Latn") == _NLLB_200_ENGLISH_ID + 1:
+        report(
+            f"its tokenizer gives eng_Latn the id {ids['eng_Latn']}, where NLLB-200 has "
+            f"{_NLLB_200_ENGLISH_ID}; if it translates into the wrong language, use NLLB-200's own "
+            "tokenizer files"
+        )
 
 
 def _ctranslate2_precision(family: Family, options: Options) -> str:
