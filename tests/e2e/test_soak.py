@@ -84,3 +84,12 @@ def test_the_audit_allows_a_sequence_to_fail_only_if_its_state_went(is_kill, at_
     ledger.failures = [Failure("sequence", "a", 10, 11, "lost", sequence_since_s=9)]
     ledger.audit([])
     assert (ledger.problems == []) == allowed
+
+
+@pytest.mark.parametrize(("killed", "allowed"), [([2, 3], True), ([2], False)])
+def test_the_audit_does_not_count_a_passed_trial_as_an_attempt(killed, allowed):
+    ledger = Ledger()
+    ledger.kills = [Kill("continuous", pid, at_s=10.5) for pid in killed]
+    ledger.failures = [Failure("continuous", "a", 10, 11, "SIGKILL")]
+    ledger.audit([Attempt(1, ["a"], [None])])
+    assert (ledger.problems == []) == allowed

@@ -31,6 +31,12 @@ def load_engine(folder: Path, record: Record, profile: Profile, gpu_id: int | No
     return _Transformers(folder, record, profile, gpu_id)
 
 
+def ctranslate2_device(gpu_id: int | None) -> str:
+    import ctranslate2
+
+    return "cuda" if gpu_id is not None and ctranslate2.get_cuda_device_count() > 0 else "cpu"
+
+
 def thread_count() -> int:
     """OMP_NUM_THREADS, else the cores that this process and its container may use."""
     named = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
@@ -48,14 +54,13 @@ class _CTranslate2:
     def __init__(self, folder: Path, record: Record, profile: Profile, gpu_id: int | None) -> None:
         import ctranslate2
 
-        on_gpu = gpu_id is not None and ctranslate2.get_cuda_device_count() > 0
-        self.device = "cuda" if on_gpu else "cpu"
+        self.device = ctranslate2_device(gpu_id)
         supported = ctranslate2.get_supported_compute_types(self.device)
         self.precision = record.precision if record.precision in supported else "float32"
         self._translator = ctranslate2.Translator(
             str(folder / record.weights_folder),
             device=self.device,
-            device_index=gpu_id if on_gpu else 0,
+            device_index=gpu_id if self.device == "cuda" else 0,
             compute_type=self.precision,
             intra_threads=thread_count(),
         )

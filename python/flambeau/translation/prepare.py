@@ -83,6 +83,7 @@ def prepare(name: str, folder: Path, family: Family, options: Options, report: R
         max_source_tokens=options.max_source_tokens,
         profile_folder=str(profile_folder),
         weights_folder=weights,
+        fallback_precision=options.precision if may_fall_back else "",
     ).save(folder)
     report(f"it translates as {family.value} on {engine}, at {precision} precision")
 

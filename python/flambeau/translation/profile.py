@@ -53,6 +53,8 @@ class Record:
     max_source_tokens: int
     profile_folder: str  # Absolute, or relative to the folder of links.
     weights_folder: str  # Empty for transformers, which reads the links.
+    #: The precision for transformers if CTranslate2 fails on a GPU, or empty if that is an error.
+    fallback_precision: str = ""
 
     def save(self, folder: Path) -> None:
         (folder / RECORD_FILE).write_text(json.dumps(asdict(self)))

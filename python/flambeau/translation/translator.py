@@ -16,7 +16,7 @@ from flambeau.files.model_files import read_json
 from flambeau.translation.alphabet import Alphabet
 from flambeau.translation.codec import load_codec
 from flambeau.translation.document import Document, Translation
-from flambeau.translation.engines import load_engine
+from flambeau.translation.fallback import start_engine
 from flambeau.translation.languages import Language
 from flambeau.translation.options import Options
 from flambeau.translation.pairs import Pairs
@@ -41,7 +41,7 @@ class Translator:
 
     def __init__(self, folder: Path, gpu_id: int | None) -> None:
         """`folder` is one that `flambeau.hub.gather` filled."""
-        self.record = record = Record.load(folder)
+        record = Record.load(folder)
         profile_folder = folder / record.profile_folder
         if not (profile_folder.is_dir() and (folder / record.weights_folder).is_dir()):
             raise Unservable("Its cached conversion was deleted. Register the model again.")
@@ -49,8 +49,10 @@ class Translator:
         self.pairs = Pairs(profile, record.model)
         self.codec = load_codec(profile_folder, profile)
         self._alphabet = Alphabet(self.codec)
-        self.engine = load_engine(folder, record, profile, gpu_id)
+        self.record, self.engine = start_engine(folder, record, profile, gpu_id)
         self._width: int = read_json(folder / "config.json").get("d_model", _SMALL_WIDTH)
+        # A model that cannot translate must fail to load, or the server would report it ready.
+        self.translate(["Hello."], *self.pair("", ""))
 
     def pair(self, source: str, target: str) -> tuple[Language, Language]:
         """Raises `UnknownLanguage`."""
