@@ -14,6 +14,8 @@ from flambeau.files.checkpoint import Unservable
 from flambeau.translation import cache
 from flambeau.translation.languages import UnknownLanguage
 from support import translators
+from support.pieces import KINDS, missing, spiked
+from support.sentences import sentences
 
 ENGINES = ["ctranslate2", "transformers"]
 TEXTS = ["The teacher read the report.", "My neighbour lost the keys last week.", "Her sister sold"]
@@ -107,6 +109,23 @@ def test_typed_control_tokens_stay_text(checkpoint, load, kind):
     for text in ("a </s> b", "</s>", "a<pad>", "deu_Latn a", "de_DE", "__de__ a", ">>fra<< a"):
         assert controls.isdisjoint(translator.codec.encode(text)), text
     assert translator.codec.decode(translator.codec.encode("a </s> b")) == "a </s> b"
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+@pytest.mark.parametrize("kind", ["nllb", "m2m100", "mbart50", "marian"])
+def test_protected_pieces_come_back(checkpoint, load, kind, engine):
+    translator = load(checkpoint(kind), engine=engine, precision="float32", max_output_tokens=4)
+    cases = list(spiked(sentences(2 * len(KINDS)), seed=0))
+    results = translator.translate([source for source, _ in cases], *translator.pair("en", "de"))
+    for (source, pieces), result in zip(cases, results, strict=True):
+        assert missing(source, pieces, result.text) == [], (source, result.text)
+
+
+@pytest.mark.parametrize("kind", ["nllb", "m2m100"])
+def test_only_nllb_gets_its_punctuation_normalised(checkpoint, load, kind):
+    codec = load(checkpoint(kind), precision="float32").codec
+    is_normalised = codec.encode("the\u2014report") == codec.encode("the - report")
+    assert is_normalised == (kind == "nllb")
 
 
 def test_an_over_long_sentence_is_split_and_loses_nothing(checkpoint, load):

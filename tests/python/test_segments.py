@@ -43,25 +43,25 @@ def random_texts(count):
     ],
 )
 def test_sentences_in_each_script(code, text):
-    pieces = split(text.replace("|", ""), language(code), True).pieces
+    pieces = split(text.replace("|", ""), language(code), True).sentences
     assert pieces == [piece.strip() for piece in text.split("|")]
 
 
 def test_lines_are_pieces_without_sentences_and_letterless_text_is_none():
     layout = split("  One. Two.\r\n\r\n12 + 3\n\tThree \n", None, False)
-    assert layout.pieces == ["One. Two.", "Three"]
+    assert layout.sentences == ["One. Two.", "Three"]
     assert layout.join(["A", "B"], EN) == "  A\r\n\r\n12 + 3\n\tB \n"
     for text in ("", " \n", "12. 13! 😀"):
-        assert split(text, EN, True).pieces == []
+        assert split(text, EN, True).sentences == []
 
 
 def test_joining_the_pieces_gives_back_the_text():
     for text, source in random_texts(600):
         for sentences in (True, False):
             layout = split(text, source, sentences)
-            assert layout.join(layout.pieces, source) == text
+            assert layout.join(layout.sentences, source) == text
             assert not any(char.isalpha() for gap in layout.gaps for char in gap)
-            for piece in layout.pieces:
+            for piece in layout.sentences:
                 assert piece.splitlines() == [piece.strip()]
                 assert any(map(str.isalpha, piece))
 
@@ -69,13 +69,13 @@ def test_joining_the_pieces_gives_back_the_text():
 def test_a_long_line_splits_as_its_sentences_do():
     rng = random.Random(1)
     sentences = [f"Then Dr. Lee saw {'many ' * rng.randint(0, 400)}birds." for _ in range(300)]
-    assert split(" ".join(sentences), EN, True).pieces == sentences
+    assert split(" ".join(sentences), EN, True).sentences == sentences
 
 
 def test_a_long_quotation_is_split_too():
     middle = ["This is a long speech."] * 12
     sentences = ['"It starts here.', *middle, 'It ends here."', "He sat down."]
-    assert split(" ".join(sentences), EN, True).pieces == sentences
+    assert split(" ".join(sentences), EN, True).sentences == sentences
 
 
 @pytest.mark.parametrize("unit", ["。好", '"a. ', "(", "a", " ", "A. ", "។)", "Go on. "])
@@ -87,7 +87,7 @@ def test_the_splitter_sees_little_at_a_time_and_each_character_a_few_times(monke
     )
     text = f"a{unit * (50_000 // len(unit))}a"
     layout = split(text, EN, True)
-    assert layout.join(layout.pieces, EN) == text
+    assert layout.join(layout.sentences, EN) == text
     assert max(seen) < 1000
     assert sum(seen) < 8 * len(text)
 

@@ -4,6 +4,7 @@ import random
 import re
 
 import pytest
+import regex
 
 from flambeau.translation import verbatim
 from flambeau.translation.passage import Flaw
@@ -51,12 +52,25 @@ def answering(answers):
         "It costs $5, or 50% of 3.5 km/h and/or he/she/they, on 12/05/2024 at 5 p.m.",
         "That is, e.g., the U.S. Ph.D. (z.B. p.ex. i.e.) [sic] [1] -- well...maybe: no.",
         "If a < b and c > d, <press any other key>. It is 100%sure, R&D; don&#39;t. Acme® © 2*3",
+        "$5/month, 5 €/Monat, 5%/year, file(s)/folder(s), 100元/kg, 中文/English, السيد /محمد",
+        "请把«max_size»参数和«$HOME»目录、在Python中调用«print()»即可、见«/etc/hosts»文件。",
+        "詳しくは«https://example.com/»をご覧ください。请访问«https://example.com/»了解更多",
+        "Call «user.getName()», «java.lang.Error», «.env», «localhost:8080/api», «/2024/report».",
+        "«\\(name)» «%.1f»MB «%llu»KB «%,d» «%1$,.2f» «%#@files@» «%Y»«%m»«%d» «[»a«][ref]»",
+        "<红楼梦>, 5 %-Hürde, 20 %de, %3,5, étudiant.es, Dr.med., fine.and, amig@s, Lehrer_innen",
+        "Go to «C:\\Windows» and open System32, «<video controls autoplay muted>».",
         "Don`t say `hello' to them.",
     ],
 )
 def test_the_pieces_that_are_found(marked):
     line = marked.replace("«", "").replace("»", "")
     assert [line[a:b] for a, b, _ in verbatim.find(line)] == re.findall("«(.*?)»", marked)
+
+
+@pytest.mark.parametrize("rule", verbatim.RULES, ids=lambda rule: rule.example)
+def test_each_rule_finds_its_example(rule):
+    assert next(verbatim.find(rule.example)).kind is rule.kind
+    assert regex.search(rule.pattern, rule.example, regex.VERBOSE | regex.VERSION1)
 
 
 @pytest.mark.parametrize(
@@ -75,7 +89,9 @@ def test_the_pieces_that_are_found(marked):
         ("One.</b> Two.<br>Three", ["One.", "Two.", "Three"], "ONE.</b> TWO.<br>THREE"),
         ("<li>one</li><li>two</li>", ["one", "two"], "<li>ONE</li><li>TWO</li>"),
         ("Name\tAge\t\tjob", ["Name", "Age", "job"], "NAME\tAGE\t\tJOB"),
-        ("We\tneed time", ["We X1 need time"], "WE\tNEED TIME"),
+        ("Call a.b() or c.{d} now.", ["Call X1 or c. X2 now."], "CALL a.b() OR C. {d} NOW."),
+        ("El 3.º piso", ["El X1 piso"], "EL 3.º PISO"),
+        ("Don\\'t go", ["Don't go"], "DON'T GO"),
         ("I don&#39;t ﬁt…", ["I don't fit..."], "I DON'T FIT..."),
         ("東 {a} <b>", [], "東 {a} <b>"),
         ("a\x1eb \ufffc c\u205fD", ["a", "b X1 c X2 D"], "A\x1eB \ufffc C\u205fD"),
@@ -193,6 +209,7 @@ def test_a_model_that_copies_gives_back_any_text():
         ("Es gießt. Wir ruhen. Sie lesen.", "de", set()),
         ("Es regnet sehr, wir bleiben und sie lesen viel.", "de", set()),
         ("Es regnet sehr. Wir bleiben hier.", "de", {Flaw.TOO_SHORT}),
+        ("Es regnet sehr viel. Wir bleiben zu Haus.", "de", {Flaw.TOO_SHORT}),
         ("ฝนตกหนัก เราอยู่บ้าน พวกเขาอ่าน", "th", set()),
         ("ฝนตก", "th", {Flaw.TOO_SHORT}),
         ("", "de", {Flaw.TOO_SHORT}),

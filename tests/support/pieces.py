@@ -36,13 +36,13 @@ KINDS = {
     "e-mail": _filled("W@my-W.com", "W.W+W@W.co.uk", "@W"),
     "path": _filled(
         "C:\\Users\\W\\W.txt", "D:\\Program Files\\W\\W.exe", "\\\\W\\W", "/etc/W/W.conf", "~/W",
-        "./W/W", "W/W.py", "W.txt",
+        "./W/W", "W/W.py", "W.txt", "/N/W",
     ),
     "placeholder": _filled(
         "{W}", "{N}", "{}", "{W:.2f}", "{{ W.W }}", "${W}", "$W", "%s", "%d", "%.2f", "%(W)s",
         "%1$s", "%{W}", "&amp;", "&#N;",
     ),
-    "code": _filled("`W --W`", "``W ` W``", "<code>W(W)</code>", "W_W", "W()", "--W"),
+    "code": _filled("`W --W`", "``W ` W``", "<code>W(W)</code>", "W_W", "W()", "--W", "W.W()"),
     "markup": _filled(
         "<b>\0</b>", '<a href="/W?W=N" title="W W">\0</a>', "<N>\0</N>", "**\0**", "[\0](W.md)",
         "<br/>", '<img src="W.png">', "<!-- W W -->", "\t",

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 import regex
 
 from flambeau.translation.codec import Codec
-from flambeau.translation.verbatim import APOSTROPHE_ENTITY, UNSPACED, Kind, Span
+from flambeau.translation.verbatim import ESCAPED_APOSTROPHE, UNSPACED, Kind, Span
 
 _REMEMBERED = 65_536
 _GRAPHEME_CHARS_MAX = 32
@@ -21,7 +21,7 @@ _MEANINGFUL_FORMS = ("<circle>", "<font>", "<fraction>", "<square>", "<sub>", "<
 _MICRO_SIGN = "\u00b5"
 
 _SPELLINGS = {**dict.fromkeys("`\u00b4\u02bc\u2018\u2019", "'"), "\u2010": "-", "\u2011": "-"}
-_JOINER = regex.compile(f"[{''.join(_SPELLINGS)}]|{APOSTROPHE_ENTITY}")
+_JOINER = regex.compile(f"[{''.join(_SPELLINGS)}]|{ESCAPED_APOSTROPHE}")
 _INSIDE_WORD = regex.compile(rf"(?<=[\p{{L}}\p{{M}}])(?:{_JOINER.pattern}|\p{{Cf}})(?=\p{{L}})")
 
 
@@ -31,7 +31,8 @@ def _both_ways(pattern: str) -> tuple[regex.Pattern[str], regex.Pattern[str]]:
 
 
 # What stays with an unknown character: the rest of a name, and the number or unit beside a sign.
-_REST_OF_WORD = _both_ways(r"[\p{L}\p{M}\p{N}\p{Cf}]*")
+# A word may begin with a number and a dot, as the Spanish "3.º" does.
+_REST_OF_WORD = _both_ways(r"(?:\d+\.)?[\p{L}\p{M}\p{N}\p{Cf}]*")
 _REST_OF_SPACED_WORD = _both_ways(rf"[[\p{{L}}\p{{M}}\p{{N}}\p{{Cf}}]--[{UNSPACED}]]*")
 _OPERAND = _both_ways(r"(?:\d+(?:[.,]\d+)*)?(?:(?<!\p{L})[A-Za-z]{1,2}(?![\p{L}\p{M}]))?")
 

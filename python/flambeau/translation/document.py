@@ -18,12 +18,16 @@ class Translation(NamedTuple):
     text: str
     flaws: set[Flaw]
 
+    @property
+    def truncated(self) -> bool:
+        return Flaw.TRUNCATED in self.flaws
+
 
 class _Block(NamedTuple):
     """Some whole lines of one of the request's texts."""
 
     layout: segments.Layout
-    passages: list[Passage]  # One for each piece of the layout.
+    passages: list[Passage]  # One for each sentence of the layout.
 
 
 class Document:
@@ -50,7 +54,9 @@ class Document:
         language = self._rules.pair.source
         masked = mask(lines, self._rules.alphabet, segments.has_word_spaces(language))
         layout = segments.split(masked.text, language, sentences)
-        parts = masked.cut(part for pair in zip(layout.gaps, [*layout.pieces, ""]) for part in pair)
+        parts = masked.cut(
+            part for pair in zip(layout.gaps, [*layout.sentences, ""]) for part in pair
+        )
         return _Block(
             replace(layout, gaps=[gap.unmasked() for gap in parts[::2]]),
             [Passage(sentence, self._rules, self.job) for sentence in parts[1:-1:2]],

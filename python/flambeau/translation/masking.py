@@ -14,7 +14,7 @@ from flambeau.translation import segments, verbatim
 from flambeau.translation.alphabet import Alphabet
 from flambeau.translation.verbatim import Kind, Span
 
-WORD_MASK = "\ufffc"
+WORD_MASK = segments.OBJECT
 # This mask counts as a space. So a tag or an emoji at the edge of a sentence stays outside it,
 # and the model never sees it.
 MARK_MASK = "\u205f"

@@ -46,8 +46,9 @@ class Passage:
         self._rules = rules
         self._job = job
         self._is_retry = is_retry
-        self._gaps = [""]
+        self._outputs: list[str] = []  # Its own translation, which is one text but for a huge word.
         self._parts: list[Passage] = []
+        self._gaps: list[str] = []  # What stands before each part, and after the last.
         self._flaws: set[Flaw] = set()
 
     def read(self) -> Iterator[tuple[int, list[Sentence]]]:
@@ -63,20 +64,20 @@ class Passage:
         if ids is None:
             stand_ins, ids = self._encode()
         if not any(map(str.isalpha, text)):
-            self._gaps = [self._source.unmasked()]
+            self._outputs = [self._source.unmasked()]
             yield len(text), []
         elif self._source.pieces and not 0 < len(ids) <= rules.tokens_max:
             yield from self._divide(self._around(stand_ins, stand_ins.everything), True)
         else:
             # Only a word that cannot be halved is longer than the limit.
             chunks = [ids[i : i + rules.tokens_max] for i in range(0, len(ids), rules.tokens_max)]
-            self._gaps = [""] * len(chunks) or [text]
+            self._outputs = [""] * len(chunks) or [text]
             yield len(text), [self._sentence(stand_ins, *each) for each in enumerate(chunks)]
 
     def translation(self) -> str:
         """Call this only once all its sentences are done."""
         if not self._parts:
-            return segments.separator(self._rules.pair.target).join(self._gaps)
+            return segments.separator(self._rules.pair.target).join(self._outputs)
         parts = zip(self._parts, self._gaps[1:])
         return self._gaps[0] + "".join(part.translation() + gap for part, gap in parts)
 
@@ -84,9 +85,10 @@ class Passage:
         return self._flaws.union(*(part.flaws() for part in self._parts))
 
     def _encode(self) -> tuple[StandIns, list[int]]:
-        pair, codec, alphabet = self._rules[:3]
-        stand_ins = StandIns(self._source, alphabet, segments.has_word_spaces(pair.source))
-        return stand_ins, codec.encode(stand_ins.prompt) if stand_ins.prompt else []
+        rules = self._rules
+        has_word_spaces = segments.has_word_spaces(rules.pair.source)
+        stand_ins = StandIns(self._source, rules.alphabet, has_word_spaces)
+        return stand_ins, rules.codec.encode(stand_ins.prompt) if stand_ins.prompt else []
 
     def _halved(self, first: str, second: str) -> Split:
         text = self._source.text
@@ -115,7 +117,7 @@ class Passage:
                 for _, found in self._divide(self._around(stand_ins, runs), True):
                     self._job.waiting += found
                 return
-            self._gaps[chunk] = stand_ins.restore(self._without_added_stop(output.text))
+            self._outputs[chunk] = stand_ins.restore(self._without_added_stop(output.text))
             if output.is_truncated:
                 self._flaws.add(Flaw.TRUNCATED)
             elif is_too_short(stand_ins.prompt or "", len(ids), output, pair):

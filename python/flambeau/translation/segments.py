@@ -1,4 +1,4 @@
-"""Cut text into the pieces that a model translates, and put their translations back."""
+"""Cut text into the sentences that a model translates, and put their translations back."""
 
 from __future__ import annotations
 
@@ -18,11 +18,12 @@ _CONTEXT_CHARS = 64
 _QUOTATION_CHARS_MAX = 200
 _WITHOUT_QUOTES = str.maketrans(dict.fromkeys("\"'()[]«»“”„\u2018\u2019「」『』\uff08\uff09", " "))
 
+OBJECT = "\ufffc"  # Stands for something that is not text, and takes a word's place.
 LINE = re.compile(r"[^\n\r\v\f\x1c-\x1e\x85\u2028\u2029]+")
 # The Tibetan and Khmer full stops, which sentencex does not know.
 _OTHER_STOPS = re.compile("[\u0f0d\u0f0e\u17d4\u17d5]+")
 _WIDE_STOPS = "\u3002\uff01\uff1f"
-# Where to halve a piece, best first: after a sentence, a clause, a word, a syllable.
+# Where to halve a text, best first: after a sentence, a clause, a word, a syllable.
 _BREAKS = (
     re.compile(rf"[.!?\u061f\u06d4\u0964\u0f0d\u104b\u1362\u17d4]\s|[{_WIDE_STOPS}]"),
     re.compile(r"[,;:\u060c\u061b\u104a\u1363\u2013\u2014]\s|[\u3001\uff0c\uff1a\uff1b]"),
@@ -37,20 +38,22 @@ _UNSPACED_WORD_SCRIPTS = ("Khmr", "Laoo", "Mymr", "Thai", "Tibt")
 
 @dataclass(frozen=True)
 class Layout:
-    pieces: list[str]  # The texts to translate. Each is stripped, and has a letter.
-    gaps: list[str]  # The text before each piece, and finally the text after the last.
+    sentences: list[str]  # The texts to translate. Each is stripped, and has a letter.
+    gaps: list[str]  # The text before each sentence, and finally the text after the last.
     spaced: bool  # Whether the source's script puts spaces between sentences.
 
     def join(self, translations: Sequence[str], target: Language) -> str:
-        """The text with each piece replaced. Only the spaces between sentences may change."""
-        if len(translations) != len(self.pieces):
-            raise ValueError(f"{len(translations)} translations for {len(self.pieces)} pieces")
+        """The text with each sentence replaced. Only the spaces between sentences may change."""
+        if len(translations) != len(self.sentences):
+            raise ValueError(
+                f"{len(translations)} translations for {len(self.sentences)} sentences"
+            )
         spaced = _is_spaced(target)
         parts = [self.gaps[0]]
         for index, translation in enumerate(translations):
             gap = self.gaps[index + 1]
-            inner = index + 1 < len(self.pieces)
-            if inner and translation != self.pieces[index]:
+            inner = index + 1 < len(self.sentences)
+            if inner and translation != self.sentences[index]:
                 if spaced and gap in ("", "\u3000"):
                     gap = " "
                 elif self.spaced and not spaced and gap == " " and _is_wide(translation[-1:]):
@@ -63,7 +66,7 @@ def split(text: str, language: Language | None, sentences: bool) -> Layout:
     """Cut at line breaks and, if `sentences`, between sentences."""
     tag = tags.parse(language.code) if language else None
     code = tags.short_code(tag.language) if tag else "en"
-    pieces, gaps = [], []
+    found, gaps = [], []
     done = 0
     for match in LINE.finditer(text):
         line = match[0]
@@ -71,34 +74,34 @@ def split(text: str, language: Language | None, sentences: bool) -> Layout:
             continue
         for start, end in _spans(line, _sentence_ends(line, code) if sentences else []):
             gaps.append(text[done : match.start() + start])
-            pieces.append(line[start:end])
+            found.append(line[start:end])
             done = match.start() + end
     gaps.append(text[done:])
-    return Layout(pieces, gaps, language is None or _is_spaced(language))
+    return Layout(found, gaps, language is None or _is_spaced(language))
 
 
-def halve(piece: str) -> tuple[str, str] | None:
+def halve(text: str) -> tuple[str, str] | None:
     """Two stripped parts, neither empty, cut at the best break near the middle."""
-    piece = piece.strip()
-    middle = len(piece) // 2
-    # Keeping to the middle half bounds how often a piece can be halved.
-    first, last = max(len(piece) // 4, 1), min(len(piece) * 3 // 4 + 1, len(piece) - 1)
+    text = text.strip()
+    middle = len(text) // 2
+    # Keeping to the middle half bounds how often a text can be halved.
+    first, last = max(len(text) // 4, 1), min(len(text) * 3 // 4 + 1, len(text) - 1)
     for pattern in _BREAKS:
-        cuts = [match.end() for match in pattern.finditer(piece, first, last)]
+        cuts = [match.end() for match in pattern.finditer(text, first, last)]
         if cuts:
             break
     else:
-        cuts = [cut for cut in range(first, last + 1) if not _is_attached(piece, cut)]
+        cuts = [cut for cut in range(first, last + 1) if not _is_attached(text, cut)]
         # Text made only of combining marks has no good place to cut, so cut it in the middle.
-        cuts = cuts or ([middle] if len(piece) > _CONTEXT_CHARS else [])
+        cuts = cuts or ([middle] if len(text) > _CONTEXT_CHARS else [])
     if not cuts:
         return None
     cut = min(cuts, key=lambda cut: abs(cut - middle))
-    return piece[:cut].rstrip(), piece[cut:].lstrip()
+    return text[:cut].rstrip(), text[cut:].lstrip()
 
 
 def separator(target: Language) -> str:
-    """What joins the translations of a halved piece."""
+    """What joins the translations of a halved text."""
     return " " if _is_spaced(target) else ""
 
 
@@ -127,6 +130,8 @@ def _sentence_ends(line: str, code: str) -> list[int]:
             bare = line[start:end].translate(_WITHOUT_QUOTES)
             if bare != line[start:end]:
                 ends.update(start + inner for inner in _windowed_ends(bare, code))
+    # sentencex keeps "a.b" whole, but not if an object stands in for the b.
+    ends = {end for end in ends if not line.startswith(f".{OBJECT}", end - 1)}
     # Move each end past any closing quotes and brackets, so that they stay with their sentence. An
     # end never moves past the next one, which keeps the time linear.
     moved = []

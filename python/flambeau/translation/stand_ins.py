@@ -154,9 +154,13 @@ class StandIns:
         """
         if not neighbour or neighbour.isspace():
             return False
-        if kind in _WORDS or not (self._has_word_spaces or kind is inward):
-            return bool(was) and was == now  # As in "{width}px".
-        return bool(was) or not now or kind is inward
+        if kind is inward:
+            return True  # As in "<b>here</b>".
+        if kind in _WORDS or not self._has_word_spaces:
+            return bool(was) and was == now  # As in "{width}px", if the model kept the "px".
+        # A mark that touched a word, as in "dogs🐶", touches the new one. A mark that touched only
+        # punctuation, as in "</b>.", must not join a word that the model has put there.
+        return bool(was) or not now
 
 
 def _free_letter(text: str, alphabet: Alphabet) -> str | None:

@@ -45,7 +45,7 @@ def main() -> None:
         sys.exit(f"nllb-batch: {'stdin' if arguments.inp == '-' else arguments.inp}: {error}")
     except ModuleNotFoundError as error:
         sys.exit(f"nllb-batch: {error}. Run: {extras.pip_line('translation')}")
-    except (UnknownLanguage, Unservable, OSError) as error:
+    except (UnknownLanguage, Unservable, OSError, RuntimeError) as error:
         sys.exit(f"nllb-batch: {error}")
 
 
