@@ -62,8 +62,18 @@ class RequestProcessor:
         return self._response_header
 
 
+def _alias(name: str) -> property:
+    """A second name for an attribute, which can be read and assigned."""
+    return property(lambda self: getattr(self, name), lambda self, it: setattr(self, name, it))
+
+
 class Context:
     """Passed to a handler at load and with every batch. `idx` is a position in the batch."""
+
+    # Handlers and their tests also use these names, which are private in TorchServe.
+    _system_properties = _alias("system_properties")
+    _request_processor = _alias("request_processor")
+    _metrics = _alias("metrics")
 
     #: In a worker, the object that streams chunks to the current batch's clients.
     cl_socket: Any = None
