@@ -3,6 +3,7 @@
 #include "base/fs.h"
 #include "base/log.h"
 #include "base/units.h"
+#include "net/tls_strength.h"
 
 #include <openssl/err.h>
 #include <openssl/pkcs12.h>
@@ -127,16 +128,23 @@ SSL_CTX *tls_context_new(const struct config *config, bool skip_keystore, struct
     SSL_CTX_set_session_cache_mode(context, SSL_SESS_CACHE_OFF);
     SSL_CTX_set_alpn_select_cb(context, choose_protocol, NULL);
     bool pem = config->private_key_file != NULL || config->certificate_file != NULL;
+    bool keystore = config->keystore != NULL && !skip_keystore;
     bool ok = false;
-    if (config->keystore != NULL && !skip_keystore) {
+    struct tls_strength strength;
+    tls_strength_watch(&strength, context);
+    if (keystore) {
         if (pem && !config->enable_grpc_ssl)
             log_warn("private_key_file and certificate_file are ignored, since keystore is set");
         ok = use_keystore(context, config, error);
     } else {
         ok = pem ? use_pem(context, config, error) : use_generated(context, error);
     }
+    tls_strength_end(&strength, context);
     if (ok)
         return context;
+    if (strength.refusal[0] != '\0' && (keystore || pem))
+        error_set(error, ERROR_BAD_REQUEST, "%s %s: %s", keystore ? "keystore" : "certificate_file",
+                  keystore ? config->keystore : config->certificate_file, strength.refusal);
     SSL_CTX_free(context);
     return NULL;
 }

@@ -26,10 +26,18 @@ def files(tmp_path_factory):
         "rsa -in server.key -aes128 -passout pass:secret -out locked.key",
         "pkcs12 -export -inkey server.key -in server.pem -certfile middle.pem"
         " -passout pass:secret -out server.p12",
+        "req -x509 -newkey rsa:1024 -noenc -subj /CN=small -keyout small.key -out small.pem",
+        "pkcs12 -export -inkey small.key -in small.pem -passout pass:secret -out small.p12",
+        f"{new} -subj /CN=old -keyout old.key -out old.pem -CA root.pem -CAkey root.key -sha1",
     ):
         subprocess.run(["openssl", *command.split()], cwd=folder, check=True, capture_output=True)
-    (folder / "chain.pem").write_text(
-        "".join((folder / f"{n}.pem").read_text() for n in ("server", "middle"))
+    for chain, issuer in (("chain", "middle"), ("small-chain", "small"), ("old-chain", "old")):
+        (folder / f"{chain}.pem").write_text(
+            "".join((folder / f"{n}.pem").read_text() for n in ("server", issuer))
+        )
+    (folder / "level2.cnf").write_text(
+        "openssl_conf = init\n[init]\nssl_conf = ssl\n[ssl]\nsystem_default = tls\n"
+        "[tls]\nCipherString = DEFAULT:@SECLEVEL=2\n"
     )
     (folder / "old.jks").write_bytes(b"\xfe\xed\xfe\xed\0\0\0\2")
     return folder
@@ -113,3 +121,23 @@ def test_old_versions_cbc_and_plain_http_are_refused(site, files):
 )
 def test_unusable_key_material_stops_the_start(site, files, settings, expected):
     assert expected in site.refusal(properties=https(site, files, **settings))
+
+
+@pytest.mark.parametrize(
+    ("key", "certificate", "expected"),
+    [
+        ("small.key", "small.pem", 'small.pem: the certificate "/CN=small" has a 1024-bit RSA key'),
+        (None, "small.p12", 'small.p12: the certificate "/CN=small" has a 1024-bit RSA key'),
+        ("server.key", "small-chain.pem", 'chain\'s certificate "/CN=small" has a 1024-bit RSA'),
+        ("old.key", "old.pem", '"/CN=old" is signed with SHA1'),
+        ("server.key", "old-chain.pem", '"/CN=old" is signed with SHA1'),
+    ],
+)
+def test_a_weak_certificate_is_named(site, files, monkeypatch, key, certificate, expected):
+    monkeypatch.setenv("OPENSSL_CONF", str(files / "level2.cnf"))  # The default varies by system.
+    settings = {"private_key_file": key, "certificate_file": certificate}
+    if key is None:
+        settings = {"keystore": certificate, "keystore_pass": "secret"}
+    refusal = site.refusal(properties=https(site, files, **settings))
+    assert expected in refusal
+    assert "PEM" not in refusal and "keystore_pass" not in refusal
