@@ -128,6 +128,11 @@ class Context:
     def get_sequence_id(self, idx: int) -> Any:
         return self.get_request_header(idx, self.header_key_sequence_id)
 
+    def get_sequence_epoch(self, idx: int) -> int | None:
+        """A number that changes when the sequence's id is used again. None outside a sequence."""
+        epoch = self.get_request_header(idx, "flambeau_sequence_epoch")
+        return None if epoch is None else int(epoch)
+
     def is_cancelled(self, idx: int = 0) -> bool:
         """Whether this request's client has stopped waiting, so that work on it can stop."""
         stream = self.cl_socket

@@ -63,7 +63,8 @@ bool triton_read_sequence(const struct call *call, struct str json, struct error
         values[SEQUENCE_HEADER_ID].ptr == NULL || read_id(values[SEQUENCE_HEADER_ID], &id, error);
     if (ok && id.len > 0) {
         headers_add(&request->headers, str_of(id_header), buf_str(&id));
-        ok = pass_on_flag(call, values, SEQUENCE_HEADER_START, &request->starts_sequence, error) &&
+        bool starts = false;
+        ok = pass_on_flag(call, values, SEQUENCE_HEADER_START, &starts, error) &&
              pass_on_flag(call, values, SEQUENCE_HEADER_END, &request->ends_sequence, error);
     }
     buf_free(&id);

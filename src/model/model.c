@@ -29,8 +29,9 @@ static void dispatch(struct model *model, const struct sched_action *action, uin
     struct model_slot *slot = model_slot_find(model, action->worker);
     if (action->index == 0)
         model_threads_update(slot, now_ns);
-    worker_send(slot->worker, &(struct wire_item){held->id, held->request, action->resumed,
-                                                  action->index, action->count, action->trial});
+    worker_send(slot->worker,
+                &(struct wire_item){held->id, held->request, action->resumed, action->index,
+                                    action->count, action->trial, action->epoch});
     if (action->index == 0 && is_inference(held))
         model_stats_dispatched(model->stats, action->count);
 }
@@ -334,12 +335,14 @@ void model_submit(struct model *model, struct request *request, bool version_nam
     idmap_put(&model->requests, held->id, held);
     if (is_inference(held))
         model_stats_submitted(model->stats, version_named);
+    uint64_t sequence = model_sequence_join(model, request);
+    bool starts = sequence != 0 && model_sequence_starts(model->host->config, request);
     model_handle_event(model,
                        (struct sched_event){.kind = SCHED_SUBMIT,
                                             .request = held->id,
                                             .lane = lane_of(model, request->operation),
-                                            .sequence = model_sequence_join(model, request),
-                                            .starts_sequence = request->starts_sequence,
+                                            .sequence = sequence,
+                                            .starts_sequence = starts,
                                             .ends_sequence = request->ends_sequence,
                                             .by_default = !version_named},
                        NULL);

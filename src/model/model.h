@@ -63,6 +63,8 @@ void model_refresh_metrics(const struct model *model);
 
 /* The key of the sequence that the request's headers name, or 0 if they name none. */
 uint64_t model_sequence_key(const struct config *config, const struct request *request);
+/* Whether the request says that it begins its sequence anew. */
+bool model_sequence_starts(const struct config *config, const struct request *request);
 /* Whether the sequence is open here, for a client that names no version. */
 bool model_keeps_sequence(const struct model *model, uint64_t key);
 /* Ends the sequence once its requests have finished. */

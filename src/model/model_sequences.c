@@ -19,6 +19,11 @@ uint64_t model_sequence_key(const struct config *config, const struct request *r
     return id.len > 0 ? key_of(id) : 0;
 }
 
+bool model_sequence_starts(const struct config *config, const struct request *request) {
+    const char *name = config_sequence_header(config, SEQUENCE_HEADER_START);
+    return str_is_nocase(headers_get(buf_str(&request->headers), name), "true");
+}
+
 uint64_t model_sequence_join(const struct model *model, struct request *request) {
     if (!model->spec.options.sequence_batching || request->operation == OPERATION_DESCRIBE)
         return 0;

@@ -41,5 +41,5 @@ void headers_remove(struct buf *block, const char *name) {
 
 bool headers_is_reserved(struct str name) {
     return str_is_nocase(name, "explain") || str_is_nocase(name, "describe") ||
-           str_is_nocase(name, "url_path");
+           str_is_nocase(name, "url_path") || str_is_nocase(name, HEADER_SEQUENCE_EPOCH);
 }

@@ -4,6 +4,9 @@
 
 #include "base/buf.h"
 
+/* Tells a handler that a sequence's id has been used again. */
+#define HEADER_SEQUENCE_EPOCH "flambeau_sequence_epoch"
+
 struct header {
     struct str name;
     struct str value;

@@ -112,8 +112,7 @@ struct request {
     failure_format_fn *failure_format;
     /* The request's gRPC call accepts more messages, and stays open after an OK answer. */
     bool duplex;
-    /* The client says that this is the first or the last request of its sequence. */
-    bool starts_sequence;
+    /* The client says that this is the last request of its sequence. */
     bool ends_sequence;
 
     /* Set by whoever holds the request, to learn that the client has left or has caught up. */

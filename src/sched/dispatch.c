@@ -118,7 +118,8 @@ static void send(struct sched *sched, const struct batch *batch, uint32_t resume
                                                  .index = index,
                                                  .count = batch->size,
                                                  .resumed = index < resumed,
-                                                 .trial = batch->trial});
+                                                 .trial = batch->trial,
+                                                 .epoch = job->epoch});
         index++;
     }
 }

@@ -24,6 +24,7 @@ struct sequence {
     struct list slot_link; /* In its worker's `sequences`, or else in `unpinned`, unless lost. */
     struct heap_node end_node; /* In `sequence_ends` while it has no request. */
     uint64_t key;
+    uint64_t epoch;    /* The id of the request that opened it, or last started it anew. */
     struct slot *slot; /* NULL until it has a worker. */
     uint32_t jobs;     /* Its requests that have no outcome yet. */
     uint32_t waiting;
@@ -53,6 +54,7 @@ struct job {
     uint32_t steps;          /* The generation steps that its current run has begun. */
     uint32_t steps_alone;    /* How many steps its retry must run alone to show that it is sound. */
     struct sequence *sequence; /* Until it has its outcome. */
+    uint64_t epoch;            /* Its sequence's epoch when it arrived, or 0. */
     struct batch *batch;
     struct slot *holds_up; /* Its worker while its client is behind, or else NULL. */
     struct list hold_link;

@@ -9,6 +9,7 @@ void jobs_admit(struct sched *sched, uint64_t id, enum sched_lane lane, struct s
                         .lane = lane,
                         .sequence = sequence};
     if (sequence != NULL) {
+        job->epoch = sequence->epoch;
         sequence->jobs++;
         sequences_schedule_end(sched, sequence);
     }

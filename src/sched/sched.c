@@ -126,6 +126,8 @@ static void submit(struct sched *sched, const struct sched_event *event) {
         event->sequence != 0 ? sequences_open(sched, event->sequence) : NULL;
     if (sequence != NULL && (event->starts_sequence || event->ends_sequence))
         sequence->ending = event->ends_sequence;
+    if (sequence != NULL && (event->starts_sequence || sequence->epoch == 0))
+        sequence->epoch = event->request;
     if (sequence != NULL && event->by_default)
         sequence->by_default = true;
     jobs_admit(sched, event->request, event->lane, sequence);

@@ -141,6 +141,8 @@ struct sched_action {
     /* In a DISPATCH: this run only shows whether the request breaks the handler, and the request
      * then starts again. The handler must take the two runs for different requests. */
     bool trial;
+    /* In a DISPATCH: tells the request's sequence from earlier ones with the same key, or is 0. */
+    uint64_t epoch;
 };
 
 enum sched_worker_state {

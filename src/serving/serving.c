@@ -56,8 +56,7 @@ static struct model *choose_version(struct registry *registry, struct serving_ta
     uint64_t key = model_sequence_key(config, request);
     if (key == 0)
         return usual;
-    const char *start_header = config_sequence_header(config, SEQUENCE_HEADER_START);
-    bool starts = str_is_nocase(headers_get(buf_str(&request->headers), start_header), "true");
+    bool starts = model_sequence_starts(config, request);
     if (orphans_take(registry_orphans(registry), target.name, target.version, key, error) &&
         !starts)
         return NULL;

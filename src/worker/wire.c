@@ -1,6 +1,10 @@
 #include "worker/wire.h"
 
 #include "base/units.h"
+#include "request/headers.h"
+
+#include <inttypes.h>
+#include <stdio.h>
 
 #define JSON_BYTES_MAX MIB
 #define RESULT_EXTRA_BYTES_MAX (64 * KIB)
@@ -11,15 +15,21 @@ void wire_add_head(struct buf *out, struct wire_head head) {
 
 void wire_add_item_start(struct buf *out, const struct wire_item *item) {
     const struct request *request = item->request;
+    char epoch[sizeof HEADER_SEQUENCE_EPOCH + sizeof "18446744073709551615"];
+    size_t epoch_size = 0;
+    if (item->epoch != 0)
+        epoch_size = 1 + (size_t)snprintf(epoch, sizeof epoch, HEADER_SEQUENCE_EPOCH "%c%" PRIu64,
+                                          '\0', item->epoch);
     struct wire_request_head head = {.id = item->id,
                                      .operation = request->operation,
-                                     .headers_size = (uint32_t)request->headers.len,
+                                     .headers_size = (uint32_t)(request->headers.len + epoch_size),
                                      .param_count = (uint32_t)wire_item_param_count(item)};
     memcpy(head.uuid, request->uuid, UUID_CHARS);
     if (item->trial)
         head.uuid[14] = '0'; /* The UUID's version, which is 4 in every real request id. */
     buf_add_bytes(out, &head, sizeof head);
     buf_add(out, buf_str(&request->headers));
+    buf_add_bytes(out, epoch, epoch_size);
 }
 
 void wire_add_param_start(struct buf *out, const struct request_param *param) {

@@ -16,6 +16,7 @@ struct wire_item {
     uint32_t count;
     /* The request will start again after this run, so this run gets a request id of its own. */
     bool trial;
+    uint64_t epoch; /* Unless this is 0, the worker gets it as the header HEADER_SEQUENCE_EPOCH. */
 };
 
 static inline size_t wire_item_param_count(const struct wire_item *item) {

@@ -29,7 +29,8 @@ def handle(data, context):
         seen[id].append(body)
         context.set_response_header(index, context.header_key_sequence_id, id)
         start = context.get_request_header(index, context.header_key_sequence_start)
-        answers.append({"seen": seen[id], "start": start, "pid": os.getpid()})
+        epoch = context.get_sequence_epoch(index)
+        answers.append({"seen": seen[id], "start": start, "pid": os.getpid(), "epoch": epoch})
     return answers
 """
 
@@ -114,6 +115,37 @@ def test_an_idle_sequence_makes_room(site):
     server, _ = start(site, sequenceMaxIdleMSec=50)
     server.predict("model", b"a", {ID: "old"}).ok()
     wait_until(lambda: server.predict("model", b"b", {ID: "new"}).status == 200, "room")
+
+
+def test_a_handler_can_tell_that_an_expired_id_was_used_again(site):
+    server, _ = start(site, sequenceMaxIdleMSec=50)
+    first = server.predict("model", b"a", {ID: "s"}).ok()
+    # There is room for one sequence, so each of these shows that the one before has ended.
+    wait_until(lambda: server.predict("model", b"x", {ID: "other"}).status == 200, "room")
+    again = wait_until(lambda: server.predict("model", b"b", {ID: "s"}).json().get("epoch"), "room")
+    assert again > first["epoch"]
+
+
+def test_an_epoch_lasts_until_the_request_that_starts_anew(site):
+    server, gate = start(site, gated=True, maxSequenceJobQueueSize=3)
+    replies = []
+    for headers in ({}, {"flambeau_sequence_epoch": "99"}, {START: "true"}, {}):
+        replies.append(
+            server.inference.begin("POST", "/predictions/model", b"x", {ID: "s", **headers})
+        )
+        if len(replies) == 1:
+            running = gate.next_batch()
+        server.wait_for_queue("model", len(replies) - 1)
+    running.release()
+    for _ in replies[1:]:
+        gate.pass_batch()
+    first, second, third, fourth = (reply.result().ok()["epoch"] for reply in replies)
+    assert first == second != third == fourth
+
+
+def test_there_is_no_epoch_outside_a_sequence_whatever_a_client_sends(site):
+    server, _ = start(site, sequenceBatching=False)
+    assert server.predict("model", b"a", {"flambeau_sequence_epoch": "9"}).ok()["epoch"] is None
 
 
 def test_with_continuous_batching_a_request_can_stop_its_sequences_stream(site):
