@@ -118,5 +118,5 @@ void pid_file_close(struct pid_file *file) {
         close(file->folder_fd);
     if (file->fd >= 0)
         close(file->fd);
-    free(file->path);
+    mem_replace(&file->path, NULL);
 }

@@ -48,7 +48,8 @@ uint32_t dispatch_free_workers(const struct sched *sched) {
     uint32_t count = 0;
     LIST_EACH (link, &sched->slots) {
         const struct slot *slot = CONTAINER_OF(link, struct slot, link);
-        count += !slot_retiring(slot) && is_free(sched, slot);
+        if (!slot_retiring(slot) && is_free(sched, slot))
+            count++;
     }
     return count;
 }

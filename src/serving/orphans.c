@@ -35,15 +35,20 @@ static void forget(struct orphans *orphans, struct departed *departed) {
     free(departed);
 }
 
-static void forget_expired(struct orphans *orphans) {
+/* Returns the oldest version that is left, or NULL. */
+static struct departed *forget_expired(struct orphans *orphans) {
     if (orphans->count == 0)
-        return;
+        return NULL;
+    struct departed *oldest = NULL;
     uint64_t now_ns = uv_hrtime();
     LIST_EACH (link, &orphans->versions) {
         struct departed *departed = departed_of(link);
         if (departed->sequences.count == 0 || now_ns >= departed->expires_ns)
             forget(orphans, departed);
+        else if (oldest == NULL)
+            oldest = departed;
     }
+    return oldest;
 }
 
 void orphans_init(struct orphans *orphans) {
@@ -76,10 +81,9 @@ void orphans_add(struct orphans *orphans, const struct model *model, uint64_t gr
                         &(struct gathering){departed, uv_hrtime() + grace_ns + idle_ns});
     list_append(&orphans->versions, &departed->link);
     orphans->count++;
-    forget_expired(orphans);
-    if (orphans->count <= VERSIONS_MAX)
+    struct departed *oldest = forget_expired(orphans);
+    if (oldest == NULL || orphans->count <= VERSIONS_MAX)
         return;
-    struct departed *oldest = departed_of(orphans->versions.next);
     log_warn("Forgetting %zu sequences of the unregistered model %s, version %s, because those of "
              "only %d versions are kept. Their next requests will start new sequences.",
              oldest->sequences.count, oldest->name, oldest->version, VERSIONS_MAX);
