@@ -81,7 +81,8 @@ static void carry_out(struct model *model, const struct sched_action *action,
         model_stream_chunk(idmap_get(&model->requests, action->request), message, action->index);
         break;
     case SCHED_ABORT:
-        worker_cancel(model_slot_find(model, action->worker)->worker, action->request);
+        worker_cancel(model_slot_find(model, action->worker)->worker, action->request,
+                      action->cause == SCHED_CAUSE_RESPONSE_TIMEOUT);
         break;
     case SCHED_FAIL:
         fail(model, action, message, now_ns);

@@ -148,6 +148,8 @@ void model_slot_exited(struct model_slot *slot, const struct worker_exit *exit) 
     json_decref(slot->acceleration);
     slot->acceleration = NULL;
     explain_exit(slot, exit);
+    if (slot->loss == WORKER_LOSS_STARTUP_TIMEOUT || slot->loss == WORKER_LOSS_RESPONSE_TIMEOUT)
+        add_to_last_error(slot, "", exit->details);
     if (slot->files_problem != NULL)
         add_to_last_error(slot, "; ", slot->files_problem);
     mem_replace(&slot->files_problem, NULL);
@@ -202,7 +204,8 @@ void model_slot_spawn(struct model *model, uint64_t id, uint64_t replaces) {
 void model_slot_kill(struct model_slot *slot, enum sched_cause cause) {
     const struct model_options *options = &slot->model->spec.options;
     bool starting = cause == SCHED_CAUSE_STARTUP_TIMEOUT;
-    if (starting || cause == SCHED_CAUSE_RESPONSE_TIMEOUT) {
+    bool timed_out = starting || cause == SCHED_CAUSE_RESPONSE_TIMEOUT;
+    if (timed_out) {
         char *text =
             mem_format("the worker took longer than %s allows (%" PRId64 " s)",
                        starting ? "startupTimeout" : "responseTimeout",
@@ -213,10 +216,12 @@ void model_slot_kill(struct model_slot *slot, enum sched_cause cause) {
     } else {
         slot->retired = true;
     }
-    if (slot->worker != NULL)
-        worker_kill(slot->worker);
-    else
+    if (slot->worker == NULL)
         model_start_cancel(slot);
+    else if (timed_out)
+        worker_kill_hung(slot->worker);
+    else
+        worker_kill(slot->worker);
 }
 
 void model_slot_release(struct model_slot *slot) {

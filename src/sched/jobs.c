@@ -66,6 +66,7 @@ void jobs_fail(struct sched *sched, struct job *job, enum sched_cause cause, uin
     if (job->batch != NULL && job->batch->slot->state == SCHED_WORKER_READY &&
         (job->streamed || runs_concurrently(sched)))
         actions_add(sched, (struct sched_action){.kind = SCHED_ABORT,
+                                                 .cause = cause,
                                                  .request = job->id,
                                                  .worker = job->batch->slot->id});
     jobs_settle(sched, job,

@@ -120,7 +120,7 @@ enum sched_action_kind {
     SCHED_DISPATCH, /* worker, request, index, count: one for each member of a batch, in order */
     SCHED_ANSWER,   /* request, index: its result is at `index` in what the worker just sent */
     SCHED_CHUNK,    /* worker, request, index: the same, for a result with more to come */
-    SCHED_ABORT,    /* worker, request: tell the worker to stop work on the request */
+    SCHED_ABORT,    /* worker, request, cause: tell the worker to stop work on the request */
     /* request, cause, and the worker if one is to blame. With SCHED_CAUSE_HANDLER, `count` is the
      * size of the batch that failed. */
     SCHED_FAIL,

@@ -23,11 +23,15 @@ static void add_frame(struct last_words *words, struct str frame) {
         keep(words->handler_frame, frame);
 }
 
+void last_words_expect_stacks(struct last_words *words) {
+    words->place = LAST_WORDS_OTHER_THREAD;
+    words->innermost_frame[0] = words->handler_frame[0] = '\0';
+}
+
 /* Returns whether the line is part of a crash report. */
 static bool add_crash_line(struct last_words *words, struct str line) {
     if (str_starts(line, "Fatal Python error: ")) {
-        words->place = LAST_WORDS_OTHER_THREAD;
-        words->innermost_frame[0] = words->handler_frame[0] = '\0';
+        last_words_expect_stacks(words);
     } else if (words->place == LAST_WORDS_NO_CRASH) {
         return false;
     } else if (str_starts(line, "Current thread 0x") || str_starts(line, "Stack (most recent")) {
@@ -50,14 +54,19 @@ void last_words_add(struct last_words *words, struct str line, uint64_t now_ns) 
     words->line_ns = now_ns;
 }
 
+void last_words_add_place(const struct last_words *words, struct buf *out) {
+    const char *frame =
+        words->handler_frame[0] != '\0' ? words->handler_frame : words->innermost_frame;
+    if (frame[0] != '\0')
+        buf_format(out, " in %s", frame);
+}
+
 void last_words_explain(const struct last_words *words, int signal, uint64_t now_ns,
                         struct buf *out) {
     bool crashed = signal == SIGSEGV || signal == SIGBUS || signal == SIGFPE || signal == SIGILL ||
                    signal == SIGABRT;
-    const char *frame =
-        words->handler_frame[0] != '\0' ? words->handler_frame : words->innermost_frame;
-    if (crashed && frame[0] != '\0')
-        buf_format(out, " in %s", frame);
+    if (crashed)
+        last_words_add_place(words, out);
     /* A process that exits or aborts has often said why. Any other signal takes it by surprise. */
     if ((signal == 0 || signal == SIGABRT) && words->line[0] != '\0' &&
         now_ns - words->line_ns <= RECENT_NS)

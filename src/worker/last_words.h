@@ -28,6 +28,10 @@ static inline void last_words_forget(struct last_words *words) {
     words->line[0] = '\0';
 }
 
+/* Call this before asking the worker for its stacks, which then come with no heading. */
+void last_words_expect_stacks(struct last_words *words);
+/* Adds to the sentence in `out` the line that the last stacks showed to be running, if any. */
+void last_words_add_place(const struct last_words *words, struct buf *out);
 /* Adds to the sentence in `out` whatever explains an end by `signal`, which is 0 for an exit. */
 void last_words_explain(const struct last_words *words, int signal, uint64_t now_ns,
                         struct buf *out);

@@ -23,6 +23,7 @@ enum wire_kind {
     WIRE_ACCELERATION = 12,
     WIRE_SHARES_MEMORY = 13,
     WIRE_RESULTS_IN_SLOT = 14,
+    WIRE_TIMED_OUT = 15,
 };
 
 enum wire_outcome {

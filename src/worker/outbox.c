@@ -30,8 +30,9 @@ void outbox_pass_fds(struct outbox *outbox, int socket_fd, const int fds[2]) {
                 descriptors_send(socket_fd, (struct str){outbox->bytes.ptr, 1}, fds, 2) ? 1 : 0);
 }
 
-void outbox_add_cancel(struct outbox *outbox, uint64_t id) {
-    wire_add_head(&outbox->bytes, (struct wire_head){sizeof id, WIRE_CANCEL, 1});
+void outbox_add_cancel(struct outbox *outbox, uint64_t id, bool timed_out) {
+    wire_add_head(&outbox->bytes,
+                  (struct wire_head){sizeof id, timed_out ? WIRE_TIMED_OUT : WIRE_CANCEL, 1});
     buf_add_bytes(&outbox->bytes, &id, sizeof id);
 }
 

@@ -24,7 +24,7 @@ void outbox_add_request(struct outbox *outbox, const struct wire_item *item,
 /* Sends the start of the LOAD frame at once, with two descriptors. If that fails, the worker gets
  * the frame without them. */
 void outbox_pass_fds(struct outbox *outbox, int socket_fd, const int fds[2]);
-void outbox_add_cancel(struct outbox *outbox, uint64_t id);
+void outbox_add_cancel(struct outbox *outbox, uint64_t id, bool timed_out);
 /* A failed write is not reported. It means that the worker is gone, which the code that reads from
  * the worker will notice. */
 void outbox_flush(struct outbox *outbox, uv_stream_t *stream);

@@ -13,6 +13,9 @@
 /* A worker whose socket has closed is usually exiting. Wait this long before killing it, so that
  * its own exit status is the one reported. */
 #define EXIT_GRACE_MS 200
+/* Makes a Python worker print its stacks and end; see python/flambeau/worker/stacks.py. It ends
+ * any other process at once. A worker that is still there after EXIT_GRACE_MS is killed. */
+#define STACKS_SIGNAL SIGRTMAX
 /* The answer slots' memory goes back to the system this long after the last large answer. */
 #define TRIM_MS 500
 /* A read goes on for as long as the worker keeps up with it. Without this limit, one read could
@@ -39,6 +42,7 @@ struct worker {
     const struct shared_bodies *shared_bodies;
     struct answer_slots *slots;
     bool broken;
+    bool hung;
     bool exited;
     bool cause_known;
     struct worker_exit exit;
@@ -109,6 +113,22 @@ void worker_kill(struct worker *worker) {
     template_cancel(worker->template, &worker->fork_request);
     worker->template = NULL;
     uv_timer_start(&worker->timer, on_never_started, 0, 0);
+}
+
+static void on_stacks_overdue(uv_timer_t *timer) {
+    worker_kill(timer->data);
+}
+
+void worker_kill_hung(struct worker *worker) {
+    if (worker->process.pid <= 0 || worker->exited || worker->cause_known) {
+        worker_kill(worker);
+        return;
+    }
+    set_cause(worker, WORKER_END_KILLED, WORKER_STOPPED);
+    worker->hung = true;
+    last_words_expect_stacks(&worker->last_words);
+    kill(worker->process.pid, STACKS_SIGNAL);
+    uv_timer_start(&worker->timer, on_stacks_overdue, EXIT_GRACE_MS, 0);
 }
 
 static void on_trim_due(uv_timer_t *timer) {
@@ -184,7 +204,9 @@ static void on_process_exit(void *data, int status) {
     char *cause = signal != 0 ? mem_format("the worker was killed by signal %d (%s)", signal,
                                            signal_name(signal))
                               : mem_format("the worker exited with status %d", WEXITSTATUS(status));
-    if (!worker->cause_known)
+    if (worker->hung)
+        last_words_add_place(&worker->last_words, &worker->details);
+    else if (!worker->cause_known)
         last_words_explain(&worker->last_words, signal, uv_hrtime(), &worker->details);
     set_cause(worker, signal != 0 ? WORKER_END_SIGNAL : WORKER_END_EXIT, cause);
     free(cause);
@@ -323,8 +345,8 @@ void worker_send(struct worker *worker, const struct wire_item *item) {
                        inbox_shares_memory(worker->inbox) ? worker->shared_bodies : NULL);
 }
 
-void worker_cancel(struct worker *worker, uint64_t request_id) {
-    outbox_add_cancel(&worker->outbox, request_id);
+void worker_cancel(struct worker *worker, uint64_t request_id, bool timed_out) {
+    outbox_add_cancel(&worker->outbox, request_id, timed_out);
 }
 
 void worker_set_threads(struct worker *worker, uint32_t count) {

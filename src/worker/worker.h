@@ -55,7 +55,7 @@ int worker_pid(const struct worker *worker);
 
 /* Adds one member of a batch. Nothing is written until worker_flush. */
 void worker_send(struct worker *worker, const struct wire_item *item);
-void worker_cancel(struct worker *worker, uint64_t request_id);
+void worker_cancel(struct worker *worker, uint64_t request_id, bool timed_out);
 /* Call this only between two batches. */
 void worker_set_threads(struct worker *worker, uint32_t count);
 void worker_flush(struct worker *worker);
@@ -63,3 +63,5 @@ void worker_flush(struct worker *worker);
 void worker_pause(struct worker *worker, bool paused);
 /* Kills the worker's whole process group. */
 void worker_kill(struct worker *worker);
+/* The same, but first has a Python worker print its stacks. The exit's `details` name its line. */
+void worker_kill_hung(struct worker *worker);

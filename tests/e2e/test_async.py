@@ -63,6 +63,7 @@ def test_a_client_that_leaves_cancels_its_task(server):
     with Stream(server, "model", b"stream") as stream:
         assert next(stream) == b"begun"
     wait_until(lambda: "The stream's task ended" in server.output(), "the task to end")
+    assert "responseTimeout" not in server.output()
 
 
 def test_a_timeout_cancels_the_task_and_spares_the_worker(site):
@@ -74,6 +75,9 @@ def test_a_timeout_cancels_the_task_and_spares_the_worker(site):
         list(stream)
     wait_until(lambda: "The stream's task ended" in server.output(), "the task to end")
     assert server.wait_for_workers("model", 1) == workers
+    server.wait_for_output("exceptions.CancelledError")
+    logged = server.output().partition("than responseTimeout allows")[2]
+    assert 'handler.py", line' in logged
 
 
 def test_after_a_crash_every_request_runs_again(server, gate):

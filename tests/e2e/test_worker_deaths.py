@@ -182,6 +182,69 @@ def test_a_crash_names_the_handler_s_line_to_operators_only(server, register, fa
     assert last_error(server, name)[0].endswith(ending)
 
 
+HANGING = """
+import helper
+
+def handle(data, context):
+    if data is not None or context.model_yaml_config.get("at_load"):
+        helper.wait(context.model_yaml_config["code"])
+"""
+HELPER = "import re, signal, time\n\ndef wait(code):\n    exec(code)\n"
+
+
+def register_hanging(site, server, name, **config):
+    site.add_model(name, HANGING, config=config, files={"helper.py": HELPER})
+    return server.management.post(f"/models?url={name}.mar&initial_workers=1")
+
+
+# The second never gives up the interpreter, so no handler written in Python could run.
+@pytest.mark.parametrize("code", ["time.sleep(600)", "re.match('(a+)+b', 'a' * 99)"])
+def test_a_timeout_shows_where_the_handler_hung(module_site, server, code):
+    name = f"hung{len(code)}"
+    register_hanging(module_site, server, name, code=code, responseTimeout=1).ok()
+    assert "helper.py" not in server.predict(name, b"x").text
+    wait_until(lambda: server.describe(name)["workers"][0].get("restarts"), "the restart")
+    assert last_error(server, name)[0].endswith('helper.py", line 4 in wait')
+    wait_until(
+        lambda: re.search(rf'{name}.*handler.py", line 6 in handle', server.output()), "the stack"
+    )
+
+
+def test_a_worker_that_ignores_the_request_for_its_stack_is_killed(module_site, server):
+    code = "signal.signal(signal.SIGRTMAX, signal.SIG_IGN); time.sleep(600)"
+    register_hanging(module_site, server, "deaf", code=code, responseTimeout=1).ok()
+    assert server.predict("deaf", b"x").status == 500
+    wait_until(lambda: server.describe("deaf")["workers"][0].get("restarts"), "the restart")
+    assert (
+        last_error(server, "deaf")[0] == "the worker took longer than responseTimeout allows (1 s)"
+    )
+
+
+def test_a_load_that_hangs_names_its_line(module_site, server):
+    config = {"code": "time.sleep(600)", "at_load": True, "startupTimeout": 3}
+    reply = register_hanging(module_site, server, "hung-load", **config)
+    assert reply.json()["detail"].endswith('helper.py", line 4 in wait')
+
+
+@pytest.mark.parametrize(
+    ("source", "place"),
+    [
+        ("x = 1\n1 / 0", r"\(in helper.py, line 2\)"),
+        (
+            "import json\njson.loads('')",
+            r"\(in helper.py, line 2; raised in /.*decoder.py, line \d+\)",
+        ),
+        ("\nimport absent", r"'absent' \(in helper.py, line 2\)"),
+        ("\ndef", r"\(helper.py, line 2\) \(in handler.py, line 2\)"),
+    ],
+)
+def test_a_load_error_names_its_file_and_line(module_site, server, source, place):
+    name = f"failing{len(source)}"
+    module_site.add_model(name, HANGING, files={"helper.py": source})
+    reply = server.management.post(f"/models?url={name}.mar&initial_workers=1")
+    assert re.search(f"{place}$", reply.json()["detail"]), reply.text
+
+
 def break_model(site, server, register, name, **config):
     folder = site.folder / name
     folder.mkdir()

@@ -7,14 +7,17 @@ import pytest
 from support import wait_until
 from support.manual import batching_example
 from support.processes import Process
-from support.streams import Stream
+from support.streams import Stream, StreamCut
 
 # No torch here, so that only torchrun waits for it.
 REPORTER = """
-import os, pathlib, subprocess
+import os, pathlib, subprocess, threading
 from ts.handler_utils.utils import send_intermediate_predict_response
 
 RANK = os.environ["LOCAL_RANK"]
+
+def wait_for_ever():
+    threading.Event().wait()
 
 def handle(data, context):
     folder = pathlib.Path(context.model_yaml_config["folder"])
@@ -25,15 +28,17 @@ def handle(data, context):
         (folder / f"rank{RANK}").write_text(f"{os.getpid()} {child.pid}")
         return
     (folder / f"batch{RANK}").touch()
+    if RANK == "1" and data[0].get("body") == b"hang":
+        wait_for_ever()
     send_intermediate_predict_response([RANK], context.request_ids, "", 200, context)
     return [os.environ["OMP_NUM_THREADS"]] if RANK == "0" else None
 """
 
 
-def add_reporter(site, kind):
+def add_reporter(site, kind, **more):
     torchrun = {"nproc-per-node": 2, "OMP_NUMBER_THREADS": 3}
     config = {"parallelType": kind, "torchrun": torchrun, "folder": str(site.folder)}
-    site.add_model("model", REPORTER, config={**config, "maxRetryTimeoutInSec": 0})
+    site.add_model("model", REPORTER, config={**config, "maxRetryTimeoutInSec": 0, **more})
 
 
 def test_the_example_sums_across_ranks(site):
@@ -66,6 +71,14 @@ def test_rank_0_answers_and_no_process_survives_a_kill(site, kind, victim):
     finally:
         for process in family:
             process.send(signal.SIGKILL)
+
+
+def test_a_timeout_shows_where_a_rank_hung(site):
+    add_reporter(site, "tp", responseTimeout=1)
+    server = site.torchserve("--models", "model.mar")
+    with Stream(server, "model", b"hang") as stream, pytest.raises(StreamCut):
+        list(stream)
+    server.wait_for_output("in wait_for_ever")
 
 
 def test_the_load_fails_with_any_rank(site):

@@ -158,6 +158,14 @@ def test_continuous_batching_goes_without_a_wrapping_envelope(spawn):
     assert spawn(envelope="kserve", mode="continuous").loaded().predict(b"1 + 1").body == b"2"
 
 
+def test_json_takes_arrays_and_names_what_it_cannot_take():
+    answers = [{"p": np.float32(0.5)}, {"tags": {1}}]
+    envelope = JSONEnvelope(lambda rows, _: [answers[row] for row in rows])
+    good, bad = run(envelope, {"instances": [0]}, {"instances": [0, 1]})
+    assert good == '{"predictions": [{"p": 0.5}]}'
+    assert bad.cause.startswith("TypeError: result[1]['tags'] has the type set")
+
+
 def test_json_decodes_b64():
     instances = [{"b64": "YQ=="}, {"image": {"b64": "Yg=="}, "deep": [{"b64": "Yw=="}]}]
     envelope = JSONEnvelope(lambda rows, _: [x if x == {1} else repr(x) for x in rows])

@@ -12,6 +12,8 @@ from flambeau.worker import indented_json
 
 from .fake_core import Request
 
+CANNOT = "which JSON cannot hold"
+
 
 def between_good_requests(worker, code):
     """The result of `code`, having checked that its batch mates got their answers."""
@@ -64,8 +66,13 @@ def test_status_and_headers_go_to_their_own_request(evaluator):
 @pytest.mark.parametrize(
     ("code", "cause"),
     [
-        ("{1, 2}", "TypeError"),
-        ("[b'nested']", "TypeError"),
+        ("{1, 2}", f"TypeError: result has the type set, {CANNOT}; use a list"),
+        (
+            "{'a\\n': [1, {2: b'x'}]}",
+            f"TypeError: result['a\\n'][1][2] has the type bytes, {CANNOT}; "
+            "decode it, or encode it with base64",
+        ),
+        ("[{(1,): 2}]", f"TypeError: result[0] has a key of type tuple, {CANNOT}; use a string"),
         ("(lambda loop: [loop.append(loop), loop][1])([])", "ValueError"),
         ("'\\ud800'", "UnicodeEncodeError"),
     ],
@@ -74,6 +81,35 @@ def test_an_unserialisable_element_fails_alone(evaluator, code, cause):
     result = between_good_requests(evaluator, code)
     assert (result.failed, result.status, result.reason) == (True, 503, cause)
     assert result.body == b"Unsupported model output data type."
+    assert cause in evaluator.stderr()
+    assert "Traceback" not in evaluator.stderr()
+
+
+def test_arrays_and_scalars_become_json_at_any_depth(evaluator):
+    codes = {
+        "{'p': np.float32(0.5)}": {"p": 0.5},
+        "np.arange(4).reshape(2, 2)": [[0, 1], [2, 3]],
+        "np.int8(3)": 3,
+        "{np.int64(1): (np.bool_(1), np.array(['a']), np.longdouble(2))}": {"1": [True, ["a"], 2]},
+        "np.array([{'a': np.ones(1, 'f2')}, None])": [{"a": [1.0]}, None],
+    }
+    requests = [f"(lambda np: {code})(__import__('numpy'))".encode() for code in codes]
+    results = evaluator.batch(*map(Request, requests))
+    assert [result.json() for result in results] == list(codes.values())
+
+
+def test_tensors_inside_containers_become_json():
+    import numpy as np
+    import torch
+
+    value = {"a": [torch.ones(2, dtype=torch.bfloat16, requires_grad=True)], "b": torch.tensor(3)}
+    assert indented_json.dumps(value) == json.dumps({"a": [[1.0, 1.0]], "b": 3}, indent=2)
+    for bad, words in (
+        (torch.ones(1, dtype=torch.complex64), r"result\[0\]\[0\] has the type complex"),
+        (np.zeros(2, "datetime64[ns]"), r"result\[0\] has the type datetime64"),
+    ):
+        with pytest.raises(TypeError, match=words):
+            indented_json.dumps([bad])
 
 
 @pytest.mark.parametrize(

@@ -145,7 +145,9 @@ def test_base_handler_runs_torchscript_with_no_server(tmp_path):
 @pytest.mark.parametrize(
     ("weights", "model_file", "message"),
     [
-        ("w.pth", None, "No model weights could be loaded"),
+        ("w.bin", None, "No model weights could be loaded"),
+        ("w.pth", None, "No model weights could be loaded.*needs a --model-file"),
+        ("w.pt", None, "w.pt is neither TorchScript nor a whole model"),
         (None, "absent.py", "Missing the model.py file"),
         (None, "two_models.py", "Expected only one class.* has A, B"),
     ],
@@ -153,6 +155,8 @@ def test_base_handler_runs_torchscript_with_no_server(tmp_path):
 def test_unloadable_models(tmp_path, monkeypatch, weights, model_file, message):
     source = "from torch.nn import Module\nclass A(Module): pass\nclass B(Module): pass"
     (tmp_path / "two_models.py").write_text(source)
+    for name in ("w.pt", "w.pth"):
+        torch.save({}, tmp_path / name)
     monkeypatch.syspath_prepend(tmp_path)
     with pytest.raises((RuntimeError, ValueError), match=message):
         BaseHandler().initialize(MockContext(weights, str(tmp_path), model_file))

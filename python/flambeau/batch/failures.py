@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 import sys
 import traceback
 from collections.abc import Iterable
@@ -11,6 +12,7 @@ from typing import Any, NamedTuple
 from flambeau.context import RequestFailure
 from flambeau.errors import PredictionException
 from flambeau.extras import remedy_for
+from flambeau.files.plain_json import NotJson, cause_of
 
 INVALID_OUTPUT = "Invalid model predict output"
 
@@ -44,10 +46,12 @@ class Failure(NamedTuple):
         return json.dumps(self._asdict()).encode()
 
 
-def load_failure(error: BaseException) -> Failure:
+def load_failure(error: BaseException, model_dir: str) -> Failure:
     if is_out_of_memory(error):
-        return _failure(507, "System out of memory", error)
-    return _failure(500, "Model failed to load", error)
+        failure = _failure(507, "System out of memory", error)
+    else:
+        failure = _failure(500, "Model failed to load", error)
+    return failure._replace(detail=failure.detail + _text(_place(error, model_dir)))
 
 
 def batch_failure(error: BaseException) -> Failure:
@@ -133,9 +137,27 @@ def clean_text(value: object) -> str:
 
 def _failure(status: int, message: str, error: BaseException) -> Failure:
     cause, text = type(error).__name__, _text(error)
+    if isinstance(error, NotJson):
+        return Failure(status, message, cause_of(error), cause_of(error))
     if remedy := remedy_for(error):
         return Failure(status, message, f"{cause}: {remedy}", f"{cause}: {remedy}")
     return Failure(status, message, cause, f"{cause}: {text}" if text else cause)
+
+
+def _place(error: BaseException, model_dir: str) -> str:
+    """The last line of the model's own code that ran, and the line that raised if that differs."""
+    frames = [
+        (frame.f_code.co_filename, line)
+        for frame, line in traceback.walk_tb(error.__traceback__)
+        if not frame.f_code.co_filename.startswith("<")  # Python's import machinery
+    ]
+    folder = os.path.join(model_dir, "")
+    own = [frame for frame in frames if frame[0].startswith(folder)]
+    if not own:
+        return ""
+    places = dict.fromkeys((own[-1], frames[-1]))
+    texts = (f"{file.removeprefix(folder)}, line {line}" for file, line in places)
+    return f" (in {'; raised in '.join(texts)})"
 
 
 def is_out_of_memory(error: BaseException) -> bool:

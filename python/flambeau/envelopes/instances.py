@@ -8,7 +8,7 @@ from typing import Any
 
 from flambeau.batch.failures import fail_request, processor_at
 from flambeau.envelopes.base import BaseEnvelope, payload_object
-from flambeau.errors import PredictionException
+from flambeau.files.plain_json import plain
 from flambeau.tensors.tensor import InvalidTensor
 from flambeau.tensors.v2_request import bad_request
 
@@ -49,10 +49,10 @@ class JSONEnvelope(_InstancesEnvelope):
 
     def _answer_text(self, index: int, results: Any) -> str:
         try:
-            text = json.dumps({"predictions": results})
-        except (TypeError, ValueError, RecursionError):
-            error = PredictionException("Unsupported model output data type.", 503)
-            fail_request(self.context, index, error)
+            text = json.dumps({"predictions": plain(results)})
+        except (TypeError, ValueError, RecursionError) as error:
+            message = "Unsupported model output data type."
+            fail_request(self.context, index, error, status=503, message=message)
             return ""
         if processor := processor_at(self.context, index):
             headers = processor.get_response_headers()

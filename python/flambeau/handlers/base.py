@@ -11,8 +11,9 @@ import importlib
 import logging
 import os
 import time
+import zipfile
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NoReturn
 
 from flambeau.acceleration.offer import Offer
 from flambeau.files.model_files import manifest_field
@@ -79,10 +80,12 @@ class BaseHandler(abc.ABC):  # noqa: B024 (subclasses mix it with other abstract
             self.model = exported.load_package(path, self.device)
         elif path.endswith(".so"):
             self.model = self._load_torch_export_aot_compile(path)
+        elif path.endswith(".pth"):
+            self.model = self._load_whole_model(path).eval()
         else:
             raise RuntimeError(
                 "No model weights could be loaded: the archive needs either a --model-file, "
-                "or a --serialized-file that ends in .pt (TorchScript), .pt2, .onnx or .so"
+                "or a --serialized-file that ends in .pt, .pth, .pt2, .onnx or .so"
             )
         self.model = compiling.optimize(self.model, config)
 
@@ -92,6 +95,8 @@ class BaseHandler(abc.ABC):  # noqa: B024 (subclasses mix it with other abstract
     def _load_torchscript_model(self, model_pt_path: str) -> Any:
         import torch
 
+        if zipfile.is_zipfile(model_pt_path) and not exported.is_torchscript(model_pt_path):
+            return self._load_whole_model(model_pt_path)
         restore_torchscript(torch)  # A handler's own tests run outside a worker.
         load = getattr(torch.jit, "load", None)
         if load is None:
@@ -112,17 +117,34 @@ class BaseHandler(abc.ABC):  # noqa: B024 (subclasses mix it with other abstract
         if not os.path.isfile(os.path.join(model_dir, model_file)):
             raise RuntimeError(f"Missing the model.py file: the archive has no {model_file}")
         module = importlib.import_module(model_file.split(".")[0])
-        classes = most_derived(
-            list_classes_from_module(module, torch.nn.Module) or list_classes_from_module(module)
-        )
-        if len(classes) != 1:
-            raise ValueError(
-                f"Expected only one class as model definition; {model_file} has "
-                f"{class_names(classes)}. Import the model's parts from another file"
+
+        def build() -> Any:
+            classes = most_derived(
+                list_classes_from_module(module, torch.nn.Module)
+                or list_classes_from_module(module)
             )
-        if not model_pt_path:
+            if len(classes) != 1:
+                raise ValueError(
+                    f"Expected only one class as model definition; {model_file} has "
+                    f"{class_names(classes)}. Import the model's parts from another file"
+                )
             return classes[0]()
-        return build_with_weights(classes[0], model_pt_path, model_dir, self.device)
+
+        if not model_pt_path:
+            return build()
+        return build_with_weights(build, model_pt_path, model_dir, self.device)
+
+    def _load_whole_model(self, path: str) -> Any:
+        """Load what `torch.save(model, path)` wrote."""
+        from flambeau.loading.weights import build_with_weights
+
+        def refuse() -> NoReturn:
+            raise RuntimeError(
+                f"No model weights could be loaded: {os.path.basename(path)} is neither "
+                "TorchScript nor a whole model. A state dict needs a --model-file that defines it"
+            )
+
+        return build_with_weights(refuse, path, os.path.dirname(path), self.device)
 
     def handle(self, data: Any, context: Any) -> Any:
         started = time.perf_counter()

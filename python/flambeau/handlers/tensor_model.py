@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import zipfile
 from typing import Any
 
 import torch
@@ -31,7 +30,7 @@ class TensorModel(BaseHandler):
         path = self.model_pt_path or ""
         if path.lower().endswith(".pt2"):
             model = exported.load_package(path, self.device)
-        elif _is_torchscript(path):
+        elif exported.is_torchscript(path):
             model = self._load_torchscript_model(path).eval()
         else:
             raise ValueError(
@@ -73,13 +72,6 @@ class TensorModel(BaseHandler):
     def _run(self, inputs: Tensors) -> Tensors:
         args, kwargs = self._program.arguments(inputs)
         return name_outputs(self.model(*args, **kwargs), list(self._declared.outputs or ()))
-
-
-def _is_torchscript(path: str) -> bool:
-    if not zipfile.is_zipfile(path):
-        return False
-    with zipfile.ZipFile(path) as archive:
-        return any(name.endswith("/constants.pkl") for name in archive.namelist())
 
 
 def _request_error(error: Exception) -> Exception:

@@ -45,3 +45,10 @@ def _make_current(device: torch.device) -> None:
 
     if device.type == "cuda":
         torch.cuda.set_device(device)
+
+
+def is_torchscript(path: str) -> bool:
+    if not zipfile.is_zipfile(path):
+        return False
+    with zipfile.ZipFile(path) as archive:
+        return any(name.endswith("/constants.pkl") for name in archive.namelist())

@@ -15,6 +15,7 @@ import torch
 from torch.nn import init
 from torch.overrides import TorchFunctionMode
 
+from flambeau.loading.checkpoint_forms import unwrap_state, whole_model
 from flambeau.loading.weights_file import read_checkpoint
 
 _FILLS = (
@@ -31,13 +32,24 @@ _CHOSEN_SEED_MAX = 2**32  # A larger seed is one that torch drew itself, not the
 
 
 def build_with_weights(build: Callable[[], Any], path: str, model_dir: str, device: Any) -> Any:
+    """What `build` makes, with the checkpoint's weights. A pickled model is returned instead."""
+    checkpoint = read_checkpoint(path, model_dir, device)
+    if (model := whole_model(checkpoint)) is not None:
+        return model
     shortcuts: Any = _Shortcuts()
     with shortcuts:
         model = build()
-    state = read_checkpoint(path, model_dir, device)
-    shortcuts.spare.update(_address(tensor) for tensor in _tensors(state))
-    with shortcuts:
-        model.load_state_dict(state)
+    shortcuts.spare.update(_address(tensor) for tensor in _tensors(checkpoint))
+    try:
+        # Try it as it is first, since the model's own `load_state_dict` may expect that form.
+        with shortcuts:
+            model.load_state_dict(checkpoint)
+    except (RuntimeError, AttributeError):  # The second is for a key that is not a string.
+        state = unwrap_state(checkpoint, set(model.state_dict()))
+        if state is None:
+            raise
+        with shortcuts:
+            model.load_state_dict(state)
     for address in list(shortcuts.fills):
         shortcuts.fill(address)
     return model

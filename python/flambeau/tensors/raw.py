@@ -8,6 +8,7 @@ import json
 import struct
 from typing import Any
 
+from flambeau.files.plain_json import plain
 from flambeau.tensors.tensor import CODES, InvalidTensor
 
 _LENGTH = struct.Struct("<I")
@@ -80,7 +81,7 @@ def _unpack_strings(raw: memoryview) -> list[bytes]:
 def element_bytes(value: Any) -> bytes:
     if isinstance(value, (bytes, bytearray)):
         return bytes(value)
-    return (value if isinstance(value, str) else json.dumps(value)).encode()
+    return (value if isinstance(value, str) else json.dumps(value, default=plain)).encode()
 
 
 def _upper_half(bits: int) -> int:

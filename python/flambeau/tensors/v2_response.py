@@ -6,6 +6,7 @@ import json
 from typing import Any, NamedTuple
 
 from flambeau.errors import PredictionException
+from flambeau.files.plain_json import plain
 from flambeau.tensors import raw
 from flambeau.tensors.classification import classify
 from flambeau.tensors.tensor import InvalidTensor, Tensor, as_list, shown
@@ -65,7 +66,7 @@ def describe(
 
 def compact_json(response: dict[str, Any]) -> bytes:
     try:
-        return json.dumps(response, separators=(",", ":")).encode()
+        return json.dumps(response, separators=(",", ":"), default=plain).encode()
     except (TypeError, ValueError, RecursionError) as error:
         raise InvalidTensor(f"JSON cannot hold it ({type(error).__name__})") from error
 

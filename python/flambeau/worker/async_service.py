@@ -14,7 +14,7 @@ from time import perf_counter_ns
 from typing import Any, NoReturn
 
 from flambeau.batch.encoded import EncodedResult
-from flambeau.batch.failures import batch_failure, shape_failure
+from flambeau.batch.failures import batch_failure, log_request_failure, shape_failure
 from flambeau.errors import BatchCancelled
 from flambeau.metrics.cache import MetricsCache
 from flambeau.worker.batch_context import BatchContext
@@ -29,11 +29,12 @@ _BATCH_NUMBERS = 2**32
 
 
 class _Job:
-    """One batch, from its arrival to its answer. The reading thread may change only `cancelled`."""
+    """One batch, from its arrival to its answer. The reading thread may only cancel it."""
 
     def __init__(self, batch: Batch, replies: Replies) -> None:
         self.rows, self.requests = batch
         self.cancelled: set[int] = set()
+        self.is_overdue = False
         self._replies = replies
 
     def start(self, handle: Handle, template: BatchContext, forget: Callable[[_Job], None]) -> None:
@@ -79,6 +80,9 @@ class _Job:
             results = task.result()
         except BaseException as error:
             if is_abandoned and isinstance(error, (asyncio.CancelledError, BatchCancelled)):
+                if self.is_overdue:  # The traceback shows what the handler was waiting for.
+                    ids = [request[1] for request in requests]
+                    log_request_failure(ids, "it took longer than responseTimeout allows", error)
                 replies.send_blanks(requests)
             else:
                 replies.fail(requests, batch_failure(error), error)
@@ -133,10 +137,11 @@ class AsyncService:
         with contextlib.suppress(RuntimeError):  # In debug mode, only the loop's thread may ask.
             self._loop.call_soon(exit_child)
 
-    def _cancel(self, item_ids: list[int]) -> None:
+    def _cancel(self, item_ids: list[int], is_timeout: bool) -> None:
         for item_id in item_ids:
             job = self._jobs.get(item_id)
             if job is not None and item_id not in job.cancelled:
+                job.is_overdue |= is_timeout
                 job.cancelled.add(item_id)
                 self._loop.call_soon_threadsafe(job.stop_if_abandoned)
 

@@ -81,7 +81,7 @@ class Connection:
         except BaseException as error:
             self._arrivals.put(error)
 
-    def _on_cancel(self, item_ids: list[int]) -> None:
+    def _on_cancel(self, item_ids: list[int], is_timeout: bool) -> None:
         self._cancelled.update(item_ids)
         self._arrivals.put(item_ids)
 

@@ -11,6 +11,7 @@ import sys
 
 from flambeau.files.imports import locate_handler
 from flambeau.loading.torch_compat import restore_old_torch
+from flambeau.worker.stacks import show_stacks_on_signal
 from flambeau.worker.wire import LIFELINE_FD, SOCKET_FD
 
 
@@ -22,6 +23,7 @@ def prepare_process() -> None:
     # The arguments are only a label for `ps`, and would upset a handler that parses them.
     del sys.argv[1:]
     faulthandler.enable()  # A crash in native code still shows which line called it.
+    show_stacks_on_signal()
     logging.basicConfig(stream=sys.stdout, format="%(message)s", level=logging.INFO)
     restore_old_torch()
 

@@ -11,13 +11,21 @@ from json.encoder import encode_basestring_ascii as quote
 from math import isfinite
 from typing import Any
 
+from flambeau.files.plain_json import plain
+
 
 def dumps(value: Any) -> str:
+    """Arrays and tensors become lists. Raises `NotJson` for a value of any other unknown type."""
     try:
         return _text(value, "\n")
-    # Let `json` convert keys that are not strings, or raise its usual error.
-    except (TypeError, RecursionError):
-        return json.dumps(value, indent=2)
+    except TypeError:  # It holds an array, or a key that is not a string.
+        value = plain(value)
+    except RecursionError:
+        return json.dumps(value, indent=2)  # This names a cycle as the cause.
+    try:
+        return _text(value, "\n")
+    except TypeError:
+        return json.dumps(value, indent=2)  # This converts the keys.
 
 
 def _text(value: Any, newline: str) -> str:

@@ -4,12 +4,16 @@ from __future__ import annotations
 
 import importlib
 import logging
+import os
 from collections.abc import Callable
 from types import CoroutineType, ModuleType
 from typing import Any
 
 from flambeau.context import Context
+from flambeau.files.imports import locate_handler
+from flambeau.files.model_files import manifest_field
 from flambeau.loading.classes import class_names, list_classes_from_module, most_derived
+from flambeau.loading.main_module import lend_to_main
 from flambeau.worker.reader import Load, Reader
 from flambeau.worker.wire import TensorBatch
 
@@ -20,6 +24,7 @@ _TORCH_HANDLER = "flambeau.handlers.tensor_model"
 
 def load_model(load: Load, context: Context, reader: Reader) -> tuple[Handle, Handle]:
     """Load the model's handler. Returns it behind the model's envelope, and also bare."""
+    lend_to_main(_own_modules(load))
     if load.handler == _TORCH_HANDLER:
         if load.mode == "continuous":
             raise ValueError("A torch program without a handler cannot use continuousBatching")
@@ -72,6 +77,17 @@ def call(handle: Handle, rows: list[dict[str, Any]], context: Context) -> Any:
     from flambeau.worker.tensor_requests import handle_tensors  # Most workers never need it.
 
     return handle_tensors(handle, rows, context)
+
+
+def _own_modules(load: Load) -> list[str]:
+    """The names of the model file's module and the handler's, if the model's folder has them."""
+    handler, folders = locate_handler(load.model_dir, load.handler)
+    model = (manifest_field(load.manifest, "modelFile") or "").split(".")[0]
+    return [
+        name
+        for name in (model, handler)
+        if any(os.path.isfile(os.path.join(folder, f"{name}.py")) for folder in folders)
+    ]
 
 
 def _import_handler(name: str) -> ModuleType:

@@ -23,6 +23,7 @@ from flambeau.worker.replies import Replies, Role
 from flambeau.worker.results import ResultEncoder
 from flambeau.worker.service import serve_batches, serve_steps
 from flambeau.worker.shared_memory import receive_memory
+from flambeau.worker.stacks import show_stacks_on_signal
 from flambeau.worker.survey import survey
 from flambeau.worker.threads import Threads
 from flambeau.worker.wire import LOAD_FAILED, LOADED, SOCKET_FD
@@ -54,6 +55,8 @@ def main(role: Role = Role.ALONE) -> NoReturn:
 def _load_and_serve(role: Role) -> None:
     """Returns only if the model failed to load, or lost a rank."""
     prepare_process()
+    if role is not Role.ALONE:  # A rank must last until its lifeline kills its children with it.
+        show_stacks_on_signal(then_end=False)
     decode_values = os.environ.get("TS_DECODE_INPUT_REQUEST", "true").lower() == "true"
     reader = Reader(SOCKET_FD, decode_values=decode_values)
     writer = Writer(SOCKET_FD)
@@ -83,7 +86,7 @@ def _load_and_serve(role: Role) -> None:
     except BaseException as error:  # Scripts made into handlers often call `sys.exit`.
         writer.exit_if_forked(error)
         log_failure(f"Model {load.model_name} failed to load", error)
-        writer.send_frame(LOAD_FAILED, load_failure(error).to_json())
+        writer.send_frame(LOAD_FAILED, load_failure(error, load.model_dir).to_json())
         return
     if shared is not None:
         reader.share_memory(shared.bodies)

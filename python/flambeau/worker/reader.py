@@ -25,6 +25,7 @@ from flambeau.worker.wire import (
     TENSORS,
     TENSORS_BASE64,
     THREADS,
+    TIMED_OUT,
     Batch,
     Request,
     TensorBatch,
@@ -72,8 +73,8 @@ class Reader:
         self._decode_values = decode_values
         self._envelope: str | None = None
         self._split_body: Callable[[Any, int, bytes], object] | None = None
-        #: Given the item ids of each `CANCEL` that `read_batch` passes.
-        self.on_cancel: Callable[[list[int]], None] | None = None
+        #: Given the item ids of each cancellation that `read_batch` passes, and if it is a timeout.
+        self.on_cancel: Callable[[list[int], bool], None] | None = None
         #: Given each new share of the cores.
         self.on_threads: Callable[[int], object] = lambda share: None
 
@@ -168,11 +169,12 @@ class Reader:
         if kind == THREADS:
             self.on_threads(items)
             return
-        if kind != CANCEL:
+        if kind not in (CANCEL, TIMED_OUT):
             raise RuntimeError(f"expected a BATCH, CANCEL or THREADS frame, got kind {kind}")
         payload = self._read_exactly(items * ITEM_ID.size)
         if self.on_cancel is not None:
-            self.on_cancel([item_id for (item_id,) in ITEM_ID.iter_unpack(payload)])
+            item_ids = [item_id for (item_id,) in ITEM_ID.iter_unpack(payload)]
+            self.on_cancel(item_ids, kind == TIMED_OUT)
 
     def _read_exactly(self, size: int) -> bytes:
         data = self._stream.read(size)

@@ -10,6 +10,7 @@ from typing import Any
 from flambeau.batch.encoded import EncodedResult
 from flambeau.batch.failures import INVALID_OUTPUT, log_request_failure, valid_status
 from flambeau.context import RequestFailure, RequestProcessor
+from flambeau.files.plain_json import cause_of
 from flambeau.worker import indented_json
 from flambeau.worker.wire import (
     CHUNKS,
@@ -144,7 +145,8 @@ class ResultEncoder:
             return indented_json.dumps(element).encode(), FORMAT_JSON
         except Exception as error:
             message = "Unsupported model output data type."
-            raise _RequestFailed(503, message, type(error).__name__) from error
+            # The traceback would show only our own frames, so the cause names the place instead.
+            raise _RequestFailed(503, message, cause_of(error)) from None
 
     def _too_large(self, size: int) -> _RequestFailed:
         limit = self._body_bytes_max

@@ -18,6 +18,7 @@ _CREDENTIALS = struct.Struct("iII")  # pid, uid, gid
 class Rank:
     def __init__(self, connection: socket.socket, pid: int) -> None:
         self.number = int.from_bytes(connection.recv(4, socket.MSG_WAITALL), "little")
+        self.pid = pid
         self.process_group = os.getpgid(pid)
         #: Released for each batch that this rank has finished.
         self.finished = threading.Semaphore(0)
@@ -53,6 +54,11 @@ class Group:
                     if uid == os.geteuid():  # Any user can connect to an abstract socket.
                         self.ranks.append(Rank(connection, pid))
         self.ranks.sort(key=lambda rank: rank.number)
+
+    def send_signal(self, number: int) -> None:
+        for rank in self.ranks:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(rank.pid, number)
 
     def kill(self) -> None:
         """Kill each rank's process group.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import signal
 import subprocess
 import threading
 from collections.abc import Callable
@@ -14,6 +15,7 @@ from flambeau.batch.failures import Failure, load_failure, log_failure
 from flambeau.worker.ranks.group import Group, Rank
 from flambeau.worker.ranks.torchrun import start_torchrun
 from flambeau.worker.reader import Load, Reader
+from flambeau.worker.stacks import STACKS_SIGNAL
 from flambeau.worker.wire import (
     BATCH,
     BATCH_FAILED,
@@ -62,6 +64,7 @@ class _Relay:
         except Exception as error:
             self._report_end(error)
             return
+        signal.signal(STACKS_SIGNAL, lambda number, _: self._group.send_signal(number))
         self._spawn(_watch, torchrun)
         self._spawn(self._start_ranks)
         self._spawn(self._pass_requests)
@@ -83,7 +86,10 @@ class _Relay:
         is_expected = isinstance(error, (RankLost, _LoadFailed))
         log_failure(f"The worker is exiting: {error}", None if is_expected else error)
         if self._load_reported.acquire(blocking=False):
-            failure = error.failure if isinstance(error, _LoadFailed) else load_failure(error)
+            if isinstance(error, _LoadFailed):
+                failure = error.failure
+            else:
+                failure = load_failure(error, self._load.model_dir)
             self._writer.send_frame(LOAD_FAILED, failure.to_json())
 
     def _spawn(self, function: Callable[..., None], *arguments: object) -> None:
