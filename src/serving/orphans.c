@@ -35,20 +35,15 @@ static void forget(struct orphans *orphans, struct departed *departed) {
     free(departed);
 }
 
-/* Returns the oldest version that is left, or NULL. */
-static struct departed *forget_expired(struct orphans *orphans) {
+static void forget_expired(struct orphans *orphans) {
     if (orphans->count == 0)
-        return NULL;
-    struct departed *oldest = NULL;
+        return;
     uint64_t now_ns = uv_hrtime();
     LIST_EACH (link, &orphans->versions) {
         struct departed *departed = departed_of(link);
         if (departed->sequences.count == 0 || now_ns >= departed->expires_ns)
             forget(orphans, departed);
-        else if (oldest == NULL)
-            oldest = departed;
     }
-    return oldest;
 }
 
 void orphans_init(struct orphans *orphans) {
@@ -81,9 +76,10 @@ void orphans_add(struct orphans *orphans, const struct model *model, uint64_t gr
                         &(struct gathering){departed, uv_hrtime() + grace_ns + idle_ns});
     list_append(&orphans->versions, &departed->link);
     orphans->count++;
-    struct departed *oldest = forget_expired(orphans);
-    if (oldest == NULL || orphans->count <= VERSIONS_MAX)
+    forget_expired(orphans);
+    if (orphans->count <= VERSIONS_MAX)
         return;
+    struct departed *oldest = departed_of(orphans->versions.next);
     log_warn("Forgetting %zu sequences of the unregistered model %s, version %s, because those of "
              "only %d versions are kept. Their next requests will start new sequences.",
              oldest->sequences.count, oldest->name, oldest->version, VERSIONS_MAX);
@@ -92,6 +88,7 @@ void orphans_add(struct orphans *orphans, const struct model *model, uint64_t gr
 
 bool orphans_exist(struct orphans *orphans, struct str name) {
     forget_expired(orphans);
+    // NOLINTNEXTLINE(clang-analyzer-unix.Malloc): what was freed has also left the list.
     LIST_EACH (link, &orphans->versions) {
         if (str_is(name, departed_of(link)->name))
             return true;
