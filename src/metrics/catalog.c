@@ -131,6 +131,17 @@ static struct metric_family *find_or_detect(struct metrics *metrics,
     return metrics_define(metrics, definition);
 }
 
+void catalog_detect_prediction_time(struct metrics *metrics) {
+    static const char *const labels[] = {"ModelName", "Level", "Hostname"};
+    find_or_detect(metrics, &(struct metric_definition){.origin = METRIC_HANDLER,
+                                                        .type = METRIC_GAUGE,
+                                                        .name = "PredictionTime",
+                                                        .unit = "Milliseconds",
+                                                        .labels = labels,
+                                                        .label_count = COUNT_OF(labels),
+                                                        .detected = true});
+}
+
 static void warn_once(struct metric_owner *owner, const char *name, bool auto_detect) {
     if (owner->dropped == NULL)
         owner->dropped = json_object();

@@ -105,7 +105,8 @@ void model_slot_on_message(void *owner, const struct inbox_message *message) {
         model->signature = json_incref(message->signature);
         event.kind = SCHED_LOADED;
     } else if (message->kind == WIRE_RESULTS) {
-        model_stats_batch_done(model->stats, message->handler_ns, buf_str(message->request_ids));
+        model_stats_batch_done(model->stats, message->handler_ns, buf_str(message->request_ids),
+                               model->host->config->model_metrics_auto_detect);
         event.kind = SCHED_BATCH_DONE;
     } else {
         event.kind = SCHED_BATCH_FAILED;

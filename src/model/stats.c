@@ -208,8 +208,10 @@ void model_stats_dispatched(struct model_stats *stats, uint32_t batch_size) {
     metric_update(stats->own[FAMILY_BATCH_SIZE][0], batch_size);
 }
 
-void model_stats_batch_done(struct model_stats *stats, uint64_t handler_ns,
-                            struct str request_ids) {
+void model_stats_batch_done(struct model_stats *stats, uint64_t handler_ns, struct str request_ids,
+                            bool auto_detect) {
+    if (auto_detect && !stats->prediction_time.resolved)
+        catalog_detect_prediction_time(stats->metrics);
     metric_update_for(resolve(stats, &stats->prediction_time, METRIC_HANDLER, "PredictionTime",
                               stats->name, "Model"),
                       round((double)handler_ns / NS_PER_MS * 100) / 100, request_ids);

@@ -43,7 +43,8 @@ void model_stats_free(struct model_stats *stats);
 
 void model_stats_submitted(struct model_stats *stats, bool version_named);
 void model_stats_dispatched(struct model_stats *stats, uint32_t batch_size);
-void model_stats_batch_done(struct model_stats *stats, uint64_t handler_ns, struct str request_ids);
+void model_stats_batch_done(struct model_stats *stats, uint64_t handler_ns, struct str request_ids,
+                            bool auto_detect);
 /* Applies a worker's METRICS frame, as catalog_record does. */
 void model_stats_reported(struct model_stats *stats, const json_t *updates, bool auto_detect);
 void model_stats_answered(struct model_stats *stats, bool version_named, struct model_times times,

@@ -186,7 +186,9 @@ def test_a_bad_metrics_file_stops_the_start(site):
 
 def test_auto_detection_takes_any_metric_and_keeps_the_page_valid(site):
     site.add_model("reports", REPORTS)
-    server = site.torchserve("--models", "all", properties={"model_metrics_auto_detect": "true"})
+    (site.folder / "metrics.yaml").write_text(METRICS_FILE)
+    properties = {"model_metrics_auto_detect": "true", "metrics_config": "metrics.yaml"}
+    server = site.torchserve("--models", "all", properties=properties)
     awkward = 'a"b\\c\nforged{x="1"} 1,|#é:'
     report(
         server,
@@ -206,6 +208,7 @@ def test_auto_detection_takes_any_metric_and_keeps_the_page_valid(site):
     assert page.value("_9_odd_name_total", odd_label=awkward) == 1
     assert page.value("Requests2XX_total") < 1e6
     assert page.values("Twice_total") == []
+    assert page.value("PredictionTime", ModelName="reports", Level="Model", Hostname=HOSTNAME) >= 0
     server.stop()
     assert all(
         re.match(r"\S+ - .*timestamp:\d+$", x) for x in server.log("model_metrics.log").splitlines()
