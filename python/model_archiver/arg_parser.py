@@ -1,7 +1,9 @@
 """Read the archiver's command line."""
 
 from flambeau.commands.archiver.cli import parse_arguments
-from flambeau.commands.archiver.config import ModelArchiverConfig
+from flambeau.commands.archiver.config import ModelArchiverConfig, RuntimeType
+
+__all__ = ["ArgParser", "ModelArchiverConfig", "RuntimeType"]
 
 
 class ArgParser:

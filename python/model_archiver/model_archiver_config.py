@@ -1,5 +1,5 @@
 """What to package, and where."""
 
-from flambeau.commands.archiver.config import ModelArchiverConfig
+from flambeau.commands.archiver.config import ModelArchiverConfig, RuntimeType
 
-__all__ = ["ModelArchiverConfig"]
+__all__ = ["ModelArchiverConfig", "RuntimeType"]

@@ -1,5 +1,5 @@
 """TorchServe's import names for handlers. The code behind them is in `flambeau`."""
 
-from flambeau import TORCHSERVE_VERSION
+from ts import version
 
-__version__ = TORCHSERVE_VERSION
+__version__ = version.__version__

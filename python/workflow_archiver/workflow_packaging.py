@@ -2,15 +2,25 @@
 
 from flambeau.commands.archiver.cli import exit_on_error
 from flambeau.commands.archiver.workflow import (
-    argument_parser,
     build_workflow,
     workflow_manifest_json,
 )
+from workflow_archiver.arg_parser import ArgParser
+from workflow_archiver.workflow_archiver_error import WorkflowArchiverError
+from workflow_archiver.workflow_packaging_utils import WorkflowExportUtils
+
+__all__ = [
+    "ArgParser",
+    "WorkflowArchiverError",
+    "WorkflowExportUtils",
+    "generate_workflow_archive",
+    "package_workflow",
+]
 
 
 def generate_workflow_archive() -> None:
     """The command: reads `sys.argv`."""
-    args = argument_parser().parse_args()
+    args = ArgParser.workflow_archiver_args_parser().parse_args()
     package_workflow(args, workflow_manifest_json(args))
 
 

@@ -1,5 +1,8 @@
 """`ts.launcher`, with which handlers' integration tests run a server."""
 
+import subprocess
+import sys
+
 import pytest
 
 from support import Client, handlers
@@ -21,8 +24,15 @@ def private_server(site, monkeypatch):
 def test_start_register_and_stop(site):
     site.add_model("echo", handlers.ECHO)
     lines = launcher.start(snapshot_file=site.write_config(), no_config_snapshots=True)
-    assert launcher.register_model("renamed", "echo.mar").status_code == 200
-    assert launcher.register_model_with_params({"url": "absent.mar"}).json()["code"] == 404
+    registered = launcher.register_model("renamed", "echo.mar")
+    registered.raise_for_status()
+    assert (registered.status_code, registered.ok) == (200, True)
+    assert b"renamed" in registered.content
+    assert registered.headers["CONTENT-TYPE"] == "application/json"
+    absent = launcher.register_model_with_params({"url": "absent.mar"})
+    assert (absent.json()["code"], bool(absent)) == (404, False)
+    with pytest.raises(OSError, match=r"(?s)404 Not Found.*absent\.mar"):
+        absent.raise_for_status()
     assert Client(site.ports.inference).post("/predictions/renamed", b"hi").body == b"hi"
     launcher.stop()
     assert not is_listening(site.ports.inference)
@@ -32,3 +42,12 @@ def test_start_register_and_stop(site):
 def test_a_failed_start_raises_with_the_reason(site):
     with pytest.raises(RuntimeError, match="absent"):
         launcher.start(model_store="absent", snapshot_file=site.write_config())
+
+
+def test_ts_model_server_is_the_command(site):
+    command = [sys.executable, "-m", "ts.model_server", "--ncs", "--ts-config", site.write_config()]
+    # The output goes to a file, since a server in the background would hold a pipe open.
+    with open("output", "w") as output:
+        assert subprocess.call([*command, "--start", "--model-store", "no"], stdout=output) == 1
+        assert subprocess.call([*command, "--start"], stdout=output, stderr=output) == 0
+    assert is_listening(site.ports.inference)

@@ -1,6 +1,7 @@
 """/metrics, the metric log lines, and what handlers and scripts add to them."""
 
 import json
+import os
 import re
 import socket
 from collections import Counter
@@ -229,6 +230,29 @@ def test_a_script_can_measure_the_machine_instead(site):
     page = Page(server)
     assert page.value("CPUUtilization", Level="Host", Hostname=HOSTNAME) == 12.5
     assert page.values("MemoryUsed") == []
+
+
+def test_a_script_can_use_torchserve_s_measuring_modules(site):
+    site.add_model("echo", handlers.ECHO)
+    smi = site.folder / "nvidia-smi"
+    smi.write_text("#!/bin/sh\necho '0, [N/A], 100, 400'; echo '1, 7, 1, 2'; echo '2, 9, 1, 2'")
+    smi.chmod(0o755)
+    (site.folder / "measure.py").write_text(
+        "import logging, os, sys\n"
+        "from ts.metrics import process_memory_metric, system_metrics\n"
+        "os.environ['PATH'] = os.getcwd()\n"
+        "logging.basicConfig(stream=sys.stdout, format='%(message)s', level=logging.INFO)\n"
+        "system_metrics.collect_all(system_metrics, 2)\n"
+        "process_memory_metric.check_process_mem_usage(sys.stdin)\n"
+    )
+    properties = {"system_metrics_cmd": "measure.py", "metric_time_interval": 1}
+    server = site.torchserve("--models", "all", properties=properties)
+    wait_until(lambda: server.describe("echo")["workers"][0]["memoryUsage"] > 2**20, "the script")
+    page = Page(server)
+    total_mib = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2**20
+    assert page.value("MemoryUsed") + page.value("MemoryAvailable") == pytest.approx(total_mib, 0.1)
+    assert page.values("GPUUtilization") == [7]
+    assert page.value("GPUMemoryUtilization", DeviceId="0") == 25
 
 
 def test_each_model_reports_its_queue_workers_and_refusals(site):

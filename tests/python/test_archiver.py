@@ -20,7 +20,7 @@ from model_archiver.model_packaging import package_model
 from model_archiver.model_packaging_utils import ModelExportUtils
 
 MANIFEST = "MAR-INF/MANIFEST.json"
-ENTRY_POINT = "from model_archiver.model_packaging import generate_model_archive as m; m()"
+ENTRY_POINT = "from flambeau.commands.archiver.cli import main; main()"
 
 
 @pytest.fixture(autouse=True)

@@ -1,17 +1,23 @@
-"""The segmenter, the detector and the text classifier, driven as a handler's own tests would."""
+"""The built-in handlers other than the image classifier, driven as a handler's own tests would."""
 
 import io
+import os
 import sys
 import types
+import zipfile
 
 import pytest
 import torch
 from PIL import Image
 
+from flambeau.worker.loader import load_handler
 from support import tiny
 from support.tiny import picture
 from ts.context import RequestProcessor
 from ts.torch_handler.base_handler import BaseHandler
+from ts.torch_handler.dali_image_classifier import DALIImageClassifier
+from ts.torch_handler.densenet_handler import DenseNetHandler
+from ts.torch_handler.image_classifier import ImageClassifier
 from ts.torch_handler.image_segmenter import ImageSegmenter
 from ts.torch_handler.object_detector import ObjectDetector
 from ts.torch_handler.text_classifier import TextClassifier
@@ -23,11 +29,12 @@ from ts.torch_handler.unit_tests.test_utils.model_dir import copy_files, downloa
 def load(tmp_path, monkeypatch):
     """Takes a handler, its model's source and other files. Returns a function to run a batch."""
 
-    def load(handler, source, **files):
+    def load(handler, source, config=None, **files):
         for name, content in {"net.py": source.encode(), **files}.items():
             (tmp_path / name).write_bytes(content)
         monkeypatch.syspath_prepend(tmp_path)
         context = MockContext(None, str(tmp_path), "net.py")
+        context.model_yaml_config = config or {}
         handler.initialize(context)
 
         def run(*rows):
@@ -163,6 +170,77 @@ def test_a_missing_vocabulary_is_named(load):
         load(TextClassifier(), tiny.TEXT_MODEL)
 
 
+# Scores each class by its colour channel in the image's top left corner.
+CORNER = tiny.CLASSIFIER.replace("images.mean", "images[:, :, :50, :50].mean")
+
+
+def red_over_blue(exif):
+    image = Image.new("RGB", (64, 64), "blue")
+    image.paste("red", (0, 0, 64, 32))
+    file = io.BytesIO()
+    image.save(file, "JPEG", exif=exif)
+    return file.getvalue()
+
+
+@pytest.mark.parametrize("decoding", ["pillow", "device"])
+def test_dali_s_default_pipeline_is_the_classifier_s_with_images_upright(load, caplog, decoding):
+    upside_down = Image.Exif()
+    upside_down[0x0112] = 3
+    photos = [red_over_blue(exif) for exif in (b"", upside_down, b"Exif\0\0damaged")]
+    config = {"handler": {"image_decoding": decoding}, "dali": {"num_threads": 2, "seed": 1}}
+    *answers, bad = load(DALIImageClassifier(), CORNER, config)(*photos, b"junk")
+    assert ([next(iter(answer)) for answer in answers], bad) == (["0", "2", "0"], 400)
+    assert answers[0] == pytest.approx(load(ImageClassifier(), CORNER, config)(photos[0])[0])
+    assert "no effect: ['num_threads', 'seed']" in caplog.text
+
+
+def test_a_dali_pipeline_file_is_refused_by_name(load):
+    with pytest.raises(ValueError, match=r"dali\.pipeline_file is not supported"):
+        load(DALIImageClassifier(), CORNER, {"dali": {"pipeline_file": "own.dali"}})
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("dali_image_classifier", DALIImageClassifier),
+        ("densenet_handler", DenseNetHandler),
+        ("image_classifier", ImageClassifier),
+        ("image_segmenter", ImageSegmenter),
+        ("object_detector", ObjectDetector),
+        ("text_classifier", TextClassifier),
+    ],
+)
+def test_a_built_in_name_means_one_of_the_classes_that_its_module_offers(
+    monkeypatch, name, expected
+):
+    monkeypatch.setattr(expected, "initialize", lambda *_: None)
+    assert type(load_handler(name, None).__self__) is expected
+
+
+def test_saved_tensors_are_stacked_and_nothing_else_is_unpickled(load, monkeypatch, tmp_path):
+    monkeypatch.setenv("TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD", "1")  # As in a worker
+
+    class MakesAFolder:
+        def __reduce__(self):
+            return os.mkdir, (str(tmp_path / "made"),)
+
+    compressed = io.BytesIO()
+    with (
+        zipfile.ZipFile(io.BytesIO(tiny.saved(torch.zeros(10**5)[:3]))) as source,
+        zipfile.ZipFile(compressed, "w", zipfile.ZIP_DEFLATED) as target,
+    ):
+        for name in source.namelist():
+            target.writestr(name, source.read(name))
+    good = [torch.full((3, 2, 2), value) for value in (1.0, 2.0)]
+    bad = [MakesAFolder(), {"a": 1}, torch.ones(1).expand(10**6), torch.eye(2).to_sparse()]
+    first, second, *refused = load(DenseNetHandler(), tiny.CLASSIFIER)(
+        *map(tiny.saved, good + bad), compressed.getvalue(), b"junk"
+    )
+    assert (first.tolist(), second.tolist()) == ([[1, 1, 1]], [[2, 2, 2]])
+    assert refused == [400] * 6
+    assert not (tmp_path / "made").exists()
+
+
 def test_filling_a_model_s_folder(tmp_path):
     (tmp_path / "weights").write_text("w")
     download_model((tmp_path / "weights").as_uri(), tmp_path / "model")
@@ -174,10 +252,9 @@ def test_filling_a_model_s_folder(tmp_path):
 @pytest.mark.parametrize(
     ("options", "library"),
     [
-        ({"handler": "dali_image_classifier"}, "DALI"),
         ({"handler": "vllm_handler"}, "vLLM"),
         ({"handler": "trt_llm_handler"}, "TensorRT-LLM"),
-        ({"source": "import ts.torch_handler.dali_handler"}, "DALI"),
+        ({"source": "import ts.handler_utils.preprocess.dali"}, "DALI"),
         ({"source": "import ts.torch_handler.distributed.base_pippy_handler"}, "DeepSpeed and"),
         ({"source": "import ts.handler_utils.distributed.deepspeed"}, "DeepSpeed and"),
     ],

@@ -10,9 +10,9 @@ def main() -> None:
     program, command, *arguments = sys.argv[1:]
     sys.argv = [f"flambeau {command}", *arguments]
     if command == "archive":
-        from flambeau.commands.archiver.cli import parse_arguments, run
+        from flambeau.commands.archiver.cli import main as archive
 
-        run(parse_arguments())
+        archive()
     elif command == "sagemaker":
         from flambeau.commands import sagemaker
 

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import dataclasses
+import email.message
+import importlib.util
 import json
 import os
 import queue
 import shutil
 import subprocess
+import sys
 import sysconfig
 import threading
 import urllib.error
@@ -25,8 +28,33 @@ _management_url = "http://127.0.0.1:8081"
 
 @dataclasses.dataclass(frozen=True)
 class Response:
+    """The commonly used parts of a `requests.Response`."""
+
     status_code: int
-    text: str
+    content: bytes
+    reason: str
+    url: str
+    headers: email.message.Message  # Its names match in any letter case.
+
+    @property
+    def text(self) -> str:
+        return self.content.decode(errors="replace")
+
+    @property
+    def ok(self) -> bool:
+        return self.status_code < 400
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+    def raise_for_status(self) -> None:
+        """On an error, raise `requests.HTTPError`, or its base `OSError` without requests."""
+        if self.ok:
+            return
+        message = f"{self.status_code} {self.reason} for {self.url}: {self.text}"
+        if importlib.util.find_spec("requests") is None:
+            raise OSError(message)
+        raise importlib.import_module("requests").HTTPError(message, response=self)
 
     def json(self) -> Any:
         return json.loads(self.text)
@@ -92,10 +120,24 @@ def register_model_with_params(params: Any) -> Response:
     url = f"{_management_url}/models?{urllib.parse.urlencode(params)}"
     opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     try:
-        with opener.open(url, data=b"") as response:
-            return Response(response.status, response.read().decode())
+        reply = opener.open(url, data=b"")
     except urllib.error.HTTPError as error:
-        return Response(error.code, error.read().decode())
+        reply = error
+    with reply:
+        return Response(reply.status, reply.read(), reply.reason, url, reply.headers)
+
+
+def run_command() -> None:
+    """Run `torchserve` with the flags in `sys.argv`. If it fails, exit with its status."""
+    if status := subprocess.call([_program(), *sys.argv[1:]]):
+        sys.exit(status)
+
+
+def load_properties(file_path: str) -> dict[str, str]:
+    """The `key=value` lines of a file. Unlike the server, this knows no escapes and no `:`."""
+    with open(file_path, encoding="utf-8-sig", errors="replace") as file:
+        lines = [line.strip().partition("=") for line in file]
+    return {key.strip(): it.strip() for key, equals, it in lines if equals and key[:1] != "#"}
 
 
 def _program() -> str:

@@ -37,12 +37,27 @@ _EXPANSIONS = {
     "ma'am": "madam",
     "o'clock": "of the clock",
     "y'all": "you all",
-    # These two are wrong as English, but existing models were trained on these tokens.
-    "ain't": "as not",
-    "'cause": "'ecause",
+    "ain't": "is not",
+    "'cause": "because",
 }
-_CONTRACTION = re.compile("|".join(_EXPANSIONS), re.IGNORECASE | re.ASCII)
+CONTRACTIONS_PATTERN = re.compile(f"({'|'.join(_EXPANSIONS)})", re.IGNORECASE | re.ASCII)
+_NEGATED_BEFORE_HAVE = ("ca", "could", "had", "may", "might", "must", "need", "ought", "sh", "wo")
 _NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
+
+
+def _all_contractions() -> dict[str, str]:
+    """Also the stacked forms, such as "wouldn't've", and the forms of "I" with a capital."""
+    forms = {**_EXPANSIONS, "y'all'd": "you all would", "y'all're": "you all are"}
+    forms["how'd'y"] = "how do you"
+    for short, full in list(forms.items()):
+        is_negated_modal = short.startswith(_NEGATED_BEFORE_HAVE) and short.endswith("n't")
+        if is_negated_modal or full.endswith((" would", " will", "you all")):
+            forms[f"{short}'ve"] = f"{full} have"
+    capitals = {key.capitalize(): it.capitalize() for key, it in forms.items() if key[:2] == "i'"}
+    return {**forms, **capitals}
+
+
+CONTRACTION_MAP = _all_contractions()
 
 
 def remove_html_tags(text: str) -> str:
@@ -50,8 +65,14 @@ def remove_html_tags(text: str) -> str:
 
 
 def expand_contractions(text: str) -> str:
-    """Also drops every apostrophe that remains."""
-    expanded = _CONTRACTION.sub(lambda match: match[0][0] + _EXPANSIONS[match[0].lower()][1:], text)
+    """Also drops every apostrophe that remains.
+
+    A contraction keeps its first character, so "ain't" becomes "as not". That is wrong as English,
+    but existing models were trained on these tokens.
+    """
+    expanded = CONTRACTIONS_PATTERN.sub(
+        lambda match: match[0][0] + _EXPANSIONS[match[0].lower()][1:], text
+    )
     return expanded.replace("'", "")
 
 

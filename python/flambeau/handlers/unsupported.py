@@ -1,7 +1,10 @@
 """TorchServe's handlers that Flambeau does not provide, and what to do instead."""
 
 _ADVICE = {
-    "DALI": "Use image_classifier, or run your DALI pipeline in your own handler's preprocess.",
+    "DALI": (
+        "dali_image_classifier takes the default pipeline's steps without DALI. "
+        "Build any other pipeline in your own handler's initialize."
+    ),
     "DeepSpeed and PiPPy": (
         "Extend BaseHandler, set parallelType in the model's YAML to get one process for each "
         "rank, and call deepspeed.init_inference or torch.distributed.pipelining in initialize."

@@ -31,12 +31,12 @@ class CachedMetric:
         self,
         metric_name: str,
         unit: str | None,
-        dimension_names: list[str],
-        metric_type: MetricTypes,
+        dimension_names: list[str] | None = None,
+        metric_type: MetricTypes = MetricTypes.COUNTER,
     ) -> None:
         self.metric_name = metric_name
         self.unit = long_unit(unit)
-        self.dimension_names = dimension_names
+        self.dimension_names = dimension_names or []
         self.metric_type = metric_type
 
     def add_or_update(
@@ -109,6 +109,10 @@ class MetricsCache(Recorder):
         if metric is None:
             raise MetricsCacheKeyError(f"there is no {metric_type.value} named {metric_name}")
         return metric
+
+    def cache_keys(self) -> list[str]:
+        """Each defined metric, as `type:name`."""
+        return [f"{kind.value}:{name}" for kind, name in self._metrics]
 
     def _request_ids(self) -> object:
         if self._context.request_ids is not None:

@@ -11,3 +11,11 @@ class MetricsCacheTypeError(TypeError):
 
 class MetricsCacheValueError(ValueError):
     """A unit does not suit the call."""
+
+
+class MetricsCacheIOError(OSError):
+    """The metrics file cannot be read."""
+
+
+class GeneralMetricsCacheError(Exception):
+    """For handlers that raise or catch it. Flambeau always raises one of the errors above."""

@@ -25,6 +25,13 @@ def long_unit(unit: str | None) -> str:
     return _LONG_UNITS.get(unit, unit) if unit else "unit"
 
 
+class Units:
+    """`units` maps each abbreviation to its unit."""
+
+    def __init__(self) -> None:
+        self.units = {unit: long_unit(unit) for unit in (*_LONG_UNITS, "", None)}
+
+
 class MetricTypes(enum.Enum):
     COUNTER = "counter"
     GAUGE = "gauge"
@@ -63,6 +70,30 @@ class Metric:
         self.dimensions = list(dimensions or ())
         self.request_id = request_id
         self.metric_method = metric_method
+
+    def update(self, value: Any) -> None:
+        """Report `value` under this metric's name, unit and dimensions."""
+        from flambeau.metrics.sink import emit  # That module imports this one.
+
+        emit(
+            Metric(
+                self.name, value, self.unit, self.dimensions, self.request_id, self.metric_method
+            )
+        )
+
+    def reset(self) -> None:
+        self.update(0)
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "MetricName": self.name,
+            "Value": self.value,
+            "Unit": self.unit,
+            "Dimensions": self.dimensions,
+            "Timestamp": int(time.time()),
+            "HostName": os.uname().nodename,
+            "RequestId": self.request_id,
+        }
 
     def __str__(self) -> str:
         """The metric's log line, without its prefix."""

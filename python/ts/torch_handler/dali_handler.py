@@ -1,5 +1,7 @@
-"""Not provided. Importing this says what to do instead."""
+"""The base of handlers that were written for DALI's default pipeline."""
 
-from flambeau.handlers.unsupported import refusal
+from flambeau.handlers.base import BaseHandler
+from flambeau.handlers.dali import DALIHandler
+from flambeau.handlers.timer import timed
 
-raise refusal("DALI")
+__all__ = ["BaseHandler", "DALIHandler", "timed"]

@@ -1,5 +1,7 @@
-"""Not provided. Importing this says what to do instead."""
+"""The built-in `dali_image_classifier`."""
 
-from flambeau.handlers.unsupported import refusal
+from flambeau.handlers.dali import DALIHandler, DALIImageClassifier
+from flambeau.handlers.labels import map_class_to_label
+from flambeau.handlers.timer import timed
 
-raise refusal("DALI")
+__all__ = ["DALIHandler", "DALIImageClassifier", "map_class_to_label", "timed"]

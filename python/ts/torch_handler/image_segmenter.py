@@ -1,5 +1,6 @@
 """The built-in `image_segmenter`."""
 
 from flambeau.handlers.image_segmenter import ImageSegmenter
+from flambeau.handlers.vision import VisionHandler
 
-__all__ = ["ImageSegmenter"]
+__all__ = ["ImageSegmenter", "VisionHandler"]

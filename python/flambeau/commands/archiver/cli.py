@@ -40,7 +40,8 @@ def parse_arguments(arguments: Sequence[str] | None = None) -> ModelArchiverConf
     return ModelArchiverConfig.from_args(parser.parse_args(arguments))
 
 
-def run(config: ModelArchiverConfig) -> None:
+def main() -> None:
+    config = parse_arguments()
     with exit_on_error():
         build_archive(config)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import enum
 import os
+from typing import Any
 
 
 class ModelArchiverError(Exception):
@@ -26,7 +27,7 @@ class ModelArchiverConfig:
 
     model_name: str
     handler: str
-    version: str
+    version: str | None  # With None, the manifest names no version.
     serialized_file: str | None = None
     model_file: str | None = None
     extra_files: str | None = None
@@ -40,7 +41,7 @@ class ModelArchiverConfig:
     @classmethod
     def from_args(cls, args: object) -> ModelArchiverConfig:
         """Copy the fields from any object's attributes. A missing field takes its default."""
-        values = {}
+        values: dict[str, Any] = {"version": None}
         for field in dataclasses.fields(cls):
             value = getattr(args, field.name, None)
             if value is not None:

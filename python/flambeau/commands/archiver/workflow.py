@@ -15,7 +15,7 @@ from flambeau.commands.archiver.contents import list_files
 from flambeau.commands.archiver.formats import FORMATS, Package
 
 WORKFLOW_ARCHIVER_VERSION = "0.2.15"
-_MANIFEST_PATH = "WAR-INF/MANIFEST.json"
+WORKFLOW_MANIFEST_PATH = "WAR-INF/MANIFEST.json"
 
 
 def argument_parser() -> argparse.ArgumentParser:
@@ -56,6 +56,6 @@ def build_workflow(args: Any, manifest: str) -> Path:
     check_output(output, force=getattr(args, "force", False))
     extras = (getattr(args, "extra_files", None) or "").split(",")
     files = list_files(args.spec_file, getattr(args, "handler", None), *map(str.strip, extras))
-    package = Package(args.workflow_name, files, manifest.encode(), _MANIFEST_PATH)
+    package = Package(args.workflow_name, files, manifest.encode(), WORKFLOW_MANIFEST_PATH)
     write_whole(FORMATS["default"], package, output)
     return output

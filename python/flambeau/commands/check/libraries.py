@@ -11,7 +11,7 @@ from flambeau.commands.check.report import Verdict
 from flambeau.files.model_files import manifest_field
 
 _BASE = "ts.torch_handler.base_handler"
-_EXPLAINERS = {"ts.torch_handler.image_classifier", "ts.torch_handler.text_classifier"}
+_EXPLAINERS = {f"ts.torch_handler.{kind}_classifier" for kind in ("dali_image", "image", "text")}
 _OF_HANDLER = {
     "flambeau.hub.handler": (("torch", "transformers"), "huggingface"),
     "flambeau.translation.handler": (extras.TRANSLATION, "translation"),

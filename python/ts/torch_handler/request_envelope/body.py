@@ -1,5 +1,5 @@
 """The `body` envelope."""
 
-from flambeau.envelopes.base import BodyEnvelope
+from flambeau.envelopes.base import BaseEnvelope, BodyEnvelope
 
-__all__ = ["BodyEnvelope"]
+__all__ = ["BaseEnvelope", "BodyEnvelope"]
