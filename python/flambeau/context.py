@@ -42,6 +42,12 @@ class RequestProcessor:
     def get_request_properties(self) -> dict[str, Any]:
         return self._request_header
 
+    def get_query_parameters(self) -> dict[str, list[str]]:
+        return {}  # Only a request that came to a worker can have any.
+
+    def get_repeated_inputs(self) -> dict[str, list[Any]]:
+        return {}
+
     def report_status(self, code: int, reason_phrase: str | None = None) -> None:
         self._status_code = code
         self._reason_phrase = reason_phrase
@@ -124,6 +130,17 @@ class Context:
 
     def get_all_request_header(self, idx: int) -> dict[str, Any]:
         return self._processor(idx).get_request_properties()
+
+    def get_query_parameters(self, idx: int = 0) -> dict[str, list[str]]:
+        """Each name in the query of the request's URL, with its values in order."""
+        return self._processor(idx).get_query_parameters()
+
+    def get_repeated_inputs(self, idx: int = 0) -> dict[str, list[Any]]:
+        """Each input that the request has more than once, with all its values in order.
+
+        The request's row holds only the last of them.
+        """
+        return self._processor(idx).get_repeated_inputs()
 
     def get_sequence_id(self, idx: int) -> Any:
         return self.get_request_header(idx, self.header_key_sequence_id)

@@ -163,6 +163,19 @@ bool api_trusts(struct api *api, unsigned surfaces, const struct request *reques
     return route != NULL && route->keys != KEY_NONE && api_has_key(api, request, route->keys);
 }
 
+static bool call_route(struct call *call, struct error *error) {
+    if ((call->route->flags & ROUTE_DECOMPRESSES) != 0 && decompression_is_possible(call)) {
+        const struct model *model =
+            runs_a_model(call->route) && call->model.ptr != NULL
+                ? registry_find(call->api->registry, str_before(call->model, ':'), call->version,
+                                error)
+                : NULL;
+        if (decompression_is_wanted(call, model))
+            return decompression_start(call, error);
+    }
+    return call->route->handle(call, error);
+}
+
 static bool dispatch(struct call *call, struct error *error) {
     struct request *request = call->request;
     struct str path;
@@ -179,10 +192,11 @@ static bool dispatch(struct call *call, struct error *error) {
         request->failure_format = nearest->errors;
     if (route != NULL && str_starts(path, "/v2/models/"))
         triton_resolve_version(call);
+    call->route = route;
     return api_check_key(call, nearest->keys, error) && route != NULL &&
            ((route->flags & ROUTE_WHILE_STOPPING) != 0 ||
             manager_check_open(call->api->manager, error)) &&
-           route->handle(call, error);
+           call_route(call, error);
 }
 
 void api_handle(struct api *api, unsigned surfaces, struct request *request) {

@@ -1,6 +1,7 @@
 /* api: routes requests, checks their keys, and adapts them to models and to the manager. */
 #pragma once
 
+#include "api/decompression.h"
 #include "api/keys.h"
 #include "manager/manager.h"
 #include "request/trust.h"
@@ -29,6 +30,7 @@ struct api {
     uint64_t started_ns;
     bool leaving;    /* The server will drain soon, so it no longer reports that it is ready. */
     size_t listings; /* How many listings of the model store are under way. */
+    struct decompressions decompressions;
 };
 
 /* Takes over the duty to answer `request`. */

@@ -23,7 +23,17 @@ static bool submit_flagged(struct call *call, enum operation operation, struct e
     return inference_submit(call, operation, error);
 }
 
+/* Whether the body is compressed, and the model that the call names should get it plain. */
+static bool needs_decompression(const struct call *call) {
+    struct error ignored;
+    return decompression_is_possible(call) &&
+           decompression_is_wanted(
+               call, registry_find(call->api->registry, call->model, call->version, &ignored));
+}
+
 static bool submit_with_path(struct call *call, enum operation operation, struct error *error) {
+    if (needs_decompression(call))
+        return decompression_start(call, error);
     struct buf *headers = &call->request->headers;
     buf_add(headers, STR("url_path\0"));
     text_add_utf8(headers, call->rest);
@@ -54,25 +64,12 @@ bool inference_kserve_predict(struct call *call, struct error *error) {
     return submit_for_kserve(call, OPERATION_PREDICT, error);
 }
 
-/* Without this, a worker would look for the tensors in the compressed bytes, and its error would
- * not give the cause. */
-static bool refuse_compression(const struct request *request, struct error *error) {
-    struct str encoding = headers_get(buf_str(&request->headers), "content-encoding");
-    return !(str_is_nocase(encoding, "gzip") || str_is_nocase(encoding, "deflate")) ||
-           error_set(error, ERROR_BAD_REQUEST,
-                     "Content-Encoding %.*s is not supported. Send binary tensors uncompressed, or "
-                     "by gRPC.",
-                     STR_ARG(encoding));
-}
-
 bool inference_infer(struct call *call, struct error *error) {
     struct request *request = call->request;
     struct str stated = headers_get(buf_str(&request->headers), TENSOR_JSON_LENGTH_HEADER);
     struct str json = buf_str(&request->body);
     int64_t json_len = 0;
     if (stated.ptr != NULL) {
-        if (!refuse_compression(request, error))
-            return false;
         request_take_body_whole(request, STR(TENSOR_CONTENT_TYPE));
         json.len = str_to_int(stated, &json_len) ? min_u64((uint64_t)json_len, json.len) : 0;
     }
@@ -85,6 +82,8 @@ bool inference_kserve_explain(struct call *call, struct error *error) {
 
 /* The query's pairs go before the body's, so that the body's value wins if both have a name. */
 static bool submit_with_query(struct call *call, const struct query *query, struct error *error) {
+    if (needs_decompression(call))
+        return decompression_start(call, error);
     struct request *request = call->request;
     const struct request_param *body_params = request->params;
     size_t body_count = request->param_count;
@@ -124,6 +123,8 @@ bool inference_invocations(struct call *call, struct error *error) {
     if (call->model.ptr == NULL)
         call->model = query_text(&(struct query){call->request->params, call->request->param_count},
                                  "model_name");
+    if (call->model.ptr == NULL && decompression_is_possible(call))
+        return decompression_start(call, error); /* The name may be in a compressed form. */
     if (call->model.ptr == NULL)
         return error_set(error, ERROR_BAD_REQUEST, "Parameter model_name is required.");
     return submit_with_query(call, &query, error);

@@ -72,7 +72,8 @@ bool openapi_server(struct call *call, struct error *error) {
 
 bool openapi_prediction(const struct call *call) {
     char *name = str_dup(call->model);
-    char *own_path = mem_format("/prediction/%s", name); /* Singular, as TorchServe lists it. */
+    /* TorchServe lists /prediction/NAME here, which is not a route. */
+    char *own_path = mem_format("/predictions/%s", name);
     json_t *paths = json_object();
     for (const struct route *route = routes; route < routes + routes_count; route++) {
         if (str_is(STR("predictions"), route->operation_id))

@@ -7,6 +7,7 @@
 #define TRANSLATION (ROUTE_TRANSLATION | ROUTE_UNDER_BASE)
 #define READ (METHOD_GET | METHOD_HEAD)
 #define BODY ROUTE_TAKES_BODY
+#define PLAIN ROUTE_DECOMPRESSES
 #define KSERVE_ERRORS .errors = failure_as_kserve
 #define MODEL "/{model_name}"
 #define V2_VERSION "/{model_name}/versions/{model_version}"
@@ -73,16 +74,16 @@ const struct route routes[] = {
      "post", "explanations", "Explain what the default version of a model predicts."},
     {INFERENCE, METHOD_ANY, "/explanations" VERSION, inference_explain, KEY_INFERENCE, BODY | ROUTE_OPEN_TAIL,
      "post", "version_explanations", "Explain what one version of a model predicts."},
-    {INFERENCE, METHOD_ANY, "/v1/models" MODEL ":predict", inference_kserve_predict, KEY_INFERENCE, BODY,
+    {INFERENCE, METHOD_ANY, "/v1/models" MODEL ":predict", inference_kserve_predict, KEY_INFERENCE, BODY | PLAIN,
      "post", "predictions", "Run a model, at KServe's v1 path.",
      KSERVE_ERRORS},
-    {INFERENCE, METHOD_ANY, "/v1/models" MODEL ":explain", inference_kserve_explain, KEY_INFERENCE, BODY,
+    {INFERENCE, METHOD_ANY, "/v1/models" MODEL ":explain", inference_kserve_explain, KEY_INFERENCE, BODY | PLAIN,
      "post", "v1_explanations", "Explain a prediction, at KServe's v1 path.",
      KSERVE_ERRORS},
-    {INFERENCE, METHOD_ANY, "/v2/models" MODEL "/infer", inference_infer, KEY_INFERENCE, BODY,
+    {INFERENCE, METHOD_ANY, "/v2/models" MODEL "/infer", inference_infer, KEY_INFERENCE, BODY | PLAIN,
      "post", "predictions", "Run a model, at KServe's v2 path.",
      KSERVE_ERRORS},
-    {INFERENCE, METHOD_ANY, "/v2/models" MODEL "/explain", inference_kserve_explain, KEY_INFERENCE, BODY,
+    {INFERENCE, METHOD_ANY, "/v2/models" MODEL "/explain", inference_kserve_explain, KEY_INFERENCE, BODY | PLAIN,
      "post", "v2_explanations", "Explain a prediction, at KServe's v2 path.",
      KSERVE_ERRORS},
     {INFERENCE, METHOD_ANY, "/invocations", inference_invocations, KEY_INFERENCE, BODY,
@@ -125,16 +126,16 @@ const struct route routes[] = {
     {INFERENCE, READ, "/v2/models" V2_VERSION "/ready", status_model_ready, KEY_INFERENCE, 0,
      "get", "v2_version_modelReady", "Report whether one version can answer now.",
      KSERVE_ERRORS},
-    {INFERENCE, METHOD_ANY, "/v2/models" V2_VERSION "/infer", inference_infer, KEY_INFERENCE, BODY,
+    {INFERENCE, METHOD_ANY, "/v2/models" V2_VERSION "/infer", inference_infer, KEY_INFERENCE, BODY | PLAIN,
      "post", "v2_version_predictions", "Run one version of a model, at KServe's v2 path.",
      KSERVE_ERRORS},
-    {INFERENCE, METHOD_ANY, "/v2/models" V2_VERSION "/explain", inference_kserve_explain, KEY_INFERENCE, BODY,
+    {INFERENCE, METHOD_ANY, "/v2/models" V2_VERSION "/explain", inference_kserve_explain, KEY_INFERENCE, BODY | PLAIN,
      "post", "v2_version_explanations", "Explain what one version predicts, at KServe's v2 path.",
      KSERVE_ERRORS},
-    {INFERENCE | MANAGEMENT, METHOD_POST, "/v2/repository/index", repository_index, KEY_MANAGEMENT, 0,
+    {INFERENCE | MANAGEMENT, METHOD_POST, "/v2/repository/index", repository_index, KEY_MANAGEMENT, PLAIN,
      "post", "repositoryIndex", "List the registered models and the rest of the store.",
      KSERVE_ERRORS},
-    {INFERENCE | MANAGEMENT, METHOD_POST, "/v2/repository/models" MODEL "/load", repository_load, KEY_MANAGEMENT, ROUTE_MODEL_API,
+    {INFERENCE | MANAGEMENT, METHOD_POST, "/v2/repository/models" MODEL "/load", repository_load, KEY_MANAGEMENT, ROUTE_MODEL_API | PLAIN,
      "post", "repositoryLoad", "Register a model of the store, and wait for its workers.",
      KSERVE_ERRORS},
     {INFERENCE | MANAGEMENT, METHOD_POST, "/v2/repository/models" MODEL "/unload", repository_unload, KEY_MANAGEMENT, ROUTE_MODEL_API,
@@ -143,7 +144,7 @@ const struct route routes[] = {
 
     {MANAGEMENT, METHOD_GET, "/models", management_list, KEY_MANAGEMENT, 0,
      "get", "listModels", "List the models.", list_query},
-    {MANAGEMENT, METHOD_POST, "/models", management_register, KEY_MANAGEMENT, ROUTE_MODEL_API,
+    {MANAGEMENT, METHOD_POST, "/models", management_register, KEY_MANAGEMENT, ROUTE_MODEL_API | PLAIN,
      "post", "registerModel", "Register a model. The parameters may also come as a JSON body.", register_query},
     {MANAGEMENT, METHOD_GET, "/models" MODEL, management_describe, KEY_MANAGEMENT, 0,
      "get", "describeModel", "Describe the default version of a model.", describe_query},
@@ -177,7 +178,7 @@ const struct route routes[] = {
      "post", "workflow_predictions", "Run a workflow."},
     {MANAGEMENT, METHOD_GET, "/workflows", workflows_list, KEY_MANAGEMENT, 0,
      "get", "listWorkflows", "List the workflows.", workflows_list_query},
-    {MANAGEMENT, METHOD_POST, "/workflows", workflows_register, KEY_MANAGEMENT, ROUTE_MODEL_API,
+    {MANAGEMENT, METHOD_POST, "/workflows", workflows_register, KEY_MANAGEMENT, ROUTE_MODEL_API | PLAIN,
      "post", "registerWorkflow", "Register a workflow. The parameters may also come as a JSON body.", workflows_register_query},
     {MANAGEMENT, METHOD_GET, "/workflows/{workflow_name}", workflows_describe, KEY_MANAGEMENT, 0,
      "get", "describeWorkflow", "Describe a workflow."},
@@ -188,7 +189,7 @@ const struct route routes[] = {
      "get", "metrics", "Give the metrics in Prometheus's text format. Served at the metrics address.", metrics_query},
     {SURFACE_KEYED_METRICS, METHOD_ANY, "/metrics", status_metrics, KEY_INFERENCE | KEY_MANAGEMENT, PROBE | ROUTE_OPEN_TAIL},
 
-    {INFERENCE, READ | METHOD_POST, "/translate", translate_text, KEY_INFERENCE, TRANSLATION | BODY,
+    {INFERENCE, READ | METHOD_POST, "/translate", translate_text, KEY_INFERENCE, TRANSLATION | BODY | PLAIN,
      "post", "translate", "Translate text."},
     {INFERENCE, READ, "/languages", translate_languages, KEY_INFERENCE, TRANSLATION,
      "get", "languages", "List the translation model's languages."},

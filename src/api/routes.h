@@ -8,6 +8,7 @@
 struct call {
     struct api *api;
     struct request *request;
+    const struct route *route; /* NULL for a gRPC call. */
     unsigned surfaces;
     struct str model;
     struct str version;
@@ -34,6 +35,8 @@ enum route_flag {
     ROUTE_ANY_CASE = 64,     /* Its words match in any letter case. */
     ROUTE_TRANSLATION = 128, /* Exists only with a translation model. */
     ROUTE_UNDER_BASE = 256,  /* Its path follows `translation_base`. */
+    /* A protocol defines its body, so a compressed one is decompressed before it is called. */
+    ROUTE_DECOMPRESSES = 512,
 };
 
 struct route {

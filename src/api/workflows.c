@@ -25,7 +25,15 @@ const struct route_parameter workflows_register_query[] = {
 bool workflows_predict(struct call *call, struct error *error) {
     struct request *request = call->request;
     struct workflow *workflow = manager_find_workflow(call->api->manager, call->model, error);
-    if (workflow == NULL || !serving_admit(request, error))
+    if (workflow == NULL)
+        return false;
+    if (decompression_is_possible(call)) {
+        struct str first = str_of(workflow->model_names.items[workflow->spec.start]);
+        if (decompression_is_wanted(call,
+                                    registry_find(workflow->registry, first, STR_NONE, error)))
+            return decompression_start(call, error);
+    }
+    if (!serving_admit(request, error))
         return false;
     workflow_submit(workflow, request);
     return true;

@@ -24,6 +24,7 @@ static const struct {
     [ERROR_TIMEOUT] = {408, "RequestTimeoutException"},
     [ERROR_CONFLICT] = {409, "ConflictStatusException"},
     [ERROR_TOO_LARGE] = {413, "RequestTooLargeException"},
+    [ERROR_ENCODING] = {415, "UnsupportedMediaTypeException"},
     [ERROR_EXPECTATION] = {417, "ExpectationFailedException"},
     [ERROR_UNAVAILABLE] = {503, "ServiceUnavailableException"},
     [ERROR_DEADLINE] = {504, "RequestTimeoutException"},

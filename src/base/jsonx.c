@@ -161,6 +161,12 @@ bool jsonx_to_int(const json_t *value, int64_t *number) {
     return true;
 }
 
+bool jsonx_to_bool(const json_t *value, bool *on) {
+    struct str word = str_trim(jsonx_str(value));
+    *on = json_is_true(value) || str_is_nocase(word, "true");
+    return *on || json_is_false(value) || str_is_nocase(word, "false");
+}
+
 static int append_dumped(const char *bytes, size_t len, void *out) {
     buf_add_bytes(out, bytes, len);
     return 0;

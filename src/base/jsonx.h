@@ -29,6 +29,8 @@ struct str jsonx_str(const json_t *value);
 char *jsonx_dup_text(const json_t *value);
 /* Takes an integer, a whole real number, or digits in a string. */
 bool jsonx_to_int(const json_t *value, int64_t *number);
+/* Takes a boolean, or "true" or "false" in a string, in any letter case. */
+bool jsonx_to_bool(const json_t *value, bool *on);
 
 /* Appends `value`, with jansson's `flags`. */
 void jsonx_dump(struct buf *out, const json_t *value, size_t flags);

@@ -183,3 +183,11 @@ void text_nearest_offer(struct text_nearest *nearest, const char *name) {
         nearest->distance = distance;
     }
 }
+
+bool text_nearest_is_close(const struct text_nearest *nearest) {
+    if (nearest->name == NULL)
+        return false;
+    size_t known_len = strlen(nearest->name);
+    size_t longer_len = known_len > nearest->typed.len ? known_len : nearest->typed.len;
+    return nearest->distance <= 2 || nearest->distance <= longer_len / 3;
+}

@@ -29,3 +29,5 @@ struct text_nearest {
 
 /* Call it with each known name. `nearest` keeps the closest so far. */
 void text_nearest_offer(struct text_nearest *nearest, const char *name);
+/* Whether the nearest name is like enough to be worth suggesting. */
+bool text_nearest_is_close(const struct text_nearest *nearest);

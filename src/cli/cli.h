@@ -14,7 +14,8 @@ enum cli_action {
 struct cli {
     enum cli_action action;
     bool foreground;
-    struct config_sources sources; /* Borrows from argv. */
+    struct config_sources sources;  /* Borrows from argv. */
+    const char *inspected_workflow; /* For CLI_INSPECT. Part of the arguments, or NULL. */
 };
 
 /* The program's own name chooses the command. On a usage error it prints why and returns false.

@@ -83,10 +83,9 @@ static bool take_flag(struct cli *cli, struct serve_flags *flags, const char *na
         field = &cli->sources.file;
     const char *typed = (*args)[-1];
     if (setting == NULL && field == NULL) {
-        char *nearest = mem_strdup(settings_nearest(str_of(name)));
-        replace_all(nearest, '_', '-');
-        error_set(error, ERROR_BAD_REQUEST, "unknown flag %s; did you mean --%s?", typed, nearest);
-        free(nearest);
+        char *hint = settings_hint(str_of(name), true);
+        error_set(error, ERROR_BAD_REQUEST, "unknown flag %s; %s", typed, hint);
+        free(hint);
         return false;
     }
     if (value == NULL && setting != NULL && setting->kind == SETTING_BOOL) {
@@ -133,8 +132,11 @@ static bool parse_serve(struct cli *cli, char **args, struct error *error) {
     return set_addresses(cli, &flags, error);
 }
 
-/* Private to `flambeau check`: `_inspect`, then "serve" or "torchserve" and that one's flags. */
+/* Private to `flambeau check`: `_inspect`, perhaps `--workflow=FILE`, then "serve" or "torchserve"
+ * and that one's flags. */
 static bool parse_inspect(struct cli *cli, char **args, struct error *error) {
+    if (str_starts(str_of(*args), "--workflow="))
+        cli->inspected_workflow = *args++ + strlen("--workflow=");
     if (*args == NULL)
         return error_set(error, ERROR_BAD_REQUEST, "use flambeau check");
     bool ok = strcmp(*args, "serve") == 0 ? parse_serve(cli, args + 1, error)

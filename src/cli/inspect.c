@@ -7,6 +7,7 @@
 #include "cli/preflight.h"
 #include "config/settings.h"
 #include "manager/manager.h"
+#include "manager/workflow_nodes.h"
 #include "metrics/catalog.h"
 #include "net/tls_context.h"
 
@@ -132,20 +133,60 @@ static bool prepare(const struct model_host *host, const struct registration *re
                                 error);
 }
 
-static void inspect_model(const struct model_host *host, const struct registration *registration) {
+/* `workflow` is NULL unless the model is one of its nodes. */
+static void inspect_model(const struct model_host *host, const struct registration *registration,
+                          const struct workflow *workflow) {
     const struct config *config = host->config;
     struct model_spec spec = {0};
     struct error error;
-    emit("source", jsonx_string(str_of(registration->url)));
-    if (prepare(host, registration, &spec, &error)) {
+    if (registration->url == NULL
+            ? workflow_nodes_open_function(workflow, registration, &spec, &error)
+            : prepare(host, registration, &spec, &error)) {
         emit_model(config, &spec);
         for (int byte = 0; byte != '\n' && byte != EOF && !atomic_load(&interrupted);)
             byte = getchar();
     } else {
+        if (workflow != NULL)
+            error_wrap(&error, error.code, "The node %s", registration->name);
         emit_failure(&error);
     }
     package_remove(&spec.package, false);
     model_spec_free(&spec);
+}
+
+/* `file` is a name in the workflow store. */
+static void inspect_workflow(const struct model_host *host, const char *file) {
+    struct workflow *workflow = workflow_new(host, NULL);
+    struct model_options options = model_options_unset();
+    struct error error;
+    emit("workflow", jsonx_string(str_of(file)));
+    bool ok = workflow_open(workflow, file, NULL, &interrupted, &error);
+    if (!ok)
+        emit_failure(&error);
+    for (uint32_t i = 0; ok && i < workflow->spec.node_count && !atomic_load(&interrupted); i++) {
+        struct registration registration = workflow_nodes_registration(workflow, i, &options);
+        inspect_model(host, &registration, workflow);
+        registration_free(&registration);
+    }
+    package_remove(&workflow->package, false);
+    workflow_free(workflow);
+}
+
+/* No workflow is loaded at start-up. So check the stored ones if the settings name a store for
+ * them, or ask for all of the model store. */
+static void inspect_workflows(const struct model_host *host) {
+    const struct config *config = host->config;
+    const char *store = config->workflow_store;
+    if (store == NULL && str_is_nocase(str_of(config->load_models), "all"))
+        store = config->model_store;
+    struct strlist names = {0};
+    if (store != NULL)
+        fs_list(store, &names);
+    for (size_t i = 0; i < names.count && !atomic_load(&interrupted); i++) {
+        if (names.items[i][0] != '.' && str_ends_nocase(str_of(names.items[i]), ".war"))
+            inspect_workflow(host, names.items[i]);
+    }
+    strlist_free(&names);
 }
 
 static void inspect_models(const struct model_host *host) {
@@ -157,8 +198,10 @@ static void inspect_models(const struct model_host *host) {
     for (size_t offset = 0; offset < registrations.len; offset += sizeof(struct registration)) {
         struct registration registration;
         memcpy(&registration, registrations.ptr + offset, sizeof registration);
-        if (!atomic_load(&interrupted))
-            inspect_model(host, &registration);
+        if (!atomic_load(&interrupted)) {
+            emit("source", jsonx_string(str_of(registration.url)));
+            inspect_model(host, &registration, NULL);
+        }
         registration_free(&registration);
     }
     buf_free(&registrations);
@@ -174,7 +217,7 @@ static bool check_tls(const struct config *config, struct error *error) {
     return ok;
 }
 
-static void inspect_config(const struct config *config, const json_t *flags) {
+static void inspect_config(const struct config *config, const json_t *flags, const char *workflow) {
     struct error error;
     struct metrics *metrics = metrics_new(METRICS_MODE_PROMETHEUS);
     if (!preflight_folders(config, &error))
@@ -186,12 +229,17 @@ static void inspect_config(const struct config *config, const json_t *flags) {
     struct model_host host;
     model_host_init(&host, NULL, config, metrics);
     emit_settings(&host, flags);
-    inspect_models(&host);
+    if (workflow != NULL) {
+        inspect_workflow(&host, workflow);
+    } else {
+        inspect_models(&host);
+        inspect_workflows(&host);
+    }
     model_host_free(&host);
     metrics_free(metrics);
 }
 
-void inspect_run(const struct config_sources *sources) {
+void inspect_run(const struct config_sources *sources, const char *workflow) {
     static const int signals[] = {SIGINT, SIGTERM, SIGHUP, SIGPIPE};
     for (size_t i = 0; i < COUNT_OF(signals); i++)
         sigaction(signals[i], &(struct sigaction){.sa_handler = on_signal}, NULL);
@@ -206,7 +254,7 @@ void inspect_run(const struct config_sources *sources) {
     for (size_t i = 0; i < config.warnings.count; i++)
         log_warn("%s", config.warnings.items[i]);
     if (ok)
-        inspect_config(&config, sources->flags);
+        inspect_config(&config, sources->flags, workflow);
     else
         emit_failure(&error);
     config_free(&config);

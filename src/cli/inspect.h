@@ -7,4 +7,5 @@
 
 #include "config/config.h"
 
-void inspect_run(const struct config_sources *sources);
+/* If `workflow` is not NULL, it names the one archive to check, in the workflow store. */
+void inspect_run(const struct config_sources *sources, const char *workflow);

@@ -31,7 +31,7 @@ int main(int argc, char **argv) {
     else if (cli.action == CLI_PYTHON)
         status = subcommand_exec(argv + 1);
     else if (cli.action == CLI_INSPECT)
-        inspect_run(&cli.sources);
+        inspect_run(&cli.sources, cli.inspected_workflow);
     cli_free(&cli);
     return status;
 }

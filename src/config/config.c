@@ -24,9 +24,11 @@ static bool apply_values(struct config *config, json_t *values, struct error *er
     const char *key = NULL;
     json_t *value = NULL;
     json_object_foreach (values, key, value) {
-        if (settings_find(str_of(key)) == NULL)
-            strlist_add(&config->warnings, "Unknown setting \"%s\" is ignored; did you mean %s?",
-                        key, settings_nearest(str_of(key)));
+        if (settings_find(str_of(key)) != NULL)
+            continue;
+        char *hint = settings_hint(str_of(key), false);
+        strlist_add(&config->warnings, "Unknown setting \"%s\" is ignored; %s", key, hint);
+        free(hint);
     }
     return true;
 }

@@ -16,6 +16,7 @@ enum key_kind {
     KEY_DEVICE_TYPE,
     KEY_DEVICE_IDS,
     KEY_FLAG,
+    KEY_OPTIONAL_FLAG, /* Its field is a number, so that it can be unset. */
     KEY_WORD,
     KEY_PARALLEL_TYPE,
     KEY_TORCHRUN,
@@ -71,7 +72,8 @@ static const struct key {
     FLAG("nativeWorker", native_worker),
     {.name = "parallelType", .kind = KEY_PARALLEL_TYPE, .yaml_only = true},
     {.name = "torchrun", .kind = KEY_TORCHRUN, .yaml_only = true},
-    {.name = "defaultVersion", .kind = KEY_KNOWN},
+    {"decompressRequests", KEY_OPTIONAL_FLAG, FIELD(decompress_requests)},
+    {"defaultVersion", KEY_OPTIONAL_FLAG, FIELD(default_version)},
     {.name = "marName", .kind = KEY_KNOWN},
     {.name = "runtimeType", .kind = KEY_KNOWN},
 };
@@ -88,8 +90,10 @@ static int64_t *number_field(struct model_options *options, const struct key *ke
 
 struct model_options model_options_unset(void) {
     struct model_options options = {.fork_workers = true, .native_worker = true};
-    for (const struct key *key = keys; key->kind == KEY_NUMBER; key++)
-        *number_field(&options, key) = OPTION_UNSET;
+    for (const struct key *key = keys; key < keys + COUNT_OF(keys); key++) {
+        if (key->kind == KEY_NUMBER || key->kind == KEY_OPTIONAL_FLAG)
+            *number_field(&options, key) = OPTION_UNSET;
+    }
     return options;
 }
 
@@ -99,8 +103,7 @@ static void read_number(struct model_options *options, enum model_source source,
     bool counts_workers = str_ends(str_of(key->name), "Workers");
     int64_t min = counts_workers && source != MODEL_SOURCE_SNAPSHOT ? 1 : key->min;
     int64_t number = 0;
-    bool whole =
-        (source != MODEL_SOURCE_YAML || json_is_integer(value)) && jsonx_to_int(value, &number);
+    bool whole = jsonx_to_int(value, &number);
     if (whole && number < min && counts_workers && source == MODEL_SOURCE_YAML) {
         strlist_add(warnings, "%s in %s is raised to 1", key->name, source_names[source]);
         number = min;
@@ -109,10 +112,8 @@ static void read_number(struct model_options *options, enum model_source source,
         *number_field(options, key) = number;
     else
         strlist_add(warnings,
-                    "%s in %s is ignored: it must be a whole number from %" PRId64 " to %" PRId64
-                    "%s",
-                    key->name, source_names[source], min, key->max,
-                    json_is_string(value) ? ", without quotes" : "");
+                    "%s in %s is ignored: it must be a whole number from %" PRId64 " to %" PRId64,
+                    key->name, source_names[source], min, key->max);
 }
 
 static void read_device_type(struct model_options *options, const json_t *value,
@@ -130,8 +131,8 @@ static void read_device_ids(struct model_options *options, const json_t *list,
     size_t count = json_array_size(list);
     bool valid = json_is_array(list) && count <= MODEL_DEVICES_MAX;
     for (size_t i = 0; valid && i < count; i++) {
-        json_int_t id = json_integer_value(json_array_get(list, i));
-        valid = json_is_integer(json_array_get(list, i)) && id >= 0 && id <= INT32_MAX;
+        int64_t id = 0;
+        valid = jsonx_to_int(json_array_get(list, i), &id) && id >= 0 && id <= INT32_MAX;
         options->device_ids[i] = (uint32_t)id;
     }
     options->device_count = valid ? (uint32_t)count : 0;
@@ -140,27 +141,38 @@ static void read_device_ids(struct model_options *options, const json_t *list,
                     MODEL_DEVICES_MAX);
 }
 
+struct text_nearest model_options_nearest(struct str name) {
+    struct text_nearest nearest = {.typed = name};
+    for (size_t i = 0; i < COUNT_OF(keys); i++)
+        text_nearest_offer(&nearest, keys[i].name);
+    return nearest;
+}
+
 static const struct key *find_key(const char *name, enum model_source source,
                                   struct strlist *warnings) {
-    struct text_nearest nearest = {.typed = str_of(name)};
     for (size_t i = 0; i < COUNT_OF(keys); i++) {
         if (strcmp(keys[i].name, name) == 0)
             return &keys[i];
     }
-    for (size_t i = 0; i < COUNT_OF(keys); i++)
-        text_nearest_offer(&nearest, keys[i].name);
-    if (source == MODEL_SOURCE_PROPERTY || nearest.distance <= TYPO_EDITS_MAX)
+    struct text_nearest nearest = model_options_nearest(str_of(name));
+    bool is_property = source == MODEL_SOURCE_PROPERTY;
+    if (is_property ? text_nearest_is_close(&nearest) : nearest.distance <= TYPO_EDITS_MAX)
         strlist_add(warnings, "The server does not read \"%s\" in %s; did you mean %s?", name,
                     source_names[source], nearest.name);
+    else if (is_property)
+        strlist_add(warnings, "The server does not read \"%s\" in %s", name, source_names[source]);
     return NULL;
 }
 
 static void read_flag(struct model_options *options, const struct key *key, const json_t *value,
                       struct strlist *warnings) {
-    if (json_is_boolean(value))
-        *((bool *)options + key->offset) = json_is_true(value);
+    bool on = false;
+    if (!jsonx_to_bool(value, &on))
+        strlist_add(warnings, "%s is ignored: it must be true or false", key->name);
+    else if (key->kind == KEY_OPTIONAL_FLAG)
+        *number_field(options, key) = on;
     else
-        strlist_add(warnings, "%s is ignored: it must be true or false, without quotes", key->name);
+        *((bool *)options + key->offset) = on;
 }
 
 static void read_word(struct model_options *options, const struct key *key, const json_t *value,
@@ -201,7 +213,7 @@ static void read_key(struct model_options *options, enum model_source source, co
         read_device_type(options, value, warnings);
     } else if (key->kind == KEY_DEVICE_IDS) {
         read_device_ids(options, value, warnings);
-    } else if (key->kind == KEY_FLAG) {
+    } else if (key->kind == KEY_FLAG || key->kind == KEY_OPTIONAL_FLAG) {
         read_flag(options, key, value, warnings);
     } else if (key->kind == KEY_WORD) {
         read_word(options, key, value, warnings);
@@ -350,6 +362,9 @@ struct model_options model_options_resolve(const struct config *config,
         FIRST_SET(yaml->idle_timeout_s, property->idle_timeout_s, config->default_idle_timeout);
     options.worker_requests_max =
         FIRST_SET(yaml->worker_requests_max, property->worker_requests_max, 0);
+    options.decompress_requests =
+        FIRST_SET(yaml->decompress_requests, property->decompress_requests);
+    options.default_version = FIRST_SET(yaml->default_version, property->default_version);
     options.envelope = yaml->envelope != NULL ? yaml->envelope : property->envelope;
     options.acceleration = yaml->acceleration != NULL ? yaml->acceleration : property->acceleration;
     if (options.acceleration == NULL)

@@ -1,6 +1,7 @@
 /* model_options: reads one model's settings from each source, and decides which source wins. */
 #pragma once
 
+#include "base/text.h"
 #include "config/config.h"
 
 #define OPTION_UNSET INT64_MIN
@@ -36,6 +37,9 @@ struct model_options {
     /* Each is one of its key's words, and static. Both are NULL until some source gives them. */
     const char *envelope;
     const char *acceleration;
+    /* Each is 1 for true, 0 for false, or OPTION_UNSET. */
+    int64_t decompress_requests;
+    int64_t default_version;
 
     /* Only a model's YAML sets these. */
     bool continuous_batching;
@@ -67,6 +71,9 @@ struct model_options model_options_unset(void);
 bool model_options_read(struct model_options *options, enum model_source source, json_t *mapping,
                         struct strlist *warnings, struct error *error);
 
+/* The name of the key that is most like `name`. */
+struct text_nearest model_options_nearest(struct str name);
+
 struct model_choices {
     struct model_options snapshot;
     struct model_options request; /* From the management API. */
@@ -75,7 +82,8 @@ struct model_choices {
     bool startup;
 };
 
-/* Every number in the result is set, except the batch delay if no source gave one. */
+/* Every number in the result is set, except the batch delay and the true-or-false values that no
+ * source gave. */
 struct model_options model_options_resolve(const struct config *config,
                                            const struct model_choices *choices,
                                            struct strlist *warnings);

@@ -2,6 +2,7 @@
 
 #include "base/mem.h"
 #include "base/text.h"
+#include "config/model_options.h"
 
 #include <ctype.h>
 #include <inttypes.h>
@@ -14,13 +15,24 @@ const struct setting *settings_find(struct str name) {
     return NULL;
 }
 
-const char *settings_nearest(struct str name) {
+char *settings_hint(struct str name, bool as_flag) {
     struct text_nearest nearest = {.typed = name};
     for (size_t i = 0; i < settings_count; i++) {
         if (settings[i].name != NULL)
             text_nearest_offer(&nearest, settings[i].name);
     }
-    return nearest.name;
+    struct text_nearest key = model_options_nearest(name);
+    bool is_close = text_nearest_is_close(&nearest);
+    if (text_nearest_is_close(&key) && (!is_close || key.distance < nearest.distance))
+        return mem_format("did you mean %s? Set that for each model, in its YAML or in the models "
+                          "setting.",
+                          key.name);
+    if (!is_close)
+        return mem_strdup("\"flambeau settings\" lists them all.");
+    char *hint = mem_format("did you mean %s%s?", as_flag ? "--" : "", nearest.name);
+    for (char *letter = hint; as_flag && (letter = strchr(letter, '_')) != NULL;)
+        *letter = '-';
+    return hint;
 }
 
 struct str settings_choice(const char *name, int index) {

@@ -43,7 +43,8 @@ extern const size_t settings_count;
 
 /* NULL for an unknown name. */
 const struct setting *settings_find(struct str name);
-const char *settings_nearest(struct str name);
+/* What to tell a user who gave this unknown name, as a sentence for the caller to free. */
+char *settings_hint(struct str name, bool as_flag);
 /* The word that stands for `index` in the setting called `name`, which has choices. */
 struct str settings_choice(const char *name, int index);
 /* The name of the variable that overrides the setting, for the caller to free, or NULL. */

@@ -35,4 +35,6 @@ bool manager_check_registration(const struct manager *manager,
                                 const struct registration *registration, struct error *error);
 /* Turns a finished fetch into a model, or returns NULL with the reason in `fetch->error`. */
 struct model *manager_admit(struct manager *manager, struct fetch *fetch);
+/* Honours the model's own `defaultVersion`. Not for a restored model, whose snapshot decides. */
+void manager_apply_default_version(struct manager *manager, struct model *model);
 bool manager_check_workers(int64_t count, struct error *error);

@@ -21,10 +21,30 @@ struct model *manager_admit(struct manager *manager, struct fetch *fetch) {
     return registry_add(manager->registry, spec);
 }
 
+void manager_apply_default_version(struct manager *manager, struct model *model) {
+    const struct model_spec *spec = model_spec(model);
+    if (spec->options.default_version != 1 || model_is_closing(model))
+        return;
+    bool is_default = registry_is_default(manager->registry, model);
+    if (manager->host->config->mode != CONFIG_SERVE) {
+        if (!is_default)
+            log_warn("Model %s %s: defaultVersion is ignored, as in TorchServe. Load this version "
+                     "first, call set-default, or use flambeau serve.",
+                     spec->name, spec->version);
+        return;
+    }
+    if (!is_default)
+        log_info("The default version of %s is now %s, which has defaultVersion", spec->name,
+                 spec->version);
+    registry_set_default(manager->registry, model);
+    unrestored_clear_default(manager, str_of(spec->name));
+}
+
 /* The registration can no longer fail. */
 static void confirm(struct change *change, struct model *model) {
     registry_set_provisional(change->manager->registry, model, false);
     unrestored_replace(change->manager, model);
+    manager_apply_default_version(change->manager, model);
     change_save(change, SNAPSHOT_CHANGE);
 }
 

@@ -74,6 +74,8 @@ static void admit(struct change *change, struct fetch *fetch) {
     unrestored_replace(manager, model);
     if (fetch->registration.is_default)
         registry_set_default(manager->registry, model);
+    else if (!fetch->registration.restored)
+        manager_apply_default_version(manager, model);
     fetch_free(fetch);
 }
 

@@ -6,6 +6,7 @@
 #include "base/log.h"
 #include "base/units.h"
 #include "manager/change.h"
+#include "manager/workflow_nodes.h"
 
 struct member {
     struct workflow_change *registering;
@@ -221,36 +222,18 @@ static void on_member_opened(struct fetch *fetch) {
     }
 }
 
-/* A function runs in the folder of the workflow's handler file. The workflow still owns that
- * folder, and deletes it. */
 static bool open_function(struct fetch *fetch) {
     const struct workflow *workflow = ((struct member *)fetch->data)->registering->workflow;
-    const char *handler = workflow->manifest.handler;
-    const char *slash = strrchr(handler, '/');
-    fetch->spec.package.directory =
-        mem_format("%s%s%.*s", workflow->package.directory, slash != NULL ? "/" : "",
-                   slash != NULL ? (int)(slash - handler) : 0, handler);
-    fetch->spec.package.origin = workflow->package.origin;
-    fetch->spec.unlisted = true;
-    return registration_resolve(&fetch->registration, workflow->host->config, &fetch->spec,
-                                &fetch->error);
+    return workflow_nodes_open_function(workflow, &fetch->registration, &fetch->spec,
+                                        &fetch->error);
 }
 
 static void describe_member(struct workflow_change *registering, uint32_t index) {
     const struct workflow *workflow = registering->workflow;
     const struct workflow_node *node = &workflow->spec.nodes[index];
     struct member *member = &registering->members[index];
-    struct registration registration = registration_empty();
-    registration.name = mem_strdup(workflow->model_names.items[index]);
-    registration.url = mem_strdup(node->url);
-    if (node->url == NULL)
-        registration.handler = mem_format(
-            "%s:%s", str_after_last(str_of(workflow->manifest.handler), '/').ptr, node->name);
-    registration.options = registering->fetch.registration.options;
-    registration.options.min_workers = node->options.max_workers;
-    registration.options.batch_size = node->options.batch_size;
-    registration.options.batch_delay_ms =
-        node->options.batch_delay_ms > 0 ? node->options.batch_delay_ms : 0;
+    struct registration registration =
+        workflow_nodes_registration(workflow, index, &registering->fetch.registration.options);
     member->registering = registering;
     member->name = workflow->model_names.items[index];
     member->fetch = (struct fetch){.registration = registration,

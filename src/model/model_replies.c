@@ -91,7 +91,10 @@ static void describe_failure(const struct model_request *held, const struct sche
             error_detail(error, "the sequence's queue is full; maxSequenceJobQueueSize is %" PRId64,
                          options->sequence_queue_size);
         else if (action->cause == SCHED_CAUSE_QUEUE_FULL)
-            error_detail(error, "the queue is full; job_queue_size is %" PRId64,
+            error_detail(error, "the queue is full; %s is %" PRId64,
+                         options->queue_size == model->host->config->job_queue_size
+                             ? "job_queue_size"
+                             : "jobQueueSize",
                          options->queue_size);
         else if (action->cause == SCHED_CAUSE_DRAIN_TIMEOUT)
             error_detail(error, "%s, and the request did not finish within %s",
@@ -152,5 +155,16 @@ void model_reply_failure(const struct model_request *held, const struct sched_ac
     }
     struct error error;
     describe_failure(held, action, &error);
-    request_fail(held->request, &error);
+    struct failure failure = failure_of(&error);
+    char *plain = NULL;
+    /* TorchServe says "no worker" for each of these causes, even for a full queue. */
+    if (error.code == ERROR_UNAVAILABLE && action->cause != SCHED_CAUSE_SLOW_CLIENT) {
+        plain = mem_format("Model \"%s\" cannot serve the request: %s.", held->model->spec.name,
+                           error.detail);
+        failure.plain = str_of(plain);
+        if (held->model->host->config->mode == CONFIG_SERVE)
+            failure.message = failure.plain;
+    }
+    request_fail_with(held->request, &failure);
+    free(plain);
 }

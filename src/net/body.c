@@ -1,7 +1,7 @@
 #include "net/body.h"
 
 #include "base/units.h"
-#include "net/form.h"
+#include "request/form.h"
 #include "request/headers.h"
 
 bool body_check_size(uint64_t size, uint64_t bytes_max, struct error *error) {

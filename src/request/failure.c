@@ -8,6 +8,10 @@ struct failure failure_of(const struct error *error) {
 }
 
 void failure_describe(const struct failure *failure, struct buf *out) {
+    if (failure->plain.ptr != NULL) {
+        buf_add(out, failure->plain);
+        return;
+    }
     buf_add(out, failure->message);
     if (failure->detail.len > 0)
         buf_format(out, " (%.*s)", STR_ARG(failure->detail));

@@ -9,6 +9,9 @@ struct failure {
     bool of_handler; /* The worker chose `status`, so rely on `status` rather than `code`. */
     struct str message;
     struct str detail;
+    /* Set if `message` is TorchServe's, and hides the cause. This text leads with the cause, and
+     * stands for both the message and the detail wherever no client expects TorchServe's words. */
+    struct str plain;
 };
 
 /* Borrows the texts of `error`. */

@@ -48,9 +48,13 @@ void request_charge(struct request *request, uint64_t bytes) {
     budget_charge(request->budget, bytes);
 }
 
+void request_refund(struct request *request, uint64_t bytes) {
+    request->charged_bytes -= bytes;
+    request->budget->used_bytes -= bytes;
+}
+
 void request_drop_body(struct request *request) {
-    request->charged_bytes -= request->body.capacity;
-    request->budget->used_bytes -= request->body.capacity;
+    request_refund(request, request->body.capacity);
     free_body(request);
 }
 

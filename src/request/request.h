@@ -144,6 +144,8 @@ void request_unref(struct request *request);
 
 /* Counts `bytes` against the budget until the request is freed. */
 void request_charge(struct request *request, uint64_t bytes);
+/* Gives back a part of what was charged. */
+void request_refund(struct request *request, uint64_t bytes);
 /* Frees the body, which must be complete, and returns its bytes to the budget. */
 void request_drop_body(struct request *request);
 /* The views must live as long as the request. */

@@ -196,6 +196,7 @@ static void start(struct server *server) {
                                .refresh_metrics = refresh_metrics,
                                .refresh_data = server,
                                .started_ns = uv_hrtime()};
+    decompressions_init(&server->api.decompressions);
     server->net = net_new(&server->loop, config, server->metrics, listeners_on_request,
                           listeners_trust, &server->api);
     net_share_bodies(server->net, server->host.shared_bodies);

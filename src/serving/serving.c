@@ -3,6 +3,12 @@
 #include "request/headers.h"
 
 bool serving_admit(const struct request *request, struct error *error) {
+    if (request->form_fault.ptr != NULL &&
+        headers_get(buf_str(&request->headers), "content-encoding").ptr != NULL)
+        return error_set(error, ERROR_BAD_REQUEST,
+                         "The body has a Content-Encoding, and as sent it is not a form: %.*s. A "
+                         "compressed form needs decompressRequests: true in the model's settings.",
+                         STR_ARG(request->form_fault));
     if (request->form_fault.ptr != NULL)
         return error_set(error, ERROR_BAD_REQUEST, "Malformed form: %.*s.",
                          STR_ARG(request->form_fault));

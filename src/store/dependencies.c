@@ -32,7 +32,8 @@ bool dependencies_install(struct package *package, const struct config *config,
                           struct error *error) {
     const char *requirements =
         config->install_py_dep_per_model ? package->manifest.requirements_file : NULL;
-    bool venv = json_is_true(json_object_get(package->yaml, "useVenv"));
+    bool venv = false;
+    jsonx_to_bool(json_object_get(package->yaml, "useVenv"), &venv);
     if (requirements == NULL && !venv)
         return true;
     log_info("Preparing the dependencies of model %s", name);

@@ -39,6 +39,7 @@ bool traits_read(struct traits *traits, json_t *json, struct error *error) {
         .mixed_batches = mixed_batches,
         .stateless = stateless,
         .envelope = envelope,
+        .built_in = json != NULL,
     };
     return operations == NULL || read_operations(traits, operations, error);
 }

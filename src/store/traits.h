@@ -17,6 +17,7 @@ struct traits {
     bool stateless;      /* "stateless": any worker gives the same answer, so workers can be added
                             unasked. */
     bool envelope;       /* "envelope": `service_envelope` applies. True by default. */
+    bool built_in;       /* The model has traits at all, which only Flambeau's own handlers do. */
 };
 
 /* `json` may be NULL. Fails for a member or an operation that is unknown. */

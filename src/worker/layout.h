@@ -64,6 +64,10 @@ struct __attribute__((packed)) wire_request_head {
     uint32_t param_count;
 };
 
+/* If a request has a query, its header block starts with this header. No client can send the name.
+ */
+#define WIRE_QUERY_HEADER ":query"
+
 struct wire_param_head {
     uint32_t name_size;
     uint32_t content_type_size;

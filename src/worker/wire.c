@@ -20,14 +20,19 @@ void wire_add_item_start(struct buf *out, const struct wire_item *item) {
     if (item->epoch != 0)
         epoch_size = 1 + (size_t)snprintf(epoch, sizeof epoch, HEADER_SEQUENCE_EPOCH "%c%" PRIu64,
                                           '\0', item->epoch);
+    bool has_query = request->query.len > 0;
+    size_t query_size = has_query ? sizeof WIRE_QUERY_HEADER + request->query.len + 1 : 0;
     struct wire_request_head head = {.id = item->id,
                                      .operation = request->operation,
-                                     .headers_size = (uint32_t)(request->headers.len + epoch_size),
+                                     .headers_size =
+                                         (uint32_t)(query_size + request->headers.len + epoch_size),
                                      .param_count = (uint32_t)wire_item_param_count(item)};
     memcpy(head.uuid, request->uuid, UUID_CHARS);
     if (item->trial)
         head.uuid[14] = '0'; /* The UUID's version, which is 4 in every real request id. */
     buf_add_bytes(out, &head, sizeof head);
+    if (has_query)
+        headers_add(out, STR(WIRE_QUERY_HEADER), request->query);
     buf_add(out, buf_str(&request->headers));
     buf_add_bytes(out, epoch, epoch_size);
 }

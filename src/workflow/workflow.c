@@ -84,15 +84,19 @@ static void delete_files(void *data) {
     package_remove(&workflow->package, true);
 }
 
-static void on_deleted(void *data) {
-    struct workflow *workflow = data;
-    workflow->on_gone(workflow->gone_data);
+void workflow_free(struct workflow *workflow) {
     workflow_manifest_free(&workflow->manifest);
     workflow_spec_free(&workflow->spec);
     strlist_free(&workflow->model_names);
     free(workflow->name);
     free(workflow->url);
     free(workflow);
+}
+
+static void on_deleted(void *data) {
+    struct workflow *workflow = data;
+    workflow->on_gone(workflow->gone_data);
+    workflow_free(workflow);
 }
 
 void workflow_unref(struct workflow *workflow) {

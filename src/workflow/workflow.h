@@ -36,6 +36,8 @@ struct workflow *workflow_ref(struct workflow *workflow);
 /* Releasing the last reference deletes the workflow's files and download, and then calls
  * `on_gone`. */
 void workflow_unref(struct workflow *workflow);
+/* In place of workflow_unref, for a workflow that never ran. Remove its package first. */
+void workflow_free(struct workflow *workflow);
 
 /* workflow_run.c. Takes over the duty to answer `request`. */
 void workflow_submit(struct workflow *workflow, struct request *request);

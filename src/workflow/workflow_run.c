@@ -208,6 +208,7 @@ static struct request *new_try(struct visit *visit) {
     const struct request *outer = visit->run->request;
     struct request *try = request_new(outer->budget, on_try_reply, visit);
     try->context = outer->context; /* The outer request outlives its tries. */
+    try->query = outer->query;
     try->on_free = on_try_freed;
     try->lender = visit;
     visit->run->refs++;

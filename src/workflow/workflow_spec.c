@@ -51,15 +51,14 @@ static bool read_options(struct workflow_options *options, const json_t *mapping
                          struct error *error) {
     for (const struct key *key = keys; key < keys + COUNT_OF(keys); key++) {
         const json_t *value = json_object_get(mapping, key->name);
-        int64_t number = json_integer_value(value);
+        int64_t number = 0;
         if (value == NULL || json_is_null(value))
             continue;
-        if (!json_is_integer(value) || number < key->min || number > key->max)
+        if (!jsonx_to_int(value, &number) || number < key->min || number > key->max)
             return error_set(error, ERROR_BAD_REQUEST,
                              INVALID "models.%s%s%s must be a whole number from %" PRId64
-                                     " to %" PRId64 "%s.",
-                             model, model[0] != '\0' ? "." : "", key->name, key->min, key->max,
-                             json_is_string(value) ? ", without quotes" : "");
+                                     " to %" PRId64 ".",
+                             model, model[0] != '\0' ? "." : "", key->name, key->min, key->max);
         memcpy((char *)options + key->offset, &number, sizeof number);
     }
     return true;

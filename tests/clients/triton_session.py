@@ -84,6 +84,10 @@ if protocol == "http":
     seen["changed"] += changed(
         small, infer(small, encoding={"binary_data": False}, outputs=outputs)
     )
+    for algorithm in ("gzip", "deflate"):
+        options = {f"{way}_compression_algorithm": algorithm for way in ("request", "response")}
+        seen["changed"] += changed(ARRAYS, infer(ARRAYS, **options))
+        seen["changed"] += changed(small, infer(small, encoding={"binary_data": False}, **options))
 
 seen["states"] = [index()["spare"]]
 manager.load_model("spare")

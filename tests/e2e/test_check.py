@@ -9,6 +9,7 @@ import pytest
 from support import handlers, onnx_models, write_archive
 from support.oip import tensor
 from support.web import serve_folder
+from support.workflows import write_workflow
 
 
 def check(site, *arguments):
@@ -86,6 +87,36 @@ def test_settings_that_would_fail(site, properties, words):
     status, output = check(site, site.write_config(properties))
     assert status == 1
     assert re.search(f"FAILS .*{words}", output)
+
+
+def test_an_unknown_setting_gets_only_a_likely_hint(site):
+    _, output = check(site, site.write_config({"batch_size": 8, "colour": "red"}))
+    assert '"batch_size" is ignored; did you mean batchSize? Set that for each model' in output
+    assert '"colour" is ignored; "flambeau settings" lists them all' in output
+    assert "did you mean batchSize?" in site.run("flambeau", "serve", "--batch-size=8").stdout
+
+
+def test_workflows_are_checked_with_their_nodes(site):
+    site.add_model("echo", handlers.ECHO)
+    models = {"a": {"url": "echo.mar", "batch-size": "4"}}
+    functions = "def b(data, context): pass"
+    write_workflow(site.store / "good.war", {"a": ["b"]}, models=models, functions=functions)
+    write_workflow(site.store / "loop.war", {"a": ["a"]}, models=models)
+    models = {"a": {"url": "absent.mar"}}
+    write_workflow(site.store / "needy.war", {"a": ["b"]}, models=models, functions="import nil")
+    files = sorted(os.listdir(site.store))
+
+    status, output = check(site, site.store / "good.war")
+    assert status == 0
+    assert "good.war\nok model good__a 1.0: minWorkers 1, batchSize 4" in output
+    assert "ok handler functions.py:b" in output and "loop.war" not in output
+    status, output = check(site, site.store)
+    assert status == 1
+    assert "ok model good__b" in output and "loop.war\nFAILS" in output
+    assert "FAILS The node needy__a: Model not found at: absent.mar" in output
+    assert "FAILS functions.py:1: no module named nil" in output
+    assert "ok model good__a" in check(site, site.write_config({"workflow_store": site.store}))[1]
+    assert sorted(os.listdir(site.store)) == files
 
 
 def test_a_file_may_leave_the_store_to_the_command_line(site):

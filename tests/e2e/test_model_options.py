@@ -68,7 +68,7 @@ def test_an_editors_marks_change_nothing_for_server_or_handler(module_site, serv
 
 
 def test_typos_and_wrong_types_get_a_warning_and_the_handlers_keys_none(module_site, server):
-    config = {"batchsize": 8, "responseTimeout": "9", "tokenizer": "x", "jobQueueSize": 1.5}
+    config = {"batchsize": 8, "responseTimeout": "9 s", "tokenizer": "x", "jobQueueSize": 1.5}
     module_site.add_model("typos", handlers.ECHO, config=config)
     server.management.post("/models?url=typos.mar").ok()
     assert tuple(server.describe("typos")[field] for field in FIELDS) == (1, 100, 500, 0)
@@ -76,7 +76,42 @@ def test_typos_and_wrong_types_get_a_warning_and_the_handlers_keys_none(module_s
     batch, queue, timeout = (x for x in server.output().splitlines() if "Model typos 1.0:" in x)
     assert batch.endswith("did you mean batchSize?")
     assert "jobQueueSize" in queue
-    assert timeout.endswith("without quotes")
+    assert "responseTimeout" in timeout and "whole number" in timeout
+
+
+def test_quoted_values_are_honoured(module_site, server):
+    config = {"batchSize": "8", "maxBatchDelay": 5.0, "responseTimeout": " 9", "minWorkers": "1"}
+    config |= {"continuousBatching": "True", "useJobTicket": "false"}
+    module_site.add_model("quoted", handlers.ECHO, config=config)
+    server.management.post("/models?url=quoted.mar").ok()
+    description = server.describe("quoted")
+    assert tuple(description[field] for field in FIELDS) == (8, 5, 9, 1)
+    assert (description["continuousBatching"], description["useJobTicket"]) == (True, False)
+
+
+def test_default_version_under_flambeau_serve(site):
+    configs = {"1": {}, "2": {}, "3": {}, "4": {"defaultVersion": "true"}}
+    paths = [
+        site.add_model(f"m{version}", handlers.ECHO, name="m", version=version, config=config)
+        for version, config in configs.items()
+    ]
+    models = json.dumps({"m": {"2": {"defaultVersion": True}, "3": {"defaultVersion": False}}})
+    flags = ("--models", models, "--model-store", site.store, "--enable-model-api")
+    server = site.serve(*paths[:3], *flags, "--disable-token-auth")
+    assert server.describe("m")["modelVersion"] == "2"
+    server.management.post("/models?url=m4.mar").ok()
+    assert server.describe("m")["modelVersion"] == "4"
+
+
+def test_default_version_under_torchserve_gets_a_warning(module_site, server):
+    for version in "12":
+        config = {"defaultVersion": version == "2"}
+        module_site.add_model(
+            f"v{version}", handlers.ECHO, name="v", version=version, config=config
+        )
+        server.management.post(f"/models?url=v{version}.mar").ok()
+    assert server.describe("v")["modelVersion"] == "1"
+    server.wait_for_output("Model v 2: defaultVersion is ignored")
 
 
 def test_the_models_setting_is_told_of_names_that_match_nothing(server):

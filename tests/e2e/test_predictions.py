@@ -33,6 +33,16 @@ def run(server, **script):
     return server.predict("scripted", json.dumps(script).encode())
 
 
+@pytest.mark.parametrize(
+    "target", ["/predictions/mirror", "/predictions/mirror/1.0", "/v2/models/mirror/infer"]
+)
+def test_every_path_in_a_models_description_works(server, target):
+    paths = server.inference.request("OPTIONS", target).ok()["paths"]
+    assert "/predictions/mirror" in paths
+    for path in paths:
+        server.inference.post(path.format(model_name="mirror")).ok()
+
+
 def test_a_raw_body_is_the_parameter_body(server):
     every_byte = bytes(range(256))
     assert parameters(server, every_byte) == {"body": as_bytes(every_byte)}

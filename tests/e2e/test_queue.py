@@ -5,6 +5,8 @@ import pytest
 from support import handlers, wait_until
 from support.raw import encode_request
 
+CANNOT_SERVE = 'Model "gated" cannot serve the request'
+
 
 @pytest.fixture
 def gate(site):
@@ -49,8 +51,20 @@ def test_a_model_may_set_its_own_queue_size(site, gate):
     occupy_worker(server, gate)
     server.begin_predict("gated", b"queued")
     server.wait_for_queue("gated", 1)
-    assert server.predict("gated", b"refused").status == 503
+    refusal = server.inference.post("/v2/models/gated/infer", b"refused")
+    assert (refusal.status, "has no worker" in refusal.json()["message"]) == (503, True)
+    assert refusal.json()["error"] == f"{CANNOT_SERVE}: the queue is full; jobQueueSize is 1."
     assert server.describe("echo")["jobQueueStatus"]["remainingCapacity"] == 50
+
+
+def test_flambeau_serve_says_first_that_the_queue_is_full(site, gate):
+    archive = site.add_model("gated", handlers.GATED, config=gate.config)
+    server = site.serve(archive, "--disable-token-auth", "--job-queue-size=1")
+    occupy_worker(server, gate)
+    server.begin_predict("gated", b"queued")
+    server.wait_for_queue("gated", 1)
+    message = server.predict("gated", b"refused").error()[2]
+    assert message == f"{CANNOT_SERVE}: the queue is full; job_queue_size is 1."
 
 
 def test_workers_run_at_once_and_the_first_free_one_takes_the_next_request(site, gate):

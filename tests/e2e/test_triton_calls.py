@@ -1,6 +1,5 @@
 """Triton's calls for a model's configuration and statistics."""
 
-import gzip
 import time
 
 import pytest
@@ -103,14 +102,6 @@ def test_the_version_that_the_statistics_show_can_be_asked_for(site):
         inputs = [{"name": "x", "datatype": "INT8", "shape": [0]}]
         call = oip.ModelInferRequest(model_name="echo", model_version="1", inputs=inputs)
         assert channel.oip.ModelInfer(call).model_version == "1.0"
-
-
-def test_compressed_binary_tensors_are_refused_by_name(server):
-    body, headers = binary_request(tensor(b"a", "INT8"))
-    headers["Content-Encoding"] = "gzip"
-    reply = server.inference.post("/v2/models/batched/infer", gzip.compress(body), headers)
-    status, _, message = reply.error()
-    assert (status, "Content-Encoding gzip" in message) == (400, True)
 
 
 def test_a_model_called_stats_keeps_its_metadata(site):

@@ -74,7 +74,7 @@ def test_tritonclients_sequences_stay_apart_and_end(site, tmp_path, protocol, po
     result = subprocess.run(command, capture_output=True, text=True, timeout=120, env={})
     assert result.returncode == 0, result.stderr
     answers = json.loads(result.stdout)
-    assert "has no worker" in answers.pop(3)  # Two sequences are open.
+    assert "too many sequences are open" in answers.pop(3)  # Two sequences are open.
     assert answers == [[1], [10], [1, 2], [1, 2, 3], [100], [10, 20]]
 
 

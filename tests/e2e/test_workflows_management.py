@@ -98,7 +98,7 @@ OWN_REFUSALS = {
     "dag must be a mapping": {"dag": {}},
     "dag.f must be a list": {"dag": {"f": "g"}},
     "models must be a mapping": {"files": {"spec.yaml": "{models: [], dag: {f: []}}"}},
-    "models.timeout-ms must be a whole number": {"models": {"timeout-ms": "5"}},
+    "models.timeout-ms must be a whole number": {"models": {"timeout-ms": "5 s"}},
     "models.batch_size is neither": {"models": {"batch_size": 4}},
     "models.f.url must name": {"models": {"f": {"batch-size": 4}}},
     "models.f.retry-attempts must": {"models": {"f": ECHO | {"retry-attempts": 101}}},
@@ -172,10 +172,8 @@ def test_a_file_that_is_no_archive(module_site, server):
     assert reply.error() == bad_archive("Failed to unpack workflow archive bad.war")
 
 
-def test_a_workflow_that_is_taken_for_a_model(module_site, server):
+def test_a_workflow_that_is_taken_for_a_model(server):
     assert "POST /workflows" in server.management.post("/models?url=pair.war").json()["detail"]
-    checked = module_site.run("flambeau", "check", module_site.store / "pair.war")
-    assert "POST /workflows" in checked.stdout
 
 
 def test_defaults_reach_every_model_and_are_described(module_site, server):

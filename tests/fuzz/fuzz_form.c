@@ -2,7 +2,7 @@
  * unchanged from a form of either kind. */
 #include "fuzz.h"
 
-#include "net/form.h"
+#include "request/form.h"
 
 #define BOUNDARY "edge"
 

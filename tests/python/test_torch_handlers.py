@@ -76,8 +76,10 @@ def test_a_bad_image_fails_alone(classifier):
     first, *failed, last = classifier.batch(Request(picture("red")), *bad, Request(picture("blue")))
     assert (best(first), best(last)) == ("red", "blue")
     assert [(result.failed, result.status) for result in failed] == [(True, 400)] * len(bad)
-    failure = classifier.batch_failure(Request(b"junk"))
-    assert (failure["status"], failure["message"]) == (400, failed[0].body.decode())
+    assert [b"has no input" in result.body for result in failed] == [False, False, False, True]
+    for request, result in ((bad[0], failed[0]), (bad[-1], failed[-1])):
+        failure = classifier.batch_failure(request)
+        assert (failure["status"], failure["message"]) == (400, result.body.decode())
 
 
 def test_describing_skips_the_model(classifier):

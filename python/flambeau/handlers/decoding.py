@@ -11,6 +11,15 @@ from flambeau.handlers.base import BaseHandler
 
 _Input = TypeVar("_Input")
 
+_NO_INPUT = (
+    "The request has no input. Send it as the body, with its own Content-Type, or in a form field "
+    "named data"
+)
+
+
+class _MissingInputError(Exception):
+    """The row has nothing to decode, so the usual complaint would give the wrong cause."""
+
 
 class DecodingHandler(BaseHandler):
     _batch: object = None  # The server's `data`, while `handle` runs
@@ -44,7 +53,7 @@ class DecodingHandler(BaseHandler):
             except MemoryError:
                 raise
             except Exception as error:  # Pillow's decoders raise errors of many kinds.
-                errors[index] = error
+                errors[index] = _MissingInputError() if _is_empty(payload) else error
             else:
                 inputs[index] = prepare(decoded)
         self._refuse(data, errors, complaint, is_all=not inputs)
@@ -59,6 +68,15 @@ class DecodingHandler(BaseHandler):
         # the whole batch must fail.
         processors = data is self._batch and getattr(self.context, "request_processor", None)
         if not processors or is_all:
-            raise PredictionException(complaint, 400) from next(iter(errors.values()))
+            first = next(iter(errors.values()))
+            raise PredictionException(_message(first, complaint), 400) from first
         for index, error in errors.items():
-            fail_request(self.context, index, error, status=400, message=complaint)
+            fail_request(self.context, index, error, status=400, message=_message(error, complaint))
+
+
+def _is_empty(payload: Any) -> bool:
+    return payload is None or (isinstance(payload, (str, bytes, bytearray)) and not payload)
+
+
+def _message(error: Exception, complaint: str) -> str:
+    return _NO_INPUT if isinstance(error, _MissingInputError) else complaint

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from flambeau.context import Context, RequestProcessor
-from flambeau.worker.wire import Request
+from flambeau.worker.wire import QUERY_HEADER, Request
 
 
 def _on_first_use(build: Callable[[Any], object]) -> Any:
@@ -33,7 +33,8 @@ class WireRequestProcessor(RequestProcessor):
 
     @_on_first_use
     def _request_header(self) -> dict[str, Any]:
-        _, _, block, content_types = self._request
+        _, _, block, content_types, _ = self._request
+        _, block = _split_query(block)
         headers: dict[str, Any] = {
             name: {"content-type": content_type.decode("utf-8", "replace")}
             for name, content_type in content_types.items()
@@ -41,6 +42,23 @@ class WireRequestProcessor(RequestProcessor):
         fields = iter(block.decode("utf-8", "replace").split("\0"))
         headers.update(zip(fields, fields))
         return headers
+
+    def get_query_parameters(self) -> dict[str, list[str]]:
+        from urllib.parse import parse_qs  # Few handlers need it.
+
+        query, _ = _split_query(self._request[2])
+        return parse_qs(query.decode("utf-8", "replace"), keep_blank_values=True)
+
+    def get_repeated_inputs(self) -> dict[str, list[Any]]:
+        return self._request[4] or {}
+
+
+def _split_query(block: bytes) -> tuple[bytes, bytes]:
+    """The query that a header block carries, and the headers themselves."""
+    if not block.startswith(QUERY_HEADER):
+        return b"", block
+    _, query, headers = block.split(b"\0", 2)
+    return query, headers
 
 
 class BatchContext(Context):

@@ -128,11 +128,14 @@ class Reader:
                 headers = stream.read(header_size)
                 if operation:
                     headers += _OPERATION_HEADERS.get(operation, b"")
-                requests.append((item_id, request_id, headers, content_types))
+                repeated: dict[str, list[Any]] | None = None
                 while parameters:
                     parameters -= 1
                     name_size, type_size, size = PARAMETER.unpack(stream.read(PARAMETER.size))
                     name = stream.read(name_size).decode("utf-8", "replace")
+                    if name in row:
+                        repeated = repeated or {}
+                        repeated.setdefault(name, []).append(row[name])
                     content_types[name] = content_type = stream.read(type_size)
                     source = stream if size < PIECES_BYTES_MIN else self._large_values
                     if (
@@ -151,6 +154,10 @@ class Reader:
                         content_type == b"application/json" or content_type[:4] == b"text"
                     ):
                         row[name] = _decode(value, content_type, request_id)
+                if repeated:
+                    for name, values in repeated.items():
+                        values.append(row[name])
+                requests.append((item_id, request_id, headers, content_types, repeated))
         except struct.error:
             raise EOFError from None
         return rows, requests

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from struct import Struct
-from typing import Any, Union
+from typing import Any, Optional, Union
 
 SOCKET_FD = 3
 LIFELINE_FD = 4
@@ -61,9 +61,12 @@ RESULT_HEAD_BYTES_MAX = 64 * 1024
 
 Bytes = Union[bytes, bytearray, memoryview]
 
-#: A request without its values: the item id, the request id, the header block, and each
-#: parameter's content type. A plain tuple, because one is made for every request.
-Request = tuple[int, bytes, bytes, dict[str, bytes]]
+QUERY_HEADER = b":query\0"
+
+#: A request without its row: the item id, the request id, the header block, each parameter's
+#: content type, and any values that share a name. A plain tuple, because one is made for every
+#: request.
+Request = tuple[int, bytes, bytes, dict[str, bytes], Optional[dict[str, list[Any]]]]
 
 #: The handler's `data`, and the rest of each request.
 Batch = tuple[list[dict[str, Any]], list[Request]]

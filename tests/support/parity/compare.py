@@ -54,6 +54,11 @@ def _without_additions(ours: Answer, theirs: Answer) -> Answer:
     if "api" in ours and "api" in theirs:
         shared = theirs["api"]["operations"]
         operations = {key: name for key, name in ours["api"]["operations"].items() if key in shared}
+        for key in shared:
+            # TorchServe misspells a model's own route. The same entry covers the correction.
+            corrected = key.replace(" /prediction/", " /predictions/")
+            if corrected in ours["api"]["operations"]:
+                operations[key] = ours["api"]["operations"][corrected]
         return {**ours, "api": {**ours["api"], "operations": operations}}
     return _without_added_fields(ours)
 

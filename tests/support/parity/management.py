@@ -47,7 +47,7 @@ def prepare(site: Site) -> None:
             "clientTimeoutInMills": 14,
             "jobQueueSize": 15,
             "deviceType": "CPU",
-            "batchSize": "3",
+            "batchSize": "three",
         },
     )
     site.add_model(

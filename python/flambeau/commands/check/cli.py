@@ -64,7 +64,8 @@ def _parser() -> argparse.ArgumentParser:
     add(
         "target",
         metavar="TARGET",
-        help="a .properties or .cfg file, a model store, or any model that `flambeau serve` takes",
+        help="a .properties or .cfg file, a model store, a .war, or any model that "
+        "`flambeau serve` takes",
     )
     add("--config", metavar="FILE", help="the settings for a store or a model")
     add(
@@ -82,10 +83,20 @@ def _is_settings(target: str) -> bool:
     return target.endswith((".properties", ".cfg")) and not os.path.isdir(target)
 
 
+def _is_workflow(target: str) -> bool:
+    return target.lower().endswith(".war") and os.path.isfile(target)
+
+
 def _start_flags(target: str, config: str | None) -> list[str]:
     """The command that would start a server on `target`."""
     if _is_settings(target):
         return ["torchserve", "--ncs", f"--ts-config={target}"]
+    if _is_workflow(target):
+        folder, name = os.path.split(os.path.abspath(target))
+        flags = [f"--ts-config={config or os.devnull}", f"--workflow-store={folder}"]
+        # The nodes' archives are in the model store, which without settings is the same folder.
+        flags += [] if config else [f"--model-store={folder}"]
+        return [f"--workflow={name}", "torchserve", "--ncs", *flags]
     if os.path.isdir(target) and not any(Path(target, x).exists() for x in _SIGNS_OF_A_MODEL):
         # Always name a settings file, or the server would read one from the current folder.
         flags = [f"--ts-config={config or os.devnull}", f"--model-store={target}", "--models=all"]
@@ -102,15 +113,19 @@ class _Examination:
         self._warnings: list[str] = []
         self._settings: Settings | None = None
         self._has_models = False
+        self._in_workflow = False
 
     def run(self, records: Iterable[tuple[str, Any]]) -> None:
         report = self._report
         if self._config:
             report.heading(self._config)
         for kind, value in records:
-            if kind == "source":
+            if kind in ("source", "workflow"):
                 self._has_models = True
+                self._in_workflow = kind == "workflow"
                 report.heading(value)
+                if self._in_workflow and self._samples:
+                    report.add(Verdict.NOTE, "--input is not run through a workflow")
             elif kind == "settings":
                 self._take_settings(value)
             elif kind == "model":
@@ -120,7 +135,7 @@ class _Examination:
                 ignored = any(words in value for words in (" ignored", " does not read "))
                 report.add(Verdict.IGNORED if ignored else Verdict.WARNING, value)
             # `torchserve` needs a model store, so the user must be giving it as a flag.
-            elif value == _NO_STORE:
+            elif value.endswith(_NO_STORE):
                 report.add(Verdict.WARNING, "not checked, since model_store is not set")
             else:
                 report.add(Verdict.NOTE if kind == "progress" else Verdict.FAILS, value)
@@ -148,7 +163,7 @@ class _Examination:
         )
         self._report.add(Verdict.OK, f"model {model.name} {model.version}: {options}")
         check_imports(model, self._report)
-        if self._check_envelope(model, model.envelope) and self._samples:
+        if self._check_envelope(model, model.envelope) and self._samples and not self._in_workflow:
             try_samples(model, self._settings, self._samples, self._report)
 
     def _check_envelope(self, model: Model, name: str | None) -> bool:

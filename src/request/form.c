@@ -1,4 +1,4 @@
-#include "net/form.h"
+#include "request/form.h"
 
 #include "base/text.h"
 #include "base/url.h"
