@@ -22,10 +22,13 @@ RUN if [ -n "$APT_PACKAGES" ]; then \
 
 # Extras of the wheel, and any further requirements, which may replace the tested versions.
 # With no extras nothing is held to those versions, so that the base may have an older Python.
-ARG EXTRAS=vision,fast
+ARG EXTRAS=vision,fast,explain
 ARG PACKAGES=
+# Requirements that take the place of the tested torch, and so of the GPU libraries that it needs.
+ARG TORCH=
 ENV PATH=/home/venv/bin:$PATH
 # As root, since the mounts are root's and keep the checkout's permissions.
+# Handlers import psutil and requests without asking for them, since TorchServe's image has both.
 RUN --mount=type=bind,source=dist,target=/mnt/dist \
     --mount=type=bind,source=constraints.txt,target=/mnt/constraints.txt \
     set -- /mnt/dist/flambeau-*.whl \
@@ -34,7 +37,8 @@ RUN --mount=type=bind,source=dist,target=/mnt/dist \
     && /home/venv/bin/pip install --no-cache-dir --constraint /mnt/constraints.txt uv \
     && add="uv pip install --python /home/venv --no-cache --compile-bytecode" \
     && add="$add ${TORCH_BACKEND:+--torch-backend=$TORCH_BACKEND}" \
-    && $add ${EXTRAS:+--constraint /mnt/constraints.txt} "$1${EXTRAS:+[$EXTRAS]}" \
+    && sed -E "${TORCH:+/^(torch|torchvision|triton|cuda-.*|nvidia-.*)==/d}" /mnt/constraints.txt \
+        | $add ${EXTRAS:+--constraint -} "$1${EXTRAS:+[$EXTRAS]}" psutil requests $TORCH \
     && if [ -n "$PACKAGES" ]; then $add $PACKAGES; fi \
     && /home/venv/bin/pip uninstall --no-cache-dir --yes uv \
     && chown --recursive --no-dereference 1000:1000 /home/venv
