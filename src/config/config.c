@@ -255,8 +255,8 @@ bool config_load(struct config *config, const struct config_sources *sources, st
         config->cpu_count = machine_cpu_count();
         config->core_count = machine_core_count();
         if (config->number_of_gpu > 0)
-            config->gpu_count =
-                (uint32_t)min_u64(machine_gpu_count(), (uint64_t)config->number_of_gpu);
+            config->gpu_count = (uint32_t)min_u64(machine_gpu_count(&config->warnings),
+                                                  (uint64_t)config->number_of_gpu);
     }
     json_decref(values);
     return ok;

@@ -59,28 +59,44 @@ uint32_t machine_core_count(void) {
     return (uint32_t)min_u64((uint64_t)CPU_COUNT(&cores), machine_cpu_count());
 }
 
-/* Counts the lines of a program's output that are a device's index. */
-static uint32_t count_listed(char *const *argv) {
-    struct buf output = {0};
+/* Runs a program that lists devices, and counts the lines that start with a device's index. */
+static uint32_t list_devices(char *const *argv, struct buf *output) {
     struct error ignored;
     uint32_t count = 0;
-    if (command_run(&(struct command){.argv = argv, .timeout_ns = LISTING_TIMEOUT_NS}, &output,
+    if (command_run(&(struct command){.argv = argv, .timeout_ns = LISTING_TIMEOUT_NS}, output,
                     &ignored)) {
         int64_t index = 0;
-        for (struct str rest = buf_str(&output); rest.ptr != NULL;)
-            count += str_to_int(str_trim(str_cut(&rest, '\n')), &index);
+        for (struct str rest = buf_str(output); rest.ptr != NULL;)
+            count += str_to_int(str_trim(str_before(str_cut(&rest, '\n'), ',')), &index);
     }
-    buf_free(&output);
     return count;
 }
 
-uint32_t machine_gpu_count(void) {
+uint32_t machine_gpu_count(struct strlist *warnings) {
     int64_t visible = visible_gpus_count();
-    if (visible >= 0)
-        return (uint32_t)visible;
-    return count_listed(
-               (char *[]){"nvidia-smi", "--query-gpu=index", "--format=csv,noheader", NULL}) +
-           count_listed((char *[]){"xpu-smi", "discovery", "--dump", "1", NULL});
+    if (visible == 0)
+        return 0;
+    struct buf listing = {0};
+    uint32_t count = list_devices(
+        (char *[]){"nvidia-smi", "--query-gpu=index,uuid", "--format=csv,noheader", NULL},
+        &listing);
+    struct str missing = STR_NONE;
+    if (visible < 0) {
+        listing.len = 0;
+        count += list_devices((char *[]){"xpu-smi", "discovery", "--dump", "1", NULL}, &listing);
+    } else if (count > 0) {
+        count = visible_gpus_count_listed(buf_str(&listing), &missing);
+    } else {
+        /* A host can have GPUs and no nvidia-smi, as one with AMD's does. */
+        count = (uint32_t)visible;
+    }
+    if (missing.ptr != NULL)
+        strlist_add(warnings,
+                    "CUDA_VISIBLE_DEVICES names \"%.*s\", which nvidia-smi does not list. CUDA "
+                    "ignores that entry and all after it, so the number of GPUs is %u",
+                    STR_ARG(missing), count);
+    buf_free(&listing);
+    return count;
 }
 
 static char *sibling_path(const char *name) {

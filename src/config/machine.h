@@ -3,10 +3,13 @@
 
 #include <stdint.h>
 
+struct strlist;
+
 /* The cores that this process may use, by its affinity and its cgroup's quota. */
 uint32_t machine_cpu_count(void);
-/* The entries of CUDA_VISIBLE_DEVICES, or else what nvidia-smi and xpu-smi list. */
-uint32_t machine_gpu_count(void);
+/* The entries of CUDA_VISIBLE_DEVICES, or else what nvidia-smi and xpu-smi list. Adds a warning if
+ * the variable names a GPU that does not exist. */
+uint32_t machine_gpu_count(struct strlist *warnings);
 /* The Python that this program was installed for, or else a name on PATH. The caller frees it. */
 char *machine_python(void);
 /* The first of these variables that is set, or else /tmp. `names` ends in NULL. */

@@ -33,6 +33,29 @@ static bool abbreviates(struct str entry, struct str uuid) {
            str_equal(entry, (struct str){uuid.ptr, entry.len});
 }
 
+static bool is_listed(struct str entry, struct str listing) {
+    while (listing.ptr != NULL) {
+        struct str line = str_cut(&listing, '\n');
+        struct str index = str_trim(str_cut(&line, ','));
+        if (str_equal(entry, index) || abbreviates(entry, str_trim(line)))
+            return true;
+    }
+    return false;
+}
+
+uint32_t visible_gpus_count_listed(struct str listing, struct str *missing) {
+    struct str rest = read_list();
+    uint32_t count = 0;
+    for (struct str entry; next_entry(&rest, &entry); count++) {
+        /* The listing has whole GPUs only, so a MIG instance is taken on trust. */
+        if (!str_starts(entry, "MIG-") && !is_listed(entry, listing)) {
+            *missing = entry;
+            break;
+        }
+    }
+    return count;
+}
+
 int64_t visible_gpus_position(struct str index, struct str uuid) {
     struct str rest = read_list();
     int64_t position = 0;

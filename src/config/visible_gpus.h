@@ -10,6 +10,9 @@
 
 /* The number of visible GPUs, or -1 if the variable is not set. */
 int64_t visible_gpus_count(void);
+/* The number of entries before the first that is not among nvidia-smi's lines of "INDEX, UUID".
+ * CUDA ends the list there too. Sets `*missing` to that entry, if there is one. */
+uint32_t visible_gpus_count_listed(struct str listing, struct str *missing);
 /* The position of the GPU that nvidia-smi lists with this index and UUID, or -1 if it is hidden. */
 int64_t visible_gpus_position(struct str index, struct str uuid);
 /* Appends the entry that selects the GPU at `position` in a worker's own CUDA_VISIBLE_DEVICES. */

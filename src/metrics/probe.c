@@ -91,24 +91,46 @@ static void probe_workers(struct probe *probe) {
     }
 }
 
+/* Takes the next field off a line of nvidia-smi. Returns -1 for a field such as "[N/A]", which a
+ * GPU that is divided by MIG gives. */
+static int64_t take_number(struct str *line) {
+    int64_t number = 0;
+    return str_to_int(str_trim(str_cut(line, ',')), &number) ? number : -1;
+}
+
+static void add_usage(struct buf *out, const char *name, int64_t number, const char *unit) {
+    buf_format(out, " %s [%s]::", name, unit);
+    if (number >= 0)
+        buf_format(out, "%d %s", (int)number, unit);
+    else
+        buf_add(out, STR("[N/A]"));
+}
+
 /* nvidia-smi lists every GPU, but the metrics cover the visible ones, numbered as workers do. */
 static void take_gpu_line(struct probe *probe, struct str line) {
     struct str index = str_trim(str_cut(&line, ','));
     int64_t gpu = visible_gpus_position(index, str_trim(str_cut(&line, ',')));
     if (gpu < 0 || gpu >= probe->gpu_count || line.ptr == NULL)
         return;
-    int64_t numbers[4] = {0}; /* Any may be "[N/A]". */
-    for (size_t i = 0; i < COUNT_OF(numbers); i++)
-        str_to_int(str_trim(str_cut(&line, ',')), &numbers[i]);
+    int64_t busy = take_number(&line);
+    int64_t memory_busy = take_number(&line);
+    int64_t used_mib = take_number(&line);
+    int64_t total_mib = take_number(&line);
     char *device = mem_format("%d", (int)gpu);
-    add_sample(probe, "GPUUtilization", (double)numbers[0], device);
-    add_sample(probe, "GPUMemoryUsed", (double)numbers[2], device);
-    add_sample(probe, "GPUMemoryUtilization", percent((double)numbers[2], (double)numbers[3]),
-               device);
-    json_object_set_new(probe->gpu_usage, device,
-                        json_sprintf("gpuId::%s utilization.gpu [%%]::%d %% utilization.memory "
-                                     "[%%]::%d %% memory.used [MiB]::%d MiB",
-                                     device, (int)numbers[0], (int)numbers[1], (int)numbers[2]));
+    if (busy >= 0)
+        add_sample(probe, "GPUUtilization", (double)busy, device);
+    if (used_mib >= 0)
+        add_sample(probe, "GPUMemoryUsed", (double)used_mib, device);
+    if (used_mib >= 0 && total_mib > 0)
+        add_sample(probe, "GPUMemoryUtilization", percent((double)used_mib, (double)total_mib),
+                   device);
+    struct buf usage = {0};
+    buf_format(&usage, "gpuId::%s", device);
+    add_usage(&usage, "utilization.gpu", busy, "%");
+    add_usage(&usage, "utilization.memory", memory_busy, "%");
+    add_usage(&usage, "memory.used", used_mib, "MiB");
+    jsonx_set_text(probe->gpu_usage, device, buf_cstr(&usage));
+    buf_free(&usage);
     free(device);
 }
 

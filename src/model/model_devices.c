@@ -43,8 +43,10 @@ void model_devices_assign(struct model_slot *slot, const struct model_slot *pred
     } else if (options->device_count > 0) {
         slot->gpu = (int)device_at(options, model->device_counter++ % options->device_count);
     } else {
+        const struct config *config = model->host->config;
         /* TorchServe advances its counter first, so its first worker gets GPU 1. */
-        slot->gpu = (int)(++model->host->gpu_counter % model->host->config->gpu_count);
+        uint32_t first = config->mode == CONFIG_TORCHSERVE ? 1 : 0;
+        slot->gpu = (int)((first + model->host->gpu_counter++) % config->gpu_count);
     }
 }
 

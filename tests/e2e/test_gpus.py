@@ -11,8 +11,8 @@ from support.prometheus import Page
 
 NVIDIA_SMI = """#!/bin/sh
 case "$1" in
---query-gpu=index) printf '0\\n1\\n2\\n' ;;
-*) echo '0, GPU-aaaa, 10, 1, 100, 1000
+--query-gpu=index,uuid) printf '0, GPU-aaaa\\n1, GPU-bbbb\\n2, GPU-cccc\\n' ;;
+*) echo '0, GPU-aaaa, [N/A], [N/A], 100, [Insufficient Permissions]
 1, GPU-bbbb, 20, 2, 250, 1000
 2, GPU-cccc, 30, 3, 500, 1000' ;;
 esac
@@ -37,9 +37,11 @@ def start(site, monkeypatch):
     program.chmod(0o755)
     path = os.pathsep.join([str(program.parent), str(Path(sys.executable).parent)])
 
-    def start(visible=None, config=None, **properties):
-        site.add_model("model", NOTES_ITS_GPU, config=config)
+    def start(visible=None, config=None, serve=False, **properties):
+        archive = site.add_model("model", NOTES_ITS_GPU, config=config)
         env = {"PATH": path} | ({} if visible is None else {"CUDA_VISIBLE_DEVICES": visible})
+        if serve:
+            return site.serve(archive, "--disable-token-auth", env=env)
         properties = {"default_workers_per_model": None, **properties}
         return site.torchserve("--models", "all", properties=properties, env=env)
 
@@ -53,6 +55,8 @@ def start(site, monkeypatch):
         ({"number_of_gpu": 2}, "1 0"),
         ({"visible": "GPU-cccc,0"}, "1 0"),
         ({"visible": "2,-1,0"}, "0"),
+        ({"visible": "2,MIG-dddd"}, "1 0"),
+        ({"serve": True, "config": {"minWorkers": 4}}, "0 1 2 0"),
         ({"visible": "", "default_workers_per_model": 1}, "null"),
         ({"config": {"deviceType": "CPU", "minWorkers": 1}}, "null"),
         ({"config": {"deviceIds": [2, 0]}}, "2 0 2"),
@@ -69,6 +73,27 @@ def test_workers_take_the_gpus_in_turn(site, start, options, expected):
     assert {worker["gpu"] for worker in workers} == {expected != "null"}
     assert description["deviceType"] == ("cpu" if expected == "null" else "gpu")
     assert description.get("deviceIds") == ([2, 0] if expected == "2 0 2" else None)
+
+
+@pytest.mark.parametrize(
+    ("visible", "missing", "count"), [("1,0,3,2", "3", 2), ("GPU-dd,0", "GPU-dd", 0)]
+)
+def test_the_visible_gpus_end_at_one_that_does_not_exist(site, start, visible, missing, count):
+    server = start(visible, {"minWorkers": 3})
+    gpus = [(site.temp / f"gpu-{pid}").read_text() for pid in server.wait_for_workers("model", 3)]
+    assert gpus == (["1", "0", "1"] if count else ["null"] * 3)
+    server.wait_for_output(f'CUDA_VISIBLE_DEVICES names "{missing}", which nvidia-smi does not')
+
+
+def test_what_nvidia_smi_cannot_measure_is_left_out(start):
+    server = start("0")
+    wait_until(lambda: Page(server).values("GPUMemoryUsed"), "the system metrics")
+    page = Page(server)
+    assert page.values("GPUUtilization") == page.values("GPUMemoryUtilization") == []
+    assert server.describe("model")["workers"][0]["gpuUsage"] == (
+        "gpuId::0 utilization.gpu [%]::[N/A] utilization.memory [%]::[N/A] "
+        "memory.used [MiB]::100 MiB"
+    )
 
 
 def test_usage_is_reported_under_the_index_that_workers_see(start):
@@ -96,9 +121,9 @@ def handle(data, context):
 def test_parallel_workers_get_separate_blocks_of_the_visible_gpus(site, start):
     config = {"parallelType": "custom", "parallelLevel": 2, "minWorkers": 4}
     site.add_model("split", NOTES_ITS_DEVICES, config=config)
-    server = start("7,GPU-aaaa,5,4,3", {"minWorkers": 1})
+    server = start("2,GPU-aaaa,MIG-d,1,MIG-e", {"minWorkers": 1})
     pids = server.wait_for_workers("split", 2)
-    assert [(site.temp / f"gpu-{pid}").read_text() for pid in pids] == ["7,GPU-aaaa", "5,4"]
+    assert [(site.temp / f"gpu-{pid}").read_text() for pid in pids] == ["2,GPU-aaaa", "MIG-d,1"]
     assert [worker["id"] for worker in server.describe("split")["workers"]] == ["29500", "29502"]
 
     site.add_model("wide", NOTES_ITS_DEVICES, config={**config, "parallelLevel": 6})

@@ -21,7 +21,7 @@ ANY_METHOD = "GET,HEAD,POST,PUT,DELETE,OPTIONS"
 INVENTED_ROUTE = "GET /invented"
 NVIDIA_SMI = """#!/bin/sh
 case "$1" in
---query-gpu=index) echo 0 ;;
+--query-gpu=index,uuid) echo '0, GPU-aaaa' ;;
 *) echo '0, GPU-aaaa, 10, 1, 100, 1000' ;;
 esac
 """
