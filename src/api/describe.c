@@ -21,6 +21,7 @@ static void add_worker(void *workers, const struct model_worker *worker) {
         jsonx_set_int(entry, "restarts", worker->restarts);
         jsonx_set_text(entry, "lastError", worker->last_error);
     }
+    jsonx_set_text(entry, "gpuError", worker->gpu_problem);
     jsonx_set_text(entry, "acceleration", worker->acceleration);
     json_array_append_new(workers, entry);
 }

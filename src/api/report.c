@@ -13,6 +13,7 @@ static void add_worker(void *workers, const struct model_worker *worker) {
         jsonx_set_int(entry, "memoryBytes", worker->memory_bytes);
     if (worker->gpu >= 0)
         jsonx_set_int(entry, "gpu", worker->gpu);
+    jsonx_set_text(entry, "gpuError", worker->gpu_problem);
     jsonx_set_int(entry, "restarts", worker->restarts);
     jsonx_set_text(entry, "lastError", worker->last_error);
     jsonx_set_text(entry, "acceleration", worker->acceleration);

@@ -75,9 +75,10 @@ void model_each_sequence(const struct model *model, sched_sequence_fn *visit, vo
 struct model_worker {
     int64_t number;
     enum sched_worker_state state;
-    int64_t created_ms; /* Since the epoch. */
-    int pid;            /* -1 while it has no process. */
-    int gpu;            /* -1 for none. */
+    int64_t created_ms;      /* Since the epoch. */
+    int pid;                 /* -1 while it has no process. */
+    int gpu;                 /* -1 if it runs on the CPU. */
+    const char *gpu_problem; /* Why it does not use the GPU that it was given, or NULL. */
     uint32_t restarts;
     const char *acceleration; /* The `state` of its own report on that, or NULL. */
     const char *last_error;   /* How its last process ended, or NULL. */

@@ -62,8 +62,9 @@ struct model_slot {
     int64_t created_ms; /* Since the epoch. */
     struct metric_series *load_time;
 
-    struct worker *worker;     /* NULL between processes. */
-    json_t *acceleration;      /* What its present process last reported, or NULL. */
+    struct worker *worker; /* NULL between processes. */
+    json_t *acceleration;  /* What its present process last reported, or NULL. */
+    char *gpu_problem;     /* Why its present process runs on the CPU instead of `gpu`, or NULL. */
     struct model_start *start; /* Set from the scheduler's SPAWN until the load ends. */
     char *files_problem;       /* Why files are missing for this load, or NULL. */
     uint64_t spawned_ns;

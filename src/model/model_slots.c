@@ -49,6 +49,15 @@ static void on_loaded(struct model_slot *slot) {
     metric_update(slot->load_time, (double)load_ms);
 }
 
+static void on_cpu_fallback(struct model_slot *slot, struct str problem) {
+    if (slot->gpu < 0)
+        return;
+    free(slot->gpu_problem);
+    slot->gpu_problem = mem_format("%.*s", STR_ARG(problem));
+    log_warn("%s runs on the CPU, although it was given GPU %d: %s", slot->label, slot->gpu,
+             slot->gpu_problem);
+}
+
 static void on_load_failed(struct model_slot *slot, const struct wire_failure *failure) {
     char *cause = mem_format("the model failed to load (%.*s)", STR_ARG(failure->cause));
     explain(slot, WORKER_LOSS_LOAD_FAILED, str_of(cause),
@@ -88,6 +97,10 @@ void model_slot_on_message(void *owner, const struct inbox_message *message) {
     if (message->kind == WIRE_ACCELERATION) {
         json_decref(slot->acceleration);
         slot->acceleration = json_incref(message->acceleration);
+        return;
+    }
+    if (message->kind == WIRE_ON_CPU) {
+        on_cpu_fallback(slot, message->gpu_problem);
         return;
     }
     if (message->kind == WIRE_METRICS) {
@@ -148,6 +161,7 @@ void model_slot_exited(struct model_slot *slot, const struct worker_exit *exit) 
     model_start_end(slot);
     json_decref(slot->acceleration);
     slot->acceleration = NULL;
+    mem_replace(&slot->gpu_problem, NULL);
     explain_exit(slot, exit);
     if (slot->loss == WORKER_LOSS_STARTUP_TIMEOUT || slot->loss == WORKER_LOSS_RESPONSE_TIMEOUT)
         add_to_last_error(slot, "", exit->details);
@@ -234,6 +248,7 @@ void model_slot_release(struct model_slot *slot) {
     }
     metric_forget(slot->load_time);
     free(slot->label);
+    free(slot->gpu_problem);
     free(slot->last_cause);
     free(slot->last_error);
     free(slot);
@@ -245,18 +260,20 @@ void model_each_worker(const struct model *model,
     LIST_EACH (link, &model->slots) {
         const struct model_slot *slot = CONTAINER_OF(link, struct model_slot, link);
         int pid = slot->worker != NULL ? worker_pid(slot->worker) : -1;
+        int gpu = slot->gpu_problem == NULL ? slot->gpu : -1;
         visit(data,
               &(struct model_worker){
                   .number = slot->number,
                   .state = sched_worker_state(model->sched, slot->id),
                   .created_ms = slot->created_ms,
                   .pid = pid,
-                  .gpu = slot->gpu,
+                  .gpu = gpu,
+                  .gpu_problem = slot->gpu_problem,
                   .restarts = slot->restarts,
                   .last_error = slot->last_error,
                   .acceleration = json_string_value(json_object_get(slot->acceleration, "state")),
                   .memory_bytes = system_monitor_memory_bytes(monitor, pid),
-                  .gpu_usage = slot->gpu >= 0 ? system_monitor_gpu_usage(monitor, slot->gpu) : NULL,
+                  .gpu_usage = gpu >= 0 ? system_monitor_gpu_usage(monitor, gpu) : NULL,
               });
     }
 }

@@ -125,8 +125,9 @@ static bool run_joined(struct batcher *batcher, const struct group *group) {
 }
 
 /* Whether two outputs match. The batch size can change the order of additions, so floating-point
- * numbers only need to be close. */
-static bool agree(const struct value *a, const struct value *b) {
+ * numbers only need to be close. A GPU may multiply 32-bit floats as TF32 at one batch size and not
+ * at another, and TF32 has only the precision of a 16-bit float. */
+static bool agree(const struct value *a, const struct value *b, bool on_gpu) {
     if (!shape_equal_from(&a->shape, &b->shape, 0))
         return false;
     if (a->type->kind != TENSOR_FLOAT)
@@ -143,7 +144,7 @@ static bool agree(const struct value *a, const struct value *b) {
             return false;
         }
     }
-    return difference <= largest * (a->type->element_bytes > 2 ? 1e-4 : 1e-2);
+    return difference <= largest * (a->type->element_bytes > 2 && !on_gpu ? 1e-4 : 1e-2);
 }
 
 /* Runs the job again alone and keeps those outputs. If they differ from the outputs of the joined
@@ -154,7 +155,8 @@ static void check_alone(struct batcher *batcher, struct job *job) {
     run_alone(batcher, job);
     for (size_t i = 0; i < count; i++) {
         if (job->request.wanted[i] &&
-            (job->outputs == NULL || !agree(&job->outputs[i], &joined[i])))
+            (job->outputs == NULL ||
+             !agree(&job->outputs[i], &joined[i], session_is_on_gpu(batcher->session))))
             stop_joining(batcher, i, "depends on the other requests in a batch");
     }
     values_free(joined, count);

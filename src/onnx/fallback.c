@@ -41,9 +41,13 @@ static uint32_t exchange(struct fallback *fallback, uint32_t kind, size_t count,
     if (!frames_write(fallback->fd, kind, (uint32_t)count, payload))
         die("has ended");
     while (frames_read(fallback->fd, frame)) {
-        if (frame->head.kind != WIRE_METRICS)
+        struct str reply = buf_str(&frame->payload);
+        if (frame->head.kind == WIRE_METRICS)
+            frames_write(FRAMES_SERVER_FD, WIRE_METRICS, frame->head.count, reply);
+        else if (frame->head.kind == WIRE_ON_CPU)
+            buf_add(&fallback->gpu_problem, reply);
+        else
             return frame->head.kind;
-        frames_write(FRAMES_SERVER_FD, WIRE_METRICS, frame->head.count, buf_str(&frame->payload));
     }
     die("has ended");
 }
@@ -124,5 +128,6 @@ void fallback_free(struct fallback *fallback) {
     if (fallback->started)
         close(fallback->fd);
     buf_free(&fallback->load_failure);
+    buf_free(&fallback->gpu_problem);
     buf_free(&fallback->frame.payload);
 }

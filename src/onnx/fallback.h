@@ -14,6 +14,7 @@ struct fallback {
     bool started;
     int fd;
     struct buf load_failure; /* The payload of its LOAD_FAILED, if it sent one. */
+    struct buf gpu_problem;  /* The payload of its ON_CPU, if it sent one. */
     struct frame frame;
 };
 

@@ -6,7 +6,9 @@
 #include "base/units.h"
 
 #include <dlfcn.h>
+#include <glob.h>
 #include <onnxruntime_c_api.h>
+#include <unistd.h>
 
 /* That of ONNX Runtime 1.15. Every later release offers it too. */
 #define API_VERSION 15
@@ -107,4 +109,27 @@ const OrtApi *library_open(const char *package, struct error *error) {
                   get_base == NULL ? dlerror() : "it is too old");
     free(path);
     return api;
+}
+
+void library_open_cuda(const char *package) {
+    char *provider = mem_format("%s/capi/libonnxruntime_providers_cuda.so", package);
+    bool has_provider = access(provider, F_OK) == 0;
+    free(provider);
+    if (!has_provider)
+        return;
+    struct buf pattern = {0};
+    for (const char *at = package; *at != '\0'; at++)
+        buf_format(&pattern, "%s%c", strchr("\\*?[]{},", *at) != NULL ? "\\" : "", *at);
+    /* CUDA 12 has a folder for each library, and CUDA 13 has one for all but cuDNN. The matches
+     * come in the order of the braces, where a library follows those that it needs. */
+    buf_add(&pattern,
+            STR("/../nvidia/*/lib/lib{cudart,cublasLt,cublas,nvrtc,curand,cufft,cudnn}.so.*"));
+    glob_t found;
+    if (glob(buf_cstr(&pattern), GLOB_BRACE, NULL, &found) == 0) {
+        /* If a library that matters fails to open, ONNX Runtime's own error names it. */
+        for (size_t i = 0; i < found.gl_pathc; i++)
+            (void)dlopen(found.gl_pathv[i], RTLD_LAZY | RTLD_LOCAL);
+        globfree(&found);
+    }
+    buf_free(&pattern);
 }

@@ -41,6 +41,13 @@ static bool fail_load(const struct error *error) {
     return false;
 }
 
+static bool report_loaded(const struct program *program, struct str description) {
+    struct str problem = program->session != NULL ? str_of(session_gpu_problem(program->session))
+                                                  : buf_str(&program->fallback.gpu_problem);
+    return (problem.len == 0 || frames_write(FRAMES_SERVER_FD, WIRE_ON_CPU, 0, problem)) &&
+           frames_write(FRAMES_SERVER_FD, WIRE_LOADED, 0, description);
+}
+
 /* Sends LOADED or LOAD_FAILED. */
 static bool load_model(struct program *program) {
     const struct load *load = &program->load;
@@ -48,6 +55,8 @@ static bool load_model(struct program *program) {
     char *package = library_find_package(load, &error);
     if (package == NULL)
         return fail_load(&error);
+    if (load->gpu >= 0)
+        library_open_cuda(package);
     const struct OrtApi *api = library_open(package, &error);
     free(package);
     if (api != NULL)
@@ -58,7 +67,7 @@ static bool load_model(struct program *program) {
             return fail_load(&error);
         program->tensors = tensors_new(program->session, load);
         tensors_describe(program->tensors, &program->out);
-        return frames_write(FRAMES_SERVER_FD, WIRE_LOADED, 0, buf_str(&program->out));
+        return report_loaded(program, buf_str(&program->out));
     }
     if (program->session != NULL)
         program->classifier = classifier_new(program->session, load, &error);
@@ -72,7 +81,7 @@ static bool load_model(struct program *program) {
             return false;
         }
     }
-    return frames_write(FRAMES_SERVER_FD, WIRE_LOADED, 0, STR(""));
+    return report_loaded(program, STR(""));
 }
 
 /* The metric that BaseHandler records for each batch. */

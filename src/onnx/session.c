@@ -2,9 +2,11 @@
 
 #include "base/mem.h"
 #include "base/units.h"
+#include "onnx/blame.h"
 
 #include <onnxruntime_c_api.h>
 #include <stdio.h>
+#include <unistd.h>
 #include <uv.h>
 
 /* Changing the number of threads reloads the model while requests wait. A model that takes longer
@@ -22,6 +24,7 @@ struct session {
     OrtSession *model;
     struct signature signature;
     bool on_gpu;
+    char *gpu_problem;
     int threads;
     uint64_t build_ns;
     uint64_t next_rebuild_ns;
@@ -51,24 +54,14 @@ static ONNXTensorElementDataType element_type(const struct tensor_type *type) {
     return (ONNXTensorElementDataType)index;
 }
 
-/* Decides whether a failure is the client's fault. A graph has no state, so an operator that fails
- * must have been given an input that it cannot take. */
-static enum error_code blame(OrtErrorCode code, const char *message) {
-    if (strstr(message, "Failed to allocate") != NULL || strstr(message, "bad_alloc") != NULL)
-        return ERROR_OUT_OF_MEMORY;
-    bool is_operator =
-        code == ORT_INVALID_ARGUMENT || code == ORT_FAIL || code == ORT_RUNTIME_EXCEPTION;
-    return is_operator && strstr(message, " failure ") == NULL /* As in "CUDA failure 700". */
-               ? ERROR_BAD_REQUEST
-               : ERROR_UNAVAILABLE;
-}
-
 static bool succeeded(const OrtApi *api, OrtStatus *status, struct error *error) {
     if (status == NULL)
         return true;
     const char *message = api->GetErrorMessage(status);
-    error_set(error, blame(api->GetErrorCode(status), message), "%.*s",
-              STR_ARG(str_trim(str_of(message))));
+    OrtErrorCode code = api->GetErrorCode(status);
+    bool is_operator =
+        code == ORT_INVALID_ARGUMENT || code == ORT_FAIL || code == ORT_RUNTIME_EXCEPTION;
+    error_set(error, blame_error(is_operator, message), "%.*s", STR_ARG(str_trim(str_of(message))));
     api->ReleaseStatus(status);
     return false;
 }
@@ -116,8 +109,7 @@ static bool build_on_best_device(struct session *session, struct error *error) {
     if (session->on_gpu) {
         if (build(session, session->load->threads, error))
             return true;
-        fprintf(stderr, "Running on the CPU, since ONNX Runtime cannot use GPU %d: %s\n",
-                session->load->gpu, error->message);
+        session->gpu_problem = mem_format("ONNX Runtime cannot use CUDA: %s", error->message);
         session->on_gpu = false;
     }
     return build(session, session->load->threads, error);
@@ -135,6 +127,32 @@ static bool describe(const OrtApi *api, const OrtTensorTypeAndShapeInfo *info,
     return ORT(GetDimensions(info, shape->sizes, shape->rank));
 }
 
+/* Describes the output of a ZipMap operator as rows by classes, and leaves `port` alone for any
+ * other type. scikit-learn's classifiers end in that operator, which makes a map from class to
+ * score for each row. The type does not say how many classes there are. */
+static bool describe_maps(const OrtApi *api, const OrtTypeInfo *info, struct port *port,
+                          struct error *error) {
+    const OrtSequenceTypeInfo *sequence = NULL;
+    OrtTypeInfo *element = NULL;
+    const OrtMapTypeInfo *map = NULL;
+    OrtTypeInfo *score = NULL;
+    const OrtTensorTypeAndShapeInfo *tensor = NULL;
+    ONNXTensorElementDataType type = ONNX_TENSOR_ELEMENT_DATA_TYPE_UNDEFINED;
+    bool ok = ORT(CastTypeInfoToSequenceTypeInfo(info, &sequence)) &&
+              (sequence == NULL || (ORT(GetSequenceElementType(sequence, &element)) &&
+                                    ORT(CastTypeInfoToMapTypeInfo(element, &map)))) &&
+              (map == NULL || (ORT(GetMapValueType(map, &score)) &&
+                               ORT(CastTypeInfoToTensorInfo(score, &tensor)))) &&
+              (tensor == NULL || ORT(GetTensorElementType(tensor, &type)));
+    if (type == ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT) {
+        port->type = tensor_type_find(STR("FP32"));
+        port->shape = (struct shape){2, {-1, -1}};
+    }
+    api->ReleaseTypeInfo(score);
+    api->ReleaseTypeInfo(element);
+    return ok;
+}
+
 static bool read_port(struct session *session, bool is_input, size_t index, struct port *port,
                       struct error *error) {
     const OrtApi *api = session->api;
@@ -147,7 +165,8 @@ static bool read_port(struct session *session, bool is_input, size_t index, stru
                   : ORT(SessionGetOutputName(session->model, index, session->allocator, &name)) &&
                         ORT(SessionGetOutputTypeInfo(session->model, index, &info));
     ok = ok && ORT(CastTypeInfoToTensorInfo(info, &tensor)) &&
-         (tensor == NULL || describe(api, tensor, &port->type, &port->shape, error));
+         (tensor != NULL ? describe(api, tensor, &port->type, &port->shape, error)
+                         : is_input || describe_maps(api, info, port, error));
     port->name = mem_strdup(name);
     session->allocator->Free(session->allocator, name);
     api->ReleaseTypeInfo(info);
@@ -215,12 +234,21 @@ void session_free(struct session *session) {
     session->api->ReleaseEnv(session->env);
     free_ports(&session->signature.inputs);
     free_ports(&session->signature.outputs);
+    free(session->gpu_problem);
     free(session->path);
     free(session);
 }
 
 const struct signature *session_signature(const struct session *session) {
     return &session->signature;
+}
+
+bool session_is_on_gpu(const struct session *session) {
+    return session->on_gpu;
+}
+
+const char *session_gpu_problem(const struct session *session) {
+    return session->gpu_problem;
 }
 
 int session_threads(const struct session *session) {
@@ -275,8 +303,8 @@ static bool copy_strings(const OrtApi *api, const OrtValue *from, size_t count, 
     return true;
 }
 
-static bool from_runtime(const OrtApi *api, OrtValue *from, struct value *value,
-                         struct error *error) {
+static bool from_tensor(const OrtApi *api, OrtValue *from, struct value *value,
+                        struct error *error) {
     OrtTensorTypeAndShapeInfo *info = NULL;
     size_t count = 0;
     bool ok = ORT(GetTensorTypeAndShape(from, &info)) &&
@@ -294,6 +322,52 @@ static bool from_runtime(const OrtApi *api, OrtValue *from, struct value *value,
         return false;
     buf_add_bytes(&value->raw, data, count * value->type->element_bytes);
     return true;
+}
+
+/* Makes a row of each map. ONNX Runtime gives a map's values in the order of their keys. */
+static bool from_maps(struct session *session, const OrtValue *from, struct value *value,
+                      struct error *error) {
+    enum {
+        MAP_VALUES = 1
+    };
+    const OrtApi *api = session->api;
+    size_t rows = 0;
+    bool ok = ORT(GetValueCount(from, &rows));
+    int64_t classes = 0;
+    for (size_t row = 0; ok && row < rows; row++) {
+        OrtValue *map = NULL;
+        OrtValue *scores = NULL;
+        ok = ORT(GetValue(from, (int)row, session->allocator, &map)) &&
+             ORT(GetValue(map, MAP_VALUES, session->allocator, &scores)) &&
+             from_tensor(api, scores, value, error) &&
+             (row == 0 || value->shape.sizes[0] == classes ||
+              error_set(error, ERROR_UNAVAILABLE, "an output's maps differ in size"));
+        classes = value->shape.sizes[0];
+        api->ReleaseValue(scores);
+        api->ReleaseValue(map);
+    }
+    value->type = tensor_type_find(STR("FP32"));
+    value->shape = (struct shape){2, {(int64_t)rows, classes}};
+    return ok;
+}
+
+static bool from_runtime(struct session *session, OrtValue *from, struct value *value,
+                         struct error *error) {
+    const OrtApi *api = session->api;
+    int is_tensor = 0;
+    return ORT(IsTensor(from, &is_tensor)) && (is_tensor ? from_tensor(api, from, value, error)
+                                                         : from_maps(session, from, value, error));
+}
+
+/* Exits without an answer if CUDA has become unusable, so that the server runs the batch again on a
+ * new worker. This reads the status, because a `struct error` may cut the cause off. */
+static bool ran(const struct session *session, OrtStatus *status, struct error *error) {
+    const OrtApi *api = session->api;
+    if (status != NULL && session->on_gpu && blame_is_lasting(api->GetErrorMessage(status))) {
+        fprintf(stderr, "CUDA is no longer usable: %s\n", api->GetErrorMessage(status));
+        _exit(1);
+    }
+    return succeeded(api, status, error);
 }
 
 bool session_run(struct session *session, const struct value *inputs, const bool *wanted,
@@ -314,11 +388,13 @@ bool session_run(struct session *session, const struct value *inputs, const bool
         if (wanted == NULL || wanted[i])
             names[count++] = out->items[i].name;
     }
-    ok = ok && ORT(Run(session->model, NULL, names, (const OrtValue *const *)values, in->count,
-                       names + in->count, count - in->count, values + in->count));
+    ok = ok && ran(session,
+                   api->Run(session->model, NULL, names, (const OrtValue *const *)values, in->count,
+                            names + in->count, count - in->count, values + in->count),
+                   error);
     for (size_t i = 0, next = in->count; ok && i < out->count; i++) {
         if (wanted == NULL || wanted[i])
-            ok = from_runtime(api, values[next++], &outputs[i], error);
+            ok = from_runtime(session, values[next++], &outputs[i], error);
     }
     for (size_t i = 0; i < count; i++)
         api->ReleaseValue(values[i]);

@@ -233,6 +233,8 @@ static enum inbox_status parse_frame(struct inbox *inbox, struct wire_head head,
         message->signature = json_loadb(payload.ptr, payload.len, 0, NULL);
     } else if (head.kind == WIRE_LOAD_FAILED) {
         ok = parse_failure(inbox, payload, error);
+    } else if (head.kind == WIRE_ON_CPU) {
+        message->gpu_problem = payload;
     } else if (head.kind == WIRE_SHARES_MEMORY) {
         inbox->shares_memory = inbox->slots != NULL;
         ok = inbox->shares_memory ||

@@ -17,6 +17,7 @@ struct inbox_message {
     struct blob *owner;            /* Holds the bodies, if they are large. */
     uint64_t handler_ns;
     struct wire_failure failure; /* LOAD_FAILED and BATCH_FAILED */
+    struct str gpu_problem;      /* ON_CPU: text that has not been checked. */
     json_t *metrics;
     json_t *acceleration; /* ACCELERATION: an object. */
     json_t *signature;    /* LOADED: what the worker says of its tensors, or NULL. */

@@ -24,6 +24,7 @@ enum wire_kind {
     WIRE_SHARES_MEMORY = 13,
     WIRE_RESULTS_IN_SLOT = 14,
     WIRE_TIMED_OUT = 15,
+    WIRE_ON_CPU = 16,
 };
 
 enum wire_outcome {

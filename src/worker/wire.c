@@ -51,6 +51,7 @@ static bool is_due(struct wire_head head, const struct wire_expectation *expecte
     switch (head.kind) {
     case WIRE_LOADED:
     case WIRE_LOAD_FAILED:
+    case WIRE_ON_CPU:
         return !expected->loaded;
     case WIRE_SHARES_MEMORY:
         return !expected->loaded && head.size == 0;

@@ -232,10 +232,32 @@ def test_the_session_follows_the_share_of_the_cores(start):
     assert worker.stdout().startswith("Threads for ONNX Runtime: 2\n")
 
 
-def test_a_gpu_that_cannot_be_used_is_logged(start):
-    worker = ready(start(identity("int64"), gpu=99))
-    assert data(worker.batch(ask(tensor([1])))[0]) == [[1]]
-    assert "Running on the CPU" in worker.stderr()
+@pytest.mark.parametrize("labels", [[10, -1, 2], ["é", "Zed", "b"]])
+def test_a_zipmap_is_a_tensor_of_rows_by_sorted_classes(start, labels):
+    worker = start(onnx_models.zipmap_classifier(labels))
+    scores = {"name": "output_probability", "datatype": "FP32", "shape": [-1, -1]}
+    assert json.loads(worker.expect(LOADED)[1])["outputs"][1] == scores
+    for _ in range(6):  # The first joined runs are only checks.
+        one, two, best, empty = worker.batch(
+            ask(tensor([1, 2, 3], "FP32", [1, 3])),
+            ask(tensor([6, 5, 4, 7, 9, 8], "FP32", [2, 3])),
+            ask(tensor([1, 2, 3], "FP32", [1, 3]), outputs=[{"name": "output_probability"}]),
+            ask(tensor([], "FP32", [0, 3]), outputs=[{"name": "output_probability"}]),
+        )
+        assert (data(one), data(best)) == ([[labels[2]], [2, 3, 1]], [[2, 3, 1]])
+        assert two.json()["outputs"][1] == scores | {"shape": [2, 3], "data": [5, 4, 6, 9, 8, 7]}
+        assert empty.json()["outputs"] == [scores | {"shape": [0, 0], "data": []}]
+    assert worker.stderr() == ""
+
+
+def test_another_kind_of_sequence_is_left_out(start):
+    graph = """(float[N] x) => (seq(float[N]) parts, float[N] y) {
+        parts = SequenceConstruct(x, x)
+        y = Neg(x)
+    }"""
+    worker = ready(start(graph))
+    assert data(worker.batch(ask(tensor([1], "FP32")))[0]) == [[-1]]
+    assert "Leaving out the output 'parts'" in worker.stderr()
 
 
 def test_a_file_that_is_no_model_fails_to_load(start):

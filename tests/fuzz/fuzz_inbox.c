@@ -83,6 +83,10 @@ static void note_message(struct session *session, const struct inbox_message *me
         CHECK(session->loaded && json_is_object(message->acceleration));
         return;
     }
+    if (message->kind == WIRE_ON_CPU) {
+        CHECK(!session->loaded);
+        return;
+    }
     if (message->kind == WIRE_SELECT) {
         CHECK(session->mode == WIRE_MODE_ASYNC);
         return;

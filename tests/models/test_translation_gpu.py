@@ -39,7 +39,7 @@ class Host:
         self.env = {
             "PYTHONPATH": str(self.packages),
             "XDG_CACHE_HOME": str(shutil.copytree(RELEASE / "cache", site.folder / "cache")),
-            "CUDA_VISIBLE_DEVICES": "GPU-stand-in",  # The server counts it, and torch finds none.
+            "CUDA_VISIBLE_DEVICES": "MIG-stand-in",  # The server counts it, and torch finds none.
             "STAND_IN_GPU_ERROR": str(self.error),
         }
 
@@ -98,6 +98,7 @@ def test_pips_cublas_is_found_and_a_full_gpu_is_a_507(host):
     host.install_cublas()
     server = host.serve()
     assert working_engine(server) == "ctranslate2"
+    assert "runs on the CPU" not in server.output()
     host.error.write_text(NO_MEMORY)
     assert translate(server).status == 507
     host.error.unlink()
@@ -132,7 +133,7 @@ def test_the_log_says_when_ctranslate2_cannot_see_the_gpu(host):
     host.env["STAND_IN_GPU_COUNT"] = "0"
     server = host.serve("--translation-precision=float32")
     assert working_engine(server) == "ctranslate2"
-    server.wait_for_output("CTranslate2 finds no GPU")
+    server.wait_for_output("although it was given GPU 0: CTranslate2 finds no GPU")
 
 
 def test_a_model_that_cannot_translate_on_a_cpu_is_not_ready_either(host):

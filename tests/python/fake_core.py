@@ -17,6 +17,7 @@ from pathlib import Path
 
 LOAD, BATCH, LOADED, LOAD_FAILED, RESULTS, BATCH_FAILED, METRICS = range(1, 8)
 CHUNKS, CANCEL, SELECT, THREADS = range(8, 12)
+ON_CPU = 16
 PREDICT, EXPLAIN, DESCRIBE = range(3)
 ANSWERED, FAILED, CHUNK, LAST_CHUNK = range(4)
 PYTHON_DIR = Path(__file__).resolve().parents[2] / "python"

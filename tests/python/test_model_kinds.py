@@ -12,8 +12,8 @@ import pytest
 import torch
 
 from flambeau.loading.compiling import compile_options
-from support import tiny
-from ts.torch_handler.base_handler import BaseHandler, setup_ort_session
+from support import onnx_models, tiny
+from ts.torch_handler.base_handler import BaseHandler
 from ts.torch_handler.unit_tests.test_utils.mock_context import MockContext
 from ts.utils.util import check_valid_pt2_backend
 
@@ -54,9 +54,15 @@ def test_onnx_runs_on_the_worker_s_share_of_cores(load, tmp_path, monkeypatch):
     assert session.get_session_options().intra_op_num_threads == 1
 
 
-def test_onnx_gets_the_worker_s_gpu(monkeypatch):
-    monkeypatch.setattr("onnxruntime.InferenceSession", lambda *_, providers: providers)
-    assert setup_ort_session("m.onnx", "cuda", 3)[0] == ("CUDAExecutionProvider", {"device_id": 3})
+@pytest.mark.parametrize("labels", [[10, -1, 2], ["é", "Zed", "b"]])
+def test_an_onnx_zipmap_is_a_tensor_of_rows_by_sorted_classes(tmp_path, labels):
+    (tmp_path / "m.onnx").write_bytes(onnx_models.zipmap_classifier(labels))
+    handler = BaseHandler()
+    handler.initialize(MockContext("m.onnx", str(tmp_path), None))
+    outputs = handler.inference(torch.tensor([[6.0, 5, 4], [7, 9, 8]]))
+    assert outputs["output_label"].tolist() == labels[:2]
+    expected = torch.tensor([[5.0, 4, 6], [9, 8, 7]])
+    torch.testing.assert_close(outputs["output_probability"], expected)
 
 
 def test_an_exported_program(load, tmp_path):

@@ -1,6 +1,6 @@
 """The handler that most others extend: load a PyTorch model, then run three stages per batch.
 
-Each method imports torch for itself, so a subclass that replaces them all runs without it.
+Each method imports torch for itself, so a subclass that replaces them all runs without it on a CPU.
 """
 
 from __future__ import annotations
@@ -23,10 +23,14 @@ from flambeau.handlers.labels import load_label_mapping
 from flambeau.handlers.timer import timed
 from flambeau.loading import compiling, exported, onnx_session
 from flambeau.loading.classes import class_names, list_classes_from_module, most_derived
-from flambeau.loading.device import allow_tensor_cores, choose_device
+from flambeau.loading.device import choose_device
 from flambeau.loading.torch_compat import restore_torchscript
+from flambeau.loading.worker_gpu import request_set_up, set_up_torch
 
 logger = logging.getLogger(__name__)
+
+# Most handlers replace `initialize`, and count on TorchServe having done this at import.
+request_set_up()
 
 
 class BaseHandler(abc.ABC):  # noqa: B024 (subclasses mix it with other abstract classes)
@@ -53,8 +57,7 @@ class BaseHandler(abc.ABC):  # noqa: B024 (subclasses mix it with other abstract
         if hasattr(context, "model_yaml_config"):
             self.model_yaml_config = context.model_yaml_config
         self.device, self.map_location = choose_device(context.system_properties.get("gpu_id"))
-        allow_tensor_cores(self.device)
-        compiling.import_backends()
+        set_up_torch(self.device.index if self.device.type == "cuda" else None)
 
         model_dir = context.system_properties.get("model_dir")
         self.manifest = context.manifest

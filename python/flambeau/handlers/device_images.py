@@ -7,6 +7,7 @@ import logging
 import os
 from collections.abc import Generator, Mapping
 from concurrent.futures import ThreadPoolExecutor, wait
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -41,7 +42,10 @@ class DeviceImages:
         self._device = device
         cuda: Any = torch.cuda
         self._stream = cuda.Stream(device) if device.type == "cuda" else None
-        self._thread = ThreadPoolExecutor(1, "images")
+        # A new thread's current device is GPU 0. Leaving the stream would make that current again,
+        # which opens a context there and takes hundreds of megabytes of another worker's GPU.
+        choose_gpu = partial(cuda.set_device, device) if self._stream else None
+        self._thread = ThreadPoolExecutor(1, "images", choose_gpu)
         self._has_warned = False
 
     def slices(

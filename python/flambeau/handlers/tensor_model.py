@@ -12,6 +12,7 @@ from flambeau.handlers.base import BaseHandler
 from flambeau.handlers.joining import Joiner, Tensors
 from flambeau.handlers.torch_program import name_outputs, read_program
 from flambeau.loading import compiling, exported
+from flambeau.loading.worker_gpu import lasting_cuda_error
 from flambeau.tensors.declared import read_signature
 
 _OUT_OF_MEMORY = 507
@@ -55,6 +56,8 @@ class TensorModel(BaseHandler):
         with torch.inference_mode():
             for index, result in self._joiner.run(requests).items():
                 if isinstance(result, Exception):
+                    if lasting_cuda_error():
+                        raise result  # The worker exits when a whole batch fails in this state.
                     fail_request(context, index, _request_error(result))
                 else:
                     results[index] = result

@@ -7,6 +7,8 @@ import importlib.util
 import os
 from typing import TYPE_CHECKING
 
+from flambeau.loading.worker_gpu import note_choice, why_torch_has_no_gpu
+
 if TYPE_CHECKING:
     import torch
 
@@ -16,6 +18,7 @@ def choose_device(gpu_id: int | str | None) -> tuple[torch.device, str | None]:
     import torch
 
     if gpu_id is not None:
+        note_choice(None)
         if torch.cuda.is_available():
             return torch.device(f"cuda:{gpu_id}"), "cuda"
         if os.environ.get("TS_IPEX_GPU_ENABLE") == "true" and torch.xpu.is_available():
@@ -24,12 +27,6 @@ def choose_device(gpu_id: int | str | None) -> tuple[torch.device, str | None]:
             return torch.device("mps"), "mps"
     if importlib.util.find_spec("torch_xla") is not None:
         return importlib.import_module("torch_xla.core.xla_model").xla_device(), None
+    if gpu_id is not None:
+        note_choice(why_torch_has_no_gpu(torch))
     return torch.device("cpu"), "cpu"
-
-
-def allow_tensor_cores(device: torch.device) -> None:
-    """Multiply float32 matrices as TF32 where the GPU can, as TorchServe's BaseHandler does."""
-    import torch
-
-    if device.type == "cuda" and torch.cuda.get_device_capability(device) >= (8, 0):
-        torch.set_float32_matmul_precision("high")

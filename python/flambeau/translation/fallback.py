@@ -11,6 +11,7 @@ from pathlib import Path
 
 from flambeau.batch.failures import is_out_of_memory
 from flambeau.files.checkpoint import Unservable
+from flambeau.loading.worker_gpu import note_choice
 from flambeau.translation.cublas import load_cublas
 from flambeau.translation.engines import Engine, Row, ctranslate2_device, load_engine
 from flambeau.translation.profile import Profile, Record
@@ -26,6 +27,7 @@ def start_engine(
         return record, load_engine(folder, record, profile, gpu_id)
     if ctranslate2_device(gpu_id) == "cpu":
         logger.warning("CTranslate2 finds no GPU that it can use, so it runs on the CPU")
+        note_choice("CTranslate2 finds no GPU that it can use")
         return record, load_engine(folder, record, profile, None)
     try:
         return record, _try_on_gpu(folder, record, profile, gpu_id)
@@ -44,6 +46,7 @@ def start_engine(
 
 
 def _try_on_gpu(folder: Path, record: Record, profile: Profile, gpu_id: int) -> Engine:
+    note_choice(None)
     load_cublas()
     engine = load_engine(folder, record, profile, gpu_id)
     # Loading only copies the weights. A GPU that CTranslate2 cannot use shows in the first run.

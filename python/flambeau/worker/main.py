@@ -9,8 +9,9 @@ from collections.abc import Callable
 from typing import NoReturn
 
 from flambeau import TORCHSERVE_VERSION
-from flambeau.batch.failures import load_failure, log_failure
+from flambeau.batch.failures import clean_text, load_failure, log_failure
 from flambeau.files.model_files import read_model_config
+from flambeau.loading.worker_gpu import assign_gpu, gpu_problem
 from flambeau.metrics.cache import MetricsCache
 from flambeau.metrics.sample import MetricTypes
 from flambeau.metrics.sink import set_sink
@@ -26,7 +27,7 @@ from flambeau.worker.shared_memory import receive_memory
 from flambeau.worker.stacks import show_stacks_on_signal
 from flambeau.worker.survey import survey
 from flambeau.worker.threads import Threads
-from flambeau.worker.wire import LOAD_FAILED, LOADED, SOCKET_FD
+from flambeau.worker.wire import LOAD_FAILED, LOADED, ON_CPU, SOCKET_FD
 from flambeau.worker.writer import Writer
 
 
@@ -82,7 +83,9 @@ def _load_and_serve(role: Role) -> None:
         )
         reader.on_threads = Threads(load.threads if is_divided else None).change
         context = _make_context(load)
+        assign_gpu(load.gpu)
         handle, bare_handle = load_model(load, context, reader)
+        problem = gpu_problem()
     except BaseException as error:  # Scripts made into handlers often call `sys.exit`.
         writer.exit_if_forked(error)
         log_failure(f"Model {load.model_name} failed to load", error)
@@ -91,6 +94,8 @@ def _load_and_serve(role: Role) -> None:
     if shared is not None:
         reader.share_memory(shared.bodies)
         writer.share_memory(shared.slots)
+    if problem is not None:
+        writer.send_frame(ON_CPU, clean_text(problem).encode())
     writer.send_frame(LOADED, take_metadata(context))
     if load.acceleration != "none" and role is Role.ALONE:
         from flambeau.acceleration.start import start

@@ -6,6 +6,7 @@ import enum
 from typing import NamedTuple
 
 from flambeau.batch.failures import Failure, log_request_failure
+from flambeau.loading.worker_gpu import lasting_cuda_error
 from flambeau.worker.results import ResultEncoder
 from flambeau.worker.wire import BATCH_FAILED, Bytes, Request, frame
 from flambeau.worker.writer import Writer
@@ -42,5 +43,8 @@ class Replies(NamedTuple):
     ) -> None:
         self.writer.exit_if_forked(error)
         log_request_failure([request[1] for request in requests], failure.cause, error)
+        if lost := lasting_cuda_error():
+            # Exit without an answer, so that the server runs the batch again on a new worker.
+            raise SystemExit("CUDA is no longer usable: " + str(lost).partition("\n")[0])
         data = frame(BATCH_FAILED, failure.to_json())
         self.send([data], len(data))

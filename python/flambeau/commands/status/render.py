@@ -40,6 +40,8 @@ def render(report: Report) -> Iterator[str]:
     yield from ("", heading)
     for row, (_, worker) in zip(rows, workers):
         yield row
+        if "gpuError" in worker:
+            yield f"  On the CPU: {printable(worker['gpuError'])}"
         if "lastError" in worker:
             first, *rest = worker["lastError"].rstrip().split("\n")
             yield f"  Last error: {printable(first)}"
