@@ -101,12 +101,14 @@ def test_a_worker_that_cannot_use_its_gpu_says_so(unusable, model):
     assert unusable.predict(model, b"-").status == 200
 
 
-def test_the_status_shows_the_real_device(unusable):
+def test_the_status_shows_the_real_device(module_site, unusable):
     worker_of(unusable, "overriding")
     models = unusable.management.get("/status").ok()["models"]
     (worker,) = next(model["workers"] for model in models if model["name"] == "overriding")
     assert "gpu" not in worker
     assert TOO_OLD in worker["gpuError"]
+    shown = module_site.run("flambeau", "status", "--interval=0.01", unusable.management.url)
+    assert f"  On the CPU: {worker['gpuError']}\n" in shown.stdout
 
 
 @pytest.mark.parametrize(("model", "has_gpu"), [("cpu", False), ("other", True)])
