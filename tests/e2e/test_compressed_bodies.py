@@ -7,7 +7,7 @@ import zlib
 
 import pytest
 
-from support import handlers, onnx_models
+from support import handlers, onnx_models, stand_in_translator
 from support.client import multipart
 from support.http2 import Http2
 from support.oip import JSON, binary_request, binary_response, tensor
@@ -113,6 +113,14 @@ def test_a_built_in_handler_gets_the_plain_bytes(module_site, server):
     server.management.post("/models?url=negate.mar").ok()
     body = gzip.compress(json.dumps({"inputs": [tensor([2.0], "FP32")]}).encode())
     assert server.predict("negate", body, JSON | GZIP).ok()["outputs"][0]["data"] == [-2.0]
+
+
+def test_a_translation(site):
+    archive, env = stand_in_translator.install(site)
+    server = site.serve(archive, "--disable-token-auth", env=env)
+    body = json.dumps({"source": "Hello", "src_lang": "eng_Latn", "tgt_lang": "fra_Latn"}).encode()
+    reply = server.inference.post("/translate", gzip.compress(body), JSON | GZIP)
+    assert reply.ok()["translation"] == ["fra_Latn: Hello"]
 
 
 def test_binary_tensors(post):
