@@ -1,6 +1,7 @@
 #include "cli/cli.h"
 
 #include "base/mem.h"
+#include "config/machine.h"
 #include "config/settings.h"
 
 static const char overview[] =
@@ -221,6 +222,8 @@ bool cli_parse_flambeau(struct cli *cli, char **args, struct error *error) {
         (void)puts("flambeau " FLAMBEAU_VERSION);
     else if (strcmp(command, "settings") == 0)
         settings_print_markdown(stdout);
+    else if (strcmp(command, "_cores") == 0) /* For nllb-batch, which runs without a server. */
+        (void)printf("%u\n", machine_core_count());
     else
         return error_set(error, ERROR_BAD_REQUEST, "unknown command \"%s\"", command);
     return true;

@@ -196,6 +196,24 @@ static void warn_about_choices(struct config *config, const json_t *values) {
         strlist_add(&config->warnings, "The key and certificate are ignored: no address is https");
 }
 
+static bool resolve_pinning(struct config *config, struct error *error) {
+    if (!config->cpu_launcher_enable) {
+        if (config->cpu_launcher_args != NULL)
+            strlist_add(&config->warnings,
+                        "cpu_launcher_args has no effect without cpu_launcher_enable");
+        return true;
+    }
+    machine_topology(&config->pinning.pool);
+    if (config->pinning.pool.count > 0)
+        return pinning_apply_arguments(&config->pinning, config->cpu_launcher_args,
+                                       &config->warnings, error);
+    strlist_add(&config->warnings,
+                "cpu_launcher_enable has no effect: the host has more than %d CPUs, or does not "
+                "say which the server may use",
+                CPU_SETSIZE);
+    return true;
+}
+
 static const char *variable_or(const char *name, const char *fallback) {
     const char *value = getenv(name);
     return value != NULL && value[0] != '\0' ? value : fallback;
@@ -234,7 +252,8 @@ bool config_load(struct config *config, const struct config_sources *sources, st
         kserve_adapt(config, values);
     if (sources->platform == PLATFORM_SAGEMAKER)
         adapt_to_sagemaker(config);
-    ok = ok && check_listeners(config, error) && check_store_access(config, error);
+    ok = ok && check_listeners(config, error) && check_store_access(config, error) &&
+         resolve_pinning(config, error);
     if (ok) {
         warn_about_choices(config, values);
         list_startup_models(config);
@@ -273,6 +292,7 @@ void config_free(struct config *config) {
     strlist_free(&config->startup_models);
     strlist_free(&config->inherited);
     strlist_free(&config->warnings);
+    topology_free(&config->pinning.pool);
     free(config->file);
     free(config->restored);
     free(config->python);

@@ -6,6 +6,7 @@
 #include "base/pattern.h"
 #include "base/strlist.h"
 #include "config/address.h"
+#include "config/pinning.h"
 
 #define FLAMBEAU_TORCHSERVE_VERSION "0.12.0"
 
@@ -95,6 +96,8 @@ struct config {
     int64_t initial_worker_port;
     int64_t initial_distribution_port;
     bool install_py_dep_per_model;
+    bool cpu_launcher_enable;
+    char *cpu_launcher_args;
     bool ipex_enable;
     bool ipex_gpu_enable;
     char *ts_header_key_sequence_id;
@@ -160,7 +163,8 @@ struct config {
     char *onnx_worker; /* NULL if this build has none. */
     uint32_t gpu_count;
     uint32_t cpu_count;
-    uint32_t core_count;     /* As `cpu_count`, but a core's hardware threads count once. */
+    uint32_t core_count; /* As `cpu_count`, but a core's hardware threads count once. */
+    struct pinning pinning;
     struct strlist warnings; /* For the log, once it is open. */
 
     /* What the command or the platform asks for. Outside config/, nothing knows the platform. */

@@ -4,6 +4,7 @@
 #include "base/fs.h"
 #include "base/mem.h"
 #include "base/units.h"
+#include "config/cgroup.h"
 #include "config/visible_gpus.h"
 
 #include <limits.h>
@@ -14,49 +15,30 @@
 #define LISTING_TIMEOUT_NS (30 * NS_PER_S)
 #define SCRIPT_BYTES_MAX (16 * KIB)
 
-/* The cgroup's CPU quota, rounded up to whole cores, or UINT32_MAX if there is none. The files of
- * cgroup v2 and of v1 are both read into the form "QUOTA PERIOD". */
-static uint32_t quota_cores(void) {
-    struct buf text = {0};
-    struct error ignored;
-    if (!fs_read("/sys/fs/cgroup/cpu.max", KIB, &text, &ignored) &&
-        fs_read("/sys/fs/cgroup/cpu/cpu.cfs_quota_us", KIB, &text, &ignored)) {
-        buf_add_char(&text, ' ');
-        fs_read("/sys/fs/cgroup/cpu/cpu.cfs_period_us", KIB, &text, &ignored);
-    }
-    struct str rest = buf_str(&text);
-    int64_t quota = 0;
-    int64_t period = 0;
-    bool limited = str_to_int(str_trim(str_cut(&rest, ' ')), &quota) &&
-                   str_to_int(str_trim(rest), &period) && quota > 0 && period > 0;
-    buf_free(&text);
-    return limited ? (uint32_t)((quota + period - 1) / period) : UINT32_MAX;
+void machine_topology(struct topology *topology) {
+    cpu_set_t usable;
+    if (sched_getaffinity(0, sizeof usable, &usable) != 0)
+        CPU_ZERO(&usable);
+    topology_read(topology, "", &usable);
+}
+
+/* libuv has such a count too, but whether and how it reads the quota depends on its version. */
+static uint32_t count_usable(bool physical) {
+    struct topology topology;
+    machine_topology(&topology);
+    if (physical)
+        topology_drop_siblings(&topology);
+    long count = topology.count > 0 ? (long)topology.count : sysconf(_SC_NPROCESSORS_ONLN);
+    topology_free(&topology);
+    return (uint32_t)min_u64(count > 0 ? (uint64_t)count : 1, cgroup_cpu_quota(""));
 }
 
 uint32_t machine_cpu_count(void) {
-    return (uint32_t)min_u64(uv_available_parallelism(), quota_cores());
+    return count_usable(false);
 }
 
 uint32_t machine_core_count(void) {
-    cpu_set_t usable;
-    cpu_set_t cores; /* Each physical core is recorded as the first of its hardware threads. */
-    if (sched_getaffinity(0, sizeof usable, &usable) != 0)
-        return machine_cpu_count();
-    CPU_ZERO(&cores);
-    for (size_t cpu = 0; cpu < CPU_SETSIZE; cpu++) {
-        if (!CPU_ISSET(cpu, &usable))
-            continue;
-        char *path =
-            mem_format("/sys/devices/system/cpu/cpu%zu/topology/thread_siblings_list", cpu);
-        struct buf list = {0};
-        struct error ignored;
-        size_t first =
-            fs_read(path, KIB, &list, &ignored) ? strtoul(buf_cstr(&list), NULL, 10) : cpu;
-        CPU_SET(first, &cores);
-        buf_free(&list);
-        free(path);
-    }
-    return (uint32_t)min_u64((uint64_t)CPU_COUNT(&cores), machine_cpu_count());
+    return count_usable(true);
 }
 
 /* Runs a program that lists devices, and counts the lines that start with a device's index. */

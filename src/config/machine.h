@@ -1,10 +1,14 @@
 /* machine: what the host offers. These block, so call them at start-up. */
 #pragma once
 
+#include "config/topology.h"
+
 #include <stdint.h>
 
 struct strlist;
 
+/* The CPUs that this process's affinity allows. Empty on a host with more than CPU_SETSIZE. */
+void machine_topology(struct topology *topology);
 /* The cores that this process may use, by its affinity and its cgroup's quota. */
 uint32_t machine_cpu_count(void);
 /* The entries of CUDA_VISIBLE_DEVICES, or else what nvidia-smi and xpu-smi list. Adds a warning if

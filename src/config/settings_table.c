@@ -28,7 +28,6 @@
 #define BYTES_MAX ((int64_t)(1024 * GIB * KIB))
 #define FOREVER "9223372036854775807"
 #define JVM "It tunes the Java runtime, which Flambeau does not have."
-#define NO_LAUNCHER "Workers are not run under the Intel CPU launcher; use taskset or numactl."
 
 // clang-format off
 const struct setting settings[] = {
@@ -103,6 +102,8 @@ const struct setting settings[] = {
     INT(initial_worker_port, "9000", 0, INT32_MAX, "The first worker's id. Workers open no port."),
     INT(initial_distribution_port, "29500", 0, INT32_MAX, "The first id of a worker with several ranks."),
     BOOL(install_py_dep_per_model, "false", "Install a model's requirements file when it is registered."),
+    BOOL(cpu_launcher_enable, "false", "Pin each worker to its own physical cores, within one NUMA node."),
+    TEXT(cpu_launcher_args, NULL, "Chooses the cores for that, as in `--node_id 0 --use_logical_core`."),
     BOOL(ipex_enable, "false", "Passed to handlers as `TS_IPEX_ENABLE`."),
     BOOL(ipex_gpu_enable, "false", "Passed to handlers as `TS_IPEX_GPU_ENABLE`."),
     TEXT(ts_header_key_sequence_id, NULL, "Renames the header `ts_request_sequence_id`."),
@@ -179,8 +180,6 @@ const struct setting settings[] = {
     IGNORED("metrics_format", "Metrics are always in Prometheus's format."),
     IGNORED("debug", "The server always starts its own workers, and keeps its timeouts."),
     IGNORED("cpp_log_config", "Flambeau has no C++ runtime."),
-    IGNORED("cpu_launcher_enable", NO_LAUNCHER),
-    IGNORED("cpu_launcher_args", NO_LAUNCHER),
     RECORD("python", "Workers use the Python that installed Flambeau."),
     RECORD("model_server_home", "The server finds its own files."),
     RECORD("version", "Snapshots record it."),

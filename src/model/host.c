@@ -8,6 +8,7 @@ void model_host_init(struct model_host *host, uv_loop_t *loop, const struct conf
     *host = (struct model_host){.loop = loop,
                                 .config = config,
                                 .metrics = metrics,
+                                .affinity.loop = loop,
                                 .next_worker_number = config->initial_worker_port,
                                 .next_rank_number = config->initial_distribution_port};
     list_init(&host->at_work);

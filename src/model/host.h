@@ -6,6 +6,7 @@
 #include "metrics/metrics.h"
 #include "metrics/system.h"
 #include "request/shared_bodies.h"
+#include "worker/affinity.h"
 
 #include <uv.h>
 
@@ -19,6 +20,8 @@ struct model_host {
     /* The environment sets no thread count, so the server divides the cores among workers. */
     bool divides_cores;
     struct list at_work;        /* The CPU models that recently ran a batch. */
+    struct affinity affinity;   /* Moves pinned workers. */
+    uint32_t pinned_models;     /* How many models have ever been pinned. */
     struct strlist environment; /* The environment that workers get. */
     /* Only a few workers start at once, each with a permit: see model_starts.c. */
     struct list waiting_starts;

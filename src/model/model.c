@@ -208,6 +208,7 @@ static void on_turn(uv_idle_t *turn) {
         close_unless_claimed(model);
     uv_idle_stop(turn);
     model_handle_event(model, (struct sched_event){.kind = SCHED_TICK}, NULL);
+    model_pins_update(model);
     LIST_EACH (link, &model->slots) {
         struct worker *worker = CONTAINER_OF(link, struct model_slot, link)->worker;
         if (worker != NULL)

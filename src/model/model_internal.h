@@ -26,6 +26,9 @@ struct model {
     uint64_t counted_ns;       /* When `threads` was worked out. */
     /* Each worker's share of the cores, or 0 if that must be worked out again. */
     uint32_t threads;
+    uint32_t places;    /* How many workers the CPUs were last divided among, for pinning. */
+    uint32_t rotation;  /* Chooses the NUMA node of its first place. */
+    bool slots_changed; /* Since the CPUs were divided. */
     uint32_t device_counter;
     uint64_t last_permit; /* The number of the latest permit to start one of its workers. */
     bool restoring;       /* A task is checking its files, and restoring any that are missing. */
@@ -59,6 +62,9 @@ struct model_slot {
     uint32_t block; /* The index of the worker's block of `parallel_level` devices. */
     /* The thread count that the process was last sent, or 0 if it chooses its own. */
     uint32_t threads;
+    uint32_t place;     /* Which of the model's `places` it has. */
+    cpu_set_t *cpus;    /* One set for each rank, or NULL unless the worker is pinned. */
+    uint32_t cpu_count; /* The size of the first set. */
     int64_t created_ms; /* Since the epoch. */
     struct metric_series *load_time;
 
@@ -123,9 +129,19 @@ void model_devices_assign(struct model_slot *slot, const struct model_slot *pred
 /* The `parallel` member of the worker's load command. Returns a new reference. */
 json_t *model_devices_describe_ranks(const struct model_slot *slot);
 
+/* model_pins.c: which CPUs a worker runs on. */
+/* Divides the CPUs again if the workers have changed. Do not call it while handling an event. */
+void model_pins_update(struct model *model);
+/* `owner` is the slot. */
+void model_pins_on_start(void *owner, int pid);
+/* Pins again, since a library may have chosen CPUs for its threads during the load. */
+void model_pins_on_loaded(const struct model_slot *slot);
+/* The `rank_cpus` member of the worker's load command. Returns a new reference. */
+json_t *model_pins_describe_ranks(const struct model_slot *slot);
+
 /* model_threads.c: a worker's share of the cores. */
 /* Returns 0 if the worker is to choose its own number of threads. */
-uint32_t model_threads_share(struct model *model, uint64_t now_ns);
+uint32_t model_threads_share(const struct model_slot *slot, uint64_t now_ns);
 /* Call this before each batch. Tells the worker if its share has changed. */
 void model_threads_update(struct model_slot *slot, uint64_t now_ns);
 

@@ -34,6 +34,7 @@ static json_t *load_command(const struct model_slot *slot) {
                             ? json_integer(spec->options.parallel_level > 0 ? 0 : slot->gpu)
                             : json_null());
     json_object_set_new(load, "parallel", model_devices_describe_ranks(slot));
+    json_object_set_new(load, "rank_cpus", model_pins_describe_ranks(slot));
     json_object_set_new(load, "threads",
                         slot->threads > 0 ? json_integer(slot->threads) : json_null());
     jsonx_set_text(load, "python", python_of(slot->model));
@@ -75,7 +76,8 @@ void model_slot_launch(struct model_slot *slot) {
     struct model *model = slot->model;
     slot->spawned_ns = uv_hrtime();
     const struct model_host *host = model->host;
-    slot->threads = model_threads_share(model, slot->spawned_ns);
+    model_pins_update(model);
+    slot->threads = model_threads_share(slot, slot->spawned_ns);
     model->threads = 0;
     json_t *load = load_command(slot);
     slot->worker = worker_spawn(
@@ -91,6 +93,7 @@ void model_slot_launch(struct model_slot *slot) {
                         .load = load,
                         .body_bytes_max = (uint64_t)host->config->max_response_size,
                         .shared_bodies = host->shared_bodies,
+                        .on_start = model_pins_on_start,
                         .on_message = model_slot_on_message,
                         .on_exit = on_exit_of_worker,
                         .owner = slot,

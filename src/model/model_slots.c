@@ -43,6 +43,7 @@ static void on_loaded(struct model_slot *slot) {
     mem_replace(&slot->files_problem, NULL);
     log_info("%s is ready, after %" PRIu64 " ms (process %d)", slot->label, load_ms,
              worker_pid(slot->worker));
+    model_pins_on_loaded(slot);
     if (slot->load_time == NULL)
         slot->load_time = METRIC_SERIES(metrics_find(metrics, METRIC_SERVER, "WorkerLoadTime"),
                                         slot->label, "Host", metrics_hostname(metrics));
@@ -196,7 +197,9 @@ static struct model_slot *add_slot(struct model *model, uint64_t id, uint64_t re
     *counter += ranks > 0 ? ranks : 1;
     slot->label =
         mem_format("W-%" PRId64 "-%s_%s", slot->number, model->spec.name, model->spec.version);
-    model_devices_assign(slot, find_or_null(model, replaces));
+    const struct model_slot *predecessor = find_or_null(model, replaces);
+    model_devices_assign(slot, predecessor);
+    slot->place = predecessor != NULL ? predecessor->place : 0;
     slot->created_ms = clock_epoch_ms();
     list_append(&model->slots, &slot->link);
     return slot;
@@ -210,6 +213,7 @@ void model_slot_spawn(struct model *model, uint64_t id, uint64_t replaces) {
         slot->restarts++;
         model_stats_restarted(model->stats, slot->loss);
     }
+    model->slots_changed = true;
     slot->loaded = false;
     slot->explained = false;
     slot->out_of_memory = false;
@@ -246,7 +250,9 @@ void model_slot_release(struct model_slot *slot) {
         template_close(slot->model->template);
         slot->model->template = NULL;
     }
+    slot->model->slots_changed = true;
     metric_forget(slot->load_time);
+    free(slot->cpus);
     free(slot->label);
     free(slot->gpu_problem);
     free(slot->last_cause);

@@ -6,10 +6,11 @@
 #define AT_WORK_NS (10 * NS_PER_S)
 #define RECOUNT_NS (100 * NS_PER_MS)
 
-static bool is_divided(const struct model *model) {
-    const struct model_options *options = &model->spec.options;
-    return model->host->divides_cores && options->device == MODEL_DEVICE_CPU &&
-           options->parallel_level == 0;
+/* A GPU worker is given a number of threads only to fit the CPUs that it is pinned to. */
+static bool is_divided(const struct model_slot *slot) {
+    const struct model_options *options = &slot->model->spec.options;
+    return slot->model->host->divides_cores && options->parallel_level == 0 &&
+           (options->device == MODEL_DEVICE_CPU || slot->cpus != NULL);
 }
 
 /* Counts the workers that the scheduler wants, not those that exist. A worker that is only
@@ -18,9 +19,7 @@ static uint32_t count_workers(const struct model *model) {
     return (uint32_t)max_u64(model_status(model).wanted, 1);
 }
 
-uint32_t model_threads_share(struct model *model, uint64_t now_ns) {
-    if (!is_divided(model))
-        return 0;
+static uint32_t even_share(const struct model *model, uint64_t now_ns) {
     uint32_t workers = count_workers(model);
     LIST_EACH (link, &model->host->at_work) {
         struct model *other = CONTAINER_OF(link, struct model, work_link);
@@ -29,7 +28,18 @@ uint32_t model_threads_share(struct model *model, uint64_t now_ns) {
         else if (other != model)
             workers += count_workers(other);
     }
-    return (uint32_t)max_u64(model->host->config->core_count / workers, 1);
+    const struct config *config = model->host->config;
+    uint32_t pool = config->pinning.pool.count;
+    uint64_t cores = pool > 0 ? min_u64(pool, config->cpu_count) : config->core_count;
+    return (uint32_t)max_u64(cores / workers, 1);
+}
+
+static uint32_t fit_to_pins(const struct model_slot *slot, uint32_t threads) {
+    return slot->cpus != NULL ? (uint32_t)min_u64(threads, slot->cpu_count) : threads;
+}
+
+uint32_t model_threads_share(const struct model_slot *slot, uint64_t now_ns) {
+    return is_divided(slot) ? fit_to_pins(slot, even_share(slot->model, now_ns)) : 0;
 }
 
 void model_threads_update(struct model_slot *slot, uint64_t now_ns) {
@@ -39,10 +49,12 @@ void model_threads_update(struct model_slot *slot, uint64_t now_ns) {
     if (model->threads == 0 || now_ns - model->counted_ns >= RECOUNT_NS) {
         model->counted_ns = now_ns;
         list_remove(&model->work_link);
-        list_append(&model->host->at_work, &model->work_link);
-        model->threads = model_threads_share(model, now_ns);
+        if (model->spec.options.device == MODEL_DEVICE_CPU)
+            list_append(&model->host->at_work, &model->work_link);
+        model->threads = even_share(model, now_ns);
     }
-    if (slot->threads != model->threads)
-        worker_set_threads(slot->worker, model->threads);
-    slot->threads = model->threads;
+    uint32_t threads = fit_to_pins(slot, model->threads);
+    if (slot->threads != threads)
+        worker_set_threads(slot->worker, threads);
+    slot->threads = threads;
 }

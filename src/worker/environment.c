@@ -2,6 +2,7 @@
 
 #include "base/command.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -10,6 +11,8 @@ static const char *flag_text(bool value) {
 }
 
 void environment_for_workers(struct strlist *environment, const struct config *config) {
+    char cores[sizeof "4294967295"];
+    (void)snprintf(cores, sizeof cores, "%u", config->core_count);
     const struct {
         const char *name;
         const char *value; /* NULL leaves what the server inherited. */
@@ -18,6 +21,7 @@ void environment_for_workers(struct strlist *environment, const struct config *c
         {"TS_IPEX_ENABLE", flag_text(config->ipex_enable)},
         {"TS_IPEX_GPU_ENABLE", flag_text(config->ipex_gpu_enable)},
         {"FLAMBEAU_IMAGE_DECODING", config->image_decoding != 0 ? "device" : NULL},
+        {"FLAMBEAU_CORES", cores},
         {"TS_REQUEST_SEQUENCE_ID", config->ts_header_key_sequence_id},
         {"TS_REQUEST_SEQUENCE_START", config->ts_header_key_sequence_start},
         {"TS_REQUEST_SEQUENCE_END", config->ts_header_key_sequence_end},

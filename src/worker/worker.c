@@ -50,6 +50,7 @@ struct worker {
     struct last_words last_words;
     struct error problem;
 
+    void (*on_start)(void *owner, int pid);
     void (*on_message)(void *owner, const struct inbox_message *message);
     void (*on_exit)(void *owner, const struct worker_exit *exit);
     void *owner;
@@ -255,6 +256,7 @@ static void offer_shared_memory(struct worker *worker) {
 }
 
 static void on_started(struct worker *worker) {
+    worker->on_start(worker->owner, worker->process.pid);
     uv_read_start((uv_stream_t *)&worker->socket, on_alloc, on_read);
     offer_shared_memory(worker);
     worker_flush(worker);
@@ -295,6 +297,7 @@ static void on_forked(struct fork_request *fork_request, int pid) {
 struct worker *worker_spawn(uv_loop_t *loop, const struct worker_options *options) {
     struct worker *worker = mem_zeroed(sizeof *worker);
     worker->inbox = inbox_new(options->mode, options->body_bytes_max);
+    worker->on_start = options->on_start;
     worker->on_message = options->on_message;
     worker->on_exit = options->on_exit;
     worker->owner = options->owner;

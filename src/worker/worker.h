@@ -43,6 +43,7 @@ struct worker_options {
 
     /* These callbacks are never called from inside a worker_ function. Every `on_message` comes
      * before `on_exit`. */
+    void (*on_start)(void *owner, int pid); /* Before the process is told what to load. */
     void (*on_message)(void *owner, const struct inbox_message *message);
     void (*on_exit)(void *owner, const struct worker_exit *exit);
     void *owner;

@@ -110,3 +110,21 @@ def test_a_thread_count_in_the_environment_is_left_alone(site):
     site.add_model("m", REPORTING, config={"minWorkers": 2})
     server = site.torchserve("--models", "all", env={"OMP_NUM_THREADS": "5"})
     assert server.predict("m").ok()["threads"] == "5"
+
+
+def test_translation_engines_take_the_servers_count_of_cores(site):
+    source = """
+import os
+from flambeau.translation.engines import thread_count
+
+def handle(data, context):
+    told = os.environ["FLAMBEAU_CORES"]
+    os.environ.pop("OMP_NUM_THREADS", None)
+    os.environ["FLAMBEAU_CORES"] = "1"  # As under a quota.
+    counts = [int(told), thread_count()]
+    os.environ["FLAMBEAU_CORES"] = told
+    return data and [counts]
+"""
+    site.add_model("m", source)
+    counts = site.torchserve("--models", "all").predict("m").ok()
+    assert counts == [int(site.run("flambeau", "_cores").stdout), 1]

@@ -6,6 +6,7 @@ import pytest
 
 from support import wait_until
 from support.manual import batching_example
+from support.pinning import FIRST, SECOND, TWO_CORES, cpus_of, needs_two_cores
 from support.processes import Process
 from support.streams import Stream, StreamCut
 
@@ -26,6 +27,8 @@ def handle(data, context):
             raise ValueError("no weights")
         child = subprocess.Popen(["sleep", "600"])
         (folder / f"rank{RANK}").write_text(f"{os.getpid()} {child.pid}")
+        (folder / f"cpus{RANK}").write_text(str(sorted(os.sched_getaffinity(0))))
+        os.sched_setaffinity(0, os.sched_getaffinity(os.getppid()))  # As a library might.
         return
     (folder / f"batch{RANK}").touch()
     if RANK == "1" and data[0].get("body") == b"hang":
@@ -87,3 +90,14 @@ def test_the_load_fails_with_any_rank(site):
     reply = site.torchserve().management.post("/models?url=model.mar&initial_workers=1")
     assert reply.error()[0] == 500
     assert "rank 1: ValueError: no weights" in reply.json()["detail"]
+
+
+@needs_two_cores
+def test_each_rank_is_pinned_to_its_own_cores(site):
+    add_reporter(site, "tp")
+    server = site.torchserve("--models", "model.mar", properties=TWO_CORES)
+    at_load = [(site.folder / f"cpus{rank}").read_text() for rank in (0, 1)]
+    assert at_load == [f"[{FIRST}]", f"[{SECOND}]"]
+    ranks = [int((site.folder / f"rank{rank}").read_text().split()[0]) for rank in (0, 1)]
+    wait_until(lambda: list(map(cpus_of, ranks)) == [[(FIRST,)], [(SECOND,)]], "the pins")
+    assert server.predict("model").status == 200

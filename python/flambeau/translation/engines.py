@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import os
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
@@ -38,16 +37,14 @@ def ctranslate2_device(gpu_id: int | None) -> str:
 
 
 def thread_count() -> int:
-    """OMP_NUM_THREADS, else the cores that this process and its container may use."""
-    named = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
-    if named.isdecimal() and int(named) > 0:
-        return int(named)
-    cores = len(os.sched_getaffinity(0))
-    try:
-        quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
-        return min(cores, math.ceil(int(quota) / int(period)))
-    except (OSError, ValueError):  # No such file, or no limit.
-        return cores
+    """OMP_NUM_THREADS, else the cores that `flambeau` counted, which allows for a CPU quota."""
+    allowed = len(os.sched_getaffinity(0))  # A pinned worker has fewer cores than its server.
+    return _count_in("OMP_NUM_THREADS") or min(_count_in("FLAMBEAU_CORES") or allowed, allowed)
+
+
+def _count_in(variable: str) -> int:
+    text = os.environ.get(variable, "").partition(",")[0].strip()
+    return int(text) if text.isdecimal() else 0
 
 
 class _CTranslate2:

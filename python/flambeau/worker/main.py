@@ -76,6 +76,10 @@ def _load_and_serve(role: Role) -> None:
             relay(load, parallel, reader, writer)
             return
     try:
+        if load.rank_cpus and role is not Role.ALONE:
+            # Before the load, so that the weights are placed on the rank's own NUMA node.
+            with contextlib.suppress(OSError):  # The server tries too, and warns if it cannot.
+                os.sched_setaffinity(0, load.rank_cpus[int(os.environ["LOCAL_RANK"])])
         serve = _prepare_mode(load.mode)
         add_model_to_path(load.model_dir, load.handler, load.python_path)
         is_divided = (

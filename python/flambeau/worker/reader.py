@@ -58,6 +58,7 @@ class Load(NamedTuple):
     mode: str = "default"
     python_path: str | None = None
     threads: int | None = None
+    rank_cpus: list[list[int]] | None = None
     parallel: dict[str, Any] | None = None
     envelope: str | None = None
     acceleration: str = "none"

@@ -6,6 +6,7 @@ import argparse
 import os
 import signal
 import stat
+import subprocess
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, redirect_stdout
@@ -14,6 +15,7 @@ from typing import TYPE_CHECKING, Any
 
 from flambeau import extras
 from flambeau.commands.nllb import flags
+from flambeau.commands.nllb.program import find_program
 from flambeau.files.checkpoint import Unservable
 from flambeau.translation.languages import UnknownLanguage
 from flambeau.translation.options import Options
@@ -73,8 +75,16 @@ def _run(arguments: argparse.Namespace, file: FileIO) -> None:
 def _load(arguments: argparse.Namespace) -> Translator:
     from flambeau.translation.translator import open_translator
 
+    _count_cores()
     options = Options(gpu=_has_gpu(), **flags.decoding(arguments))
     return open_translator(arguments.model, options, lambda text: print(text, file=sys.stderr))
+
+
+def _count_cores() -> None:
+    """Give the engines the count that a server would give its workers."""
+    if program := find_program():
+        answer = subprocess.run([program, "_cores"], capture_output=True, text=True)
+        os.environ["FLAMBEAU_CORES"] = answer.stdout.strip()
 
 
 def _has_gpu() -> bool:

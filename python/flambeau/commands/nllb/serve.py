@@ -4,22 +4,18 @@ from __future__ import annotations
 
 import argparse
 import os
-import shutil
 import sys
-import sysconfig
 
 from flambeau import extras
 from flambeau.commands.nllb import flags
+from flambeau.commands.nllb.program import find_program
 
 
 def main() -> None:
     arguments = _parser().parse_args()
     if shortage := extras.shortage(extras.TRANSLATION, "translation"):
         sys.exit(f"nllb-serve: {shortage}")
-    # Look beside this command and this Python before PATH, since their virtual environment may not
-    # be activated.
-    folders = (os.path.dirname(sys.argv[0]), sysconfig.get_path("scripts"), *os.get_exec_path())
-    program = shutil.which("flambeau", path=os.pathsep.join(filter(None, folders)))
+    program = find_program()
     if program is None:
         sys.exit("nllb-serve: the program `flambeau` is not on PATH. Install Flambeau again.")
     os.execv(program, [program, "_translate", *_server_flags(arguments), arguments.model])
