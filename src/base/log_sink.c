@@ -54,6 +54,9 @@ static void *run_writer(void *argument) {
     for (bool closing = false; !closing;) {
         pthread_mutex_lock(&sink->mutex);
         while (sink->pending.len == 0 && !sink->closing) {
+            /* An idle log keeps no memory, however large its last burst was. */
+            buf_free(&lines);
+            buf_free(&sink->pending);
             sink->asleep = true;
             pthread_cond_wait(&sink->wake, &sink->mutex);
         }

@@ -183,3 +183,8 @@ def test_the_handler_s_time_is_reported(evaluator):
     code = b"(lambda now: [-now(), sum(range(10**5)), now()])(__import__('time').perf_counter_ns)"
     start, _, end = evaluator.predict(code).json()
     assert evaluator.handler_ns >= start + end
+
+
+def test_the_log_leads_with_a_refusal_s_message(evaluator):
+    evaluator.batch_failure(Request(b"throw(PredictionException('Too\\nlong', 400))"))
+    assert evaluator.stderr().splitlines()[0].endswith("PredictionException: 'Too\\nlong'")

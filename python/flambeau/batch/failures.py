@@ -127,6 +127,8 @@ def log_request_failure(
     request_ids: Iterable[bytes], cause: str, error: BaseException | None = None
 ) -> None:
     ids = ", ".join(request_id.decode() for request_id in request_ids)
+    if isinstance(error, PredictionException):  # Its class alone would say nothing.
+        cause = f"{cause}: {batch_failure(error).message!r}"
     log_failure(f"Prediction failed for request {ids}: {cause}", error)
 
 
