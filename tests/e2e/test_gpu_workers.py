@@ -1,5 +1,8 @@
 """Python workers that are given a GPU. No GPU is used: torch is support/stand_in_torch.py."""
 
+import os
+import sys
+
 import pytest
 
 from support import onnx_models
@@ -40,7 +43,8 @@ def start(site, **env):
     (packages / "torch.py").write_text(CUDA_TORCH)
     (packages / "torch_tensorrt.py").touch()
     # Without nvidia-smi on PATH, the server takes the variable's word for the GPU.
-    env |= {"PYTHONPATH": str(packages), "CUDA_VISIBLE_DEVICES": "0", "PATH": str(packages)}
+    path = os.path.dirname(sys.executable)
+    env |= {"PYTHONPATH": str(packages), "CUDA_VISIBLE_DEVICES": "0", "PATH": path}
     return site.torchserve("--models", "all", env=env)
 
 
