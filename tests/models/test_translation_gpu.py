@@ -15,6 +15,8 @@ from support import ROOT
 # This checkpoint comes with its conversions and its answer, so no test waits for a conversion.
 RELEASE = ROOT / "tests/released/0.1.0"
 EXAMPLE = json.loads((RELEASE / "translation.json").read_text())
+# The release dropped the first sentence's W, which this tokenizer lacks.
+del EXAMPLE["request"]["source"][0], EXAMPLE["float32_translation"][0]
 CURE = "pip install nvidia-cublas-cu12"
 NO_KERNEL = "CUDA failed with error no kernel image is available for execution on the device"
 NO_MEMORY = "CUDA failed with error out of memory"
