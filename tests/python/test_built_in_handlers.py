@@ -255,8 +255,8 @@ def test_filling_a_model_s_folder(tmp_path):
         ({"handler": "vllm_handler"}, "vLLM"),
         ({"handler": "trt_llm_handler"}, "TensorRT-LLM"),
         ({"source": "import ts.handler_utils.preprocess.dali"}, "DALI"),
-        ({"source": "import ts.torch_handler.distributed.base_pippy_handler"}, "DeepSpeed and"),
-        ({"source": "import ts.handler_utils.distributed.deepspeed"}, "DeepSpeed and"),
+        ({"source": "import ts.torch_handler.distributed.base_pippy_handler"}, "PiPPy"),
+        ({"source": "import ts.handler_utils.distributed.pt_pippy"}, "PiPPy"),
     ],
 )
 def test_handlers_that_are_not_provided_say_so(spawn, options, library):

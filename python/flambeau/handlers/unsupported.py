@@ -5,9 +5,9 @@ _ADVICE = {
         "dali_image_classifier takes the default pipeline's steps without DALI. "
         "Build any other pipeline in your own handler's initialize."
     ),
-    "DeepSpeed and PiPPy": (
+    "PiPPy": (
         "Extend BaseHandler, set parallelType in the model's YAML to get one process for each "
-        "rank, and call deepspeed.init_inference or torch.distributed.pipelining in initialize."
+        "rank, and use torch.distributed.pipelining in initialize."
     ),
     "vLLM": "Run vLLM's own server, or drive its engine from a handler with asyncCommunication.",
     "TensorRT-LLM": "Run trtllm-serve, or drive its engine from a handler with asyncCommunication.",

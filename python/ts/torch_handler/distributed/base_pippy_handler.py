@@ -2,4 +2,4 @@
 
 from flambeau.handlers.unsupported import refusal
 
-raise refusal("DeepSpeed and PiPPy")
+raise refusal("PiPPy")
