@@ -5,8 +5,10 @@ import io
 import json
 import re
 import signal
+import sys
 from contextlib import closing, contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from os.path import dirname
 from threading import Thread
 from urllib.parse import quote, urlencode
 
@@ -19,6 +21,7 @@ from support import handlers, wait_until
 from support.browser import INSECURE_HOST, Browser
 from support.ports import HOST
 from support.snapshots import restart
+from support.stand_in_torch import CUDA_TORCH
 
 MARKUP = "<img src=x onerror=alert(1)> <b>bold</b> &amp;"
 ODD_NAME = "<b>a/b</b>?x=1&y#50%+é猫"
@@ -408,6 +411,14 @@ def test_it_shows_a_models_acceleration(browser, site):
         body = json.dumps(report).encode()
         assert server.predict("model", body, {"Content-Type": "application/json"}).text == "sent"
         browser.wait_for_text("#workers-note", note)
+
+
+def test_it_shows_a_worker_that_cannot_use_its_gpu(browser, site):
+    site.add_model("model", f"import torch\n{handlers.ECHO}", files={"torch.py": CUDA_TORCH})
+    env = {"CUDA_VISIBLE_DEVICES": "0", "STAND_IN_CUDA_PROBLEM": MARKUP}
+    server = site.torchserve("--models", "model.mar", env=env | {"PATH": dirname(sys.executable)})
+    load(browser, server.management.url)
+    assert MARKUP in browser.wait_for_text("#workers-note", "cannot use its GPU")
 
 
 def test_it_shows_a_model_that_is_not_restored_until_it_is_unregistered(browser, site):

@@ -17,10 +17,12 @@ export function showWorkers(models, chosen) {
   const rows = abridged ? all.filter((worker) => worker.lastError || worker.state !== "ready").slice(0, ROWS_MAX) : all;
   showRows(rows.map((row, index) => ({ ...row, heading: row.owner === rows[index - 1]?.owner ? "" : row.owner })));
   byId("workers").hidden = rows.length === 0;
+  const onCpu = all.find((worker) => worker.gpuError);
   let note = "";
   if (abridged) note = `Of ${number(all.length)} workers, only those with an error or not ready are listed, up to ${ROWS_MAX}. Choose a model to see all of its own.`;
   else if (chosen?.state === "asleep") note = "This model was idle. Its next request starts the workers.";
   else if (all.length === 0) note = "There are no workers, so requests are refused.";
+  else if (onCpu) note = `Worker ${onCpu.id} cannot use its GPU, and runs on the CPU: ${onCpu.gpuError}`;
   else if (chosen?.acceleration) note = accelerationNote(chosen.acceleration);
   setText(byId("workers-note"), note);
 }

@@ -189,7 +189,7 @@ def _read_manifest(model_dir: str) -> Any:
 def _answer(context: Context, index: int, request_id: str, result: object) -> bytes:
     """One request's part of a reply. The worker's own encoder checks and serialises the result."""
     processor = context._processor(index)
-    request: Request = (0, request_id.encode(), b"", {})
+    request: Request = (0, request_id.encode(), b"", {}, None)
     (_, head, *body), _ = ResultEncoder(_BODY_BYTES_MAX).encode([request], [result], [processor], 0)
     _, status, outcome, *_ = RESULT.unpack_from(head)
     if outcome == OUTCOME_FAILED:
