@@ -193,6 +193,27 @@ def test_pooling_follows_the_files_and_ignores_padding(tmp_path, tiny, mode, sid
     assert short == pytest.approx(pooled[mode].tolist(), abs=1e-5)
 
 
+@pytest.mark.parametrize("file", ["tokenizer_config.json", "sentence_bert_config.json"])
+def test_a_text_is_cut_at_the_model_s_positions_whatever_its_files_claim(tmp_path, tiny, file):
+    steps = [{"type": "models.Transformer", "path": ""}, {"type": "models.Pooling", "path": "pool"}]
+    (tmp_path / "modules.json").write_text(json.dumps(steps))
+    (tmp_path / "pool").mkdir()
+    (tmp_path / "pool/config.json").write_text('{"pooling_mode_mean_tokens": true}')
+    (tmp_path / file).write_text('{"model_max_length": 4096, "max_seq_length": 4096}')
+    long, fitting = load(tmp_path).run(["a " * 600, "a " * 510])
+    assert long == pytest.approx(fitting, abs=1e-6)
+
+
+@pytest.mark.parametrize("folder", ["blobs", "blobs/0a"])
+def test_weights_in_the_hub_s_cache_are_mapped(tmp_path, tiny, folder):
+    (tmp_path / folder).mkdir(parents=True)
+    weights = (tmp_path / "model.safetensors").rename(tmp_path / folder / "0a1b")
+    (tmp_path / "model.safetensors").symlink_to(weights)
+    runner = load(tmp_path)
+    assert str(weights) in Path("/proc/self/maps").read_text()
+    assert len(runner.run(["a"])[0]) == 8
+
+
 def test_texts_are_grouped_by_length():
     from flambeau.tasks.padding import group_by_length
 

@@ -1,7 +1,7 @@
 """A loopback stand-in for the Hugging Face hub, which serves files by name and nothing else."""
 
 import hashlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -21,6 +21,9 @@ class Hub:
         self.weights_may_flow = Event()
         self.weights_may_flow.set()
         self.is_down = False
+        self.commit = COMMIT  # The one that `main` names. Every commit has the same files.
+        self.asked: list[str] = []  # The file's name in each request.
+        self.status_for: Callable[[str], int | None] = lambda name: None  # Fails a request.
 
 
 @contextmanager
@@ -33,10 +36,17 @@ def serve_hub(repositories: Mapping[str, Mapping[str, bytes]], cache: Path) -> I
                 return
             repository, _, rest = self.path.lstrip("/").partition("/resolve/")
             revision, _, name = rest.partition("/")
-            files = hub.repositories.get(repository, {}) if revision in ("main", COMMIT) else {}
+            hub.asked.append(name)
+            if status := hub.status_for(name):
+                self.send_error(status)
+                return
+            is_known = revision in ("main", COMMIT, hub.commit)
+            files = hub.repositories.get(repository, {}) if is_known else {}
             body = files.get(name, b"")
             self.send_response(200 if name in files else 404)
-            self.send_header("X-Repo-Commit", COMMIT)
+            self.send_header("X-Repo-Commit", hub.commit if revision == "main" else revision)
+            if files and name not in files:
+                self.send_header("X-Error-Code", "EntryNotFound")
             self.send_header("ETag", f'"{hashlib.sha256(body).hexdigest()}"')
             self.send_header("Content-Length", str(len(body)))
             self.end_headers()

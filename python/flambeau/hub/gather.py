@@ -8,14 +8,15 @@ from __future__ import annotations
 import json
 import shutil
 import sys
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from flambeau import extras
 from flambeau.files.checkpoint import Find, Unservable, find_in
-from flambeau.hub.repository import Repository, UnknownModel, parse_url
+from flambeau.hub.repository import UnknownModel, parse_url, use_repository
 from flambeau.tasks.table import choose_task
-from flambeau.tasks.task import GatherRequest
+from flambeau.tasks.task import GatherRequest, Task
 
 
 def main() -> None:
@@ -40,18 +41,22 @@ def _say(word: str, text: str) -> None:
 
 
 def _gather(source: str, folder: Path, bytes_max: int, options: dict[str, Any]) -> None:
+    def gather_from(name: str, find: Find) -> Task:
+        for stale in [path for path in folder.rglob("*") if path.is_symlink()]:
+            stale.unlink()  # An earlier try made it, perhaps from another commit.
+        link = _linking(find, folder)
+        if not source.startswith("hf://"):
+            link("model-config.yaml")
+        task = choose_task(link)
+        task.gather(GatherRequest(name, link, folder, options, _report))
+        return task
+
     if source.startswith("hf://"):
         name, revision = parse_url(source)
         _require_hub_libraries()
-        repository = Repository(name, revision, bytes_max, _report)
-        link = _linking(repository.find, folder)
+        task = use_repository(name, revision, bytes_max, _report, partial(gather_from, name))
     else:
-        name = Path(source).resolve().name
-        link = _linking(find_in(Path(source)), folder)
-        link("model-config.yaml")
-
-    task = choose_task(link)
-    task.gather(GatherRequest(name, link, folder, options, _report))
+        task = gather_from(Path(source).resolve().name, find_in(Path(source)))
     _say("model", json.dumps({"task": task.name, "handler": task.handler, "traits": task.traits}))
     if task.load is None:  # Such a task has made its own arrangements for the weights.
         return

@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
+import contextlib
 import inspect
-import io
 import re
-import time
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
-from flambeau.files.checkpoint import Report, Unservable
+from flambeau.files.checkpoint import Find, Report, Unservable
+from flambeau.hub.progress import progress_class
 
+_T = TypeVar("_T")
 _URL = re.compile(r"hf://(\w[\w.-]*/\w[\w.-]*)(?:@(\w[\w./-]*))?", re.ASCII)
 _ANSWER_TIMEOUT_S = 10
-_PROGRESS_INTERVAL_S = 2
 _SILENT_BYTES_MAX = 1_000_000
+# transformers fetches any other file that affects a model's answers, so a cache that lacks one of
+# those comes from a repository that lacks it. These it does not know.
+_DECIDING_FILES = ("modules.json", "sentence_bert_config.json")
 
 
 class UnknownModel(Exception):
@@ -29,95 +33,144 @@ def parse_url(url: str) -> tuple[str, str]:
     return match[1], match[2] or "main"
 
 
-class Repository:
-    def __init__(self, name: str, revision: str, bytes_max: int, report: Report) -> None:
+def use_repository(
+    name: str, revision: str, bytes_max: int, report: Report, use: Callable[[Find], _T]
+) -> _T:
+    """Call `use` with the repository's files. It may be called again, and must then start afresh.
+
+    As in the hub's own client, a failure of the hub leads first to the cache, and only then to
+    more tries. So a model that is cached starts at once while the hub is down.
+    """
+    try:
+        return _Online(name, revision, bytes_max, report, retries=False).lend(use)
+    except _HubFailed as error:
+        failure = error
+    try:
+        cached = _Cached(name, revision, bytes_max)
+        report(f"using the cached copy, since the hub did not answer ({failure})")
+        return use(cached.find)
+    except Unservable as error:
+        shortage = error
+    report(f"trying the hub again. {shortage}")
+    try:
+        return _Online(name, revision, bytes_max, report, retries=True).lend(use)
+    except _HubFailed as error:
+        message = f"The hub did not answer ({error}), and the cache will not do. {shortage}"
+        raise ConnectionError(message) from error
+
+
+class _HubFailed(Exception):
+    """The hub did not say whether it has a file, or did not deliver it."""
+
+
+class _Repository:
+    def __init__(self, name: str, revision: str, bytes_max: int) -> None:
         import huggingface_hub
 
         self._hub: Any = huggingface_hub
         self._name = name
         self._revision = revision
+        self._commit = revision
         self._bytes_left = bytes_max
-        self._report = report
-        self._online = True
-        try:
-            if self._size("config.json") is None:
-                raise self._unknown()
-            # Download by the revision's name, so that the cache records its commit. A later start
-            # can then find the files when the hub is unreachable.
-            config = self._hub.hf_hub_download(name, "config.json", revision=revision)
-        except UnknownModel:
-            raise
-        except Exception as error:  # The exception's class depends on the hub library's version.
-            if _status(error) in (401, 403):
-                raise self._unknown() from error
-            config = self._hub.try_to_load_from_cache(name, "config.json", revision=revision)
-            if not isinstance(config, str):
-                raise
-            self._online = False
-            report(f"using the cached copy, since the hub did not answer ({error})")
-        self._snapshot = Path(config).parent
-        self._revision = self._snapshot.name
 
     def find(self, file: str) -> Path | None:
-        path = self._snapshot / file
-        if path.is_file():
-            self._charge(path.stat().st_size)
-            return path
-        size = self._size(file) if self._online else None
-        if size is None:
+        cached = self._look_in_cache(file)
+        if cached is None:
+            return self._find_uncached(file)
+        if not isinstance(cached, str):  # The cache has recorded that there is no such file.
             return None
-        self._charge(size)
-        download = self._hub.hf_hub_download
-        options = {}
-        if size > _SILENT_BYTES_MAX:
-            self._report(f"downloading {file} ({size / 1e6:.1f} MB)")
-            if "tqdm_class" in inspect.signature(download).parameters:
-                options["tqdm_class"] = _progress_class(file, size, self._report)
-        path = Path(download(self._name, file, revision=self._revision, **options))
-        if size > _SILENT_BYTES_MAX:
-            self._report(f"downloaded {file}")
-        return path
+        self._charge(Path(cached).stat().st_size)
+        return Path(cached)
 
-    def _size(self, file: str) -> int | None:
-        """The file's size in bytes, or None if the repository has no such file."""
-        url = self._hub.hf_hub_url(self._name, file, revision=self._revision)
-        try:
-            return int(self._hub.get_hf_file_metadata(url, timeout=_ANSWER_TIMEOUT_S).size or 0)
-        except Exception as error:
-            if _status(error) == 404:
-                return None
-            raise
+    def _find_uncached(self, file: str) -> Path | None:
+        raise NotImplementedError
+
+    def _look_in_cache(self, file: str) -> object:
+        return self._hub.try_to_load_from_cache(self._name, file, revision=self._commit)
 
     def _charge(self, size: int) -> None:
         self._bytes_left -= size
         if self._bytes_left < 0:
             raise Unservable("Its files are larger than max_archive_size allows.")
 
-    def _unknown(self) -> UnknownModel:
-        return UnknownModel(
-            f"The hub shows no config.json for {self._name} at {self._revision}. Check the name; "
-            "a private or gated model also needs HF_TOKEN."
-        )
+
+class _Cached(_Repository):
+    def __init__(self, name: str, revision: str, bytes_max: int) -> None:
+        super().__init__(name, revision, bytes_max)
+        config = self._look_in_cache("config.json")
+        if not isinstance(config, str):
+            raise Unservable("It is not in the cache.")
+        self._snapshot = Path(config).parent
+        self._commit = self._snapshot.name
+
+    def _find_uncached(self, file: str) -> None:
+        if file in _DECIDING_FILES:
+            raise Unservable(
+                f"The cache does not say whether it has a {file}, which would change its answers. "
+                f"If it has none, serve the folder {self._snapshot}."
+            )
 
 
-def _status(error: Exception) -> int | None:
-    return getattr(getattr(error, "response", None), "status_code", None)
+class _Online(_Repository):
+    def __init__(
+        self, name: str, revision: str, bytes_max: int, report: Report, retries: bool
+    ) -> None:
+        super().__init__(name, revision, bytes_max)
+        self._report = report
+        self._retries = retries
+
+    def lend(self, use: Callable[[Find], _T]) -> _T:
+        config = self._metadata("config.json", absent=(401, 403, 404))
+        if config is None:
+            raise UnknownModel(
+                f"The hub shows no config.json for {self._name} at {self._revision}. Check the "
+                "name; a private or gated model also needs HF_TOKEN."
+            )
+        self._commit = config.commit_hash or self._revision
+        result = use(self.find)
+        # Asking by the revision's name makes the cache record its commit. That comes last, so that
+        # the name keeps leading to an older, complete copy until this one is complete too.
+        with contextlib.suppress(Exception):
+            self._hub.hf_hub_download(self._name, "config.json", revision=self._revision)
+        return result
+
+    def _find_uncached(self, file: str) -> Path | None:
+        metadata = self._metadata(file, absent=(404,))
+        if metadata is None:
+            with contextlib.suppress(_HubFailed):  # Only a download records the absence.
+                self._download(file)
+            return None
+        size = int(metadata.size or 0)
+        self._charge(size)
+        if size <= _SILENT_BYTES_MAX:
+            return self._download(file)
+        self._report(f"downloading {file} ({size / 1e6:.1f} MB)")
+        path = self._download(file, tqdm_class=progress_class(file, size, self._report))
+        self._report(f"downloaded {file}")
+        return path
+
+    def _metadata(self, file: str, absent: tuple[int, ...]) -> Any:
+        """None if the hub answers with one of the statuses `absent`."""
+        url = self._hub.hf_hub_url(self._name, file, revision=self._commit)
+        ask = self._hub.get_hf_file_metadata
+        options = _supported(ask, retry_on_errors=self._retries)
+        try:
+            return ask(url, timeout=_ANSWER_TIMEOUT_S, **options)
+        except Exception as error:  # The exception's class depends on the hub library's version.
+            if getattr(getattr(error, "response", None), "status_code", None) in absent:
+                return None
+            raise _HubFailed(f"{type(error).__name__}: {error}") from error
+
+    def _download(self, file: str, **wanted: Any) -> Path:
+        download = self._hub.hf_hub_download
+        try:
+            options = _supported(download, **wanted)
+            return Path(download(self._name, file, revision=self._commit, **options))
+        except Exception as error:
+            raise _HubFailed(f"{type(error).__name__}: {error}") from error
 
 
-def _progress_class(file: str, size: int, report: Report) -> type:
-    """A progress bar that reports lines for a log instead of drawing."""
-    from tqdm import tqdm
-
-    class Progress(tqdm):  # type: ignore[misc]
-        def __init__(self, *_: Any, initial: int = 0, **__: Any) -> None:
-            super().__init__(total=size, initial=initial, file=io.StringIO(), disable=True)
-            self._received = initial
-            self._reported_s = time.monotonic()
-
-        def update(self, n: float = 1) -> None:
-            self._received += int(n)
-            if time.monotonic() - self._reported_s >= _PROGRESS_INTERVAL_S:
-                self._reported_s = time.monotonic()
-                report(f"{file}: {100 * self._received // size}% of {size / 1e6:.1f} MB")
-
-    return Progress
+def _supported(function: Callable[..., Any], **options: Any) -> dict[str, Any]:
+    """Those of the options that this version of the hub's library has."""
+    known = inspect.signature(function).parameters
+    return {name: value for name, value in options.items() if name in known}

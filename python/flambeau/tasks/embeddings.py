@@ -28,6 +28,7 @@ from flambeau.tasks.text import (
     load_tokenizer,
     padding_values,
     sample_calls,
+    tokens_that_fit,
     without_cache,
     without_padding,
 )
@@ -55,11 +56,12 @@ class _Recipe:
 
 def _matches(checkpoint: Checkpoint) -> bool:
     find, config, architecture = checkpoint
-    modules = read_optional_json(find, "modules.json")
     is_for_text = "vocab_size" in config and not config.get("is_encoder_decoder")
     is_bare = architecture.endswith("Model") and "LMHead" not in architecture
     is_for_speech = "conv_dim" in config
-    return is_for_text and (bool(modules) or (is_bare and not is_for_speech))
+    return is_for_text and (
+        (is_bare and not is_for_speech) or bool(read_optional_json(find, "modules.json"))
+    )
 
 
 def _gather(request: GatherRequest) -> None:
@@ -107,12 +109,13 @@ def _load(request: LoadRequest) -> Runner:
     recipe = _read_recipe(find_in(Path(request.folder)))
     model = load_model("AutoModel", request)
     tokenizer = load_tokenizer(model, request.folder)
+    tokens_max = recipe.tokens_max and min(recipe.tokens_max, tokens_that_fit(model))
     padding = padding_values(tokenizer)
     options = without_cache(model)
 
     def tokenize(text: str) -> Any:
         text = text.strip().lower() if recipe.lower_case else text.strip()
-        return tokenizer(text, truncation=True, max_length=recipe.tokens_max, return_tensors="pt")
+        return tokenizer(text, truncation=True, max_length=tokens_max, return_tensors="pt")
 
     def forward(batch: Tokens) -> Any:
         return model(**batch, **options).last_hidden_state

@@ -34,10 +34,11 @@ def load_model(class_name: str, request: LoadRequest) -> Any:
 def _weights_can_change(folder: str) -> bool:
     """Whether the weights are links to files that someone could overwrite.
 
-    The hub's cache is safe: it names each blob by its contents, and never rewrites one.
+    The hub's cache is safe: it names each blob by its contents, and never rewrites one. A blob
+    lies in a folder `blobs`, or with Xet in a folder below that.
     """
     return any(
-        path.is_symlink() and path.resolve().parent.name != "blobs"
+        path.is_symlink() and "blobs" not in path.resolve().parts[-3:-1]
         for path in Path(folder).iterdir()
         if path.suffix in (".safetensors", ".bin")
     )

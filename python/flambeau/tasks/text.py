@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     from flambeau.tasks.padding import Grouper, Tokens
 
 _UNLIMITED_TOKENS = 10**9  # A tokenizer that names no limit claims more than this.
+_POSITION_TABLES = ("position_embeddings", "embed_positions", "wpe")
 _VOCABULARIES = (
     "tokenizer.json",
     "vocab.txt",
@@ -48,12 +50,27 @@ def gather_text_model(request: GatherRequest) -> None:
 
 def load_tokenizer(model: Any, folder: str) -> Any:
     tokenizer = import_transformers().AutoTokenizer.from_pretrained(folder, **NO_CODE)
-    positions = getattr(model.config, "max_position_embeddings", None) or 0
-    if tokenizer.model_max_length > _UNLIMITED_TOKENS and positions > 0:
-        # RoBERTa and its relatives number positions from after the padding token.
-        padding = getattr(getattr(model.base_model, "embeddings", None), "padding_idx", None)
-        tokenizer.model_max_length = positions - (0 if padding is None else padding + 1)
+    if tokenizer.model_max_length > _UNLIMITED_TOKENS:
+        tokenizer.model_max_length = _positions(model) or tokenizer.model_max_length
+    tokenizer.model_max_length = min(tokenizer.model_max_length, tokens_that_fit(model))
     return tokenizer
+
+
+def tokens_that_fit(model: Any) -> float:
+    """The length beyond which the model fails, whatever its tokenizer's files claim.
+
+    Only a model with a table of positions has one. Others can run past their stated length.
+    """
+    has_table = any(name.endswith(_POSITION_TABLES) for name, _ in model.named_modules())
+    return (has_table and _positions(model)) or math.inf
+
+
+def _positions(model: Any) -> int:
+    """How many tokens the model's config allows, or 0 if it does not say."""
+    positions = getattr(model.config, "max_position_embeddings", None) or 0
+    # RoBERTa and its relatives number positions from after the padding token.
+    padding = getattr(getattr(model.base_model, "embeddings", None), "padding_idx", None)
+    return max(positions - (0 if padding is None else padding + 1), 0)
 
 
 def padding_values(tokenizer: Any) -> dict[str, int] | None:
