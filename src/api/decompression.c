@@ -28,28 +28,10 @@ struct job {
     const char *fault;
 };
 
-/* Counts the request's encodings, and gives the last. Many clients wrongly name their charset in
- * this header, which says no more than "identity" does. */
-static size_t read_encodings(const struct request *request, struct str *last) {
-    size_t count = 0;
-    struct str block = buf_str(&request->headers);
-    for (struct header header; headers_next(&block, &header);) {
-        while (str_is_nocase(header.name, "content-encoding") && header.value.ptr != NULL) {
-            struct str name = str_trim(str_cut(&header.value, ','));
-            if (name.len == 0 || str_is_nocase(name, "identity") || str_is_nocase(name, "utf-8") ||
-                str_is_nocase(name, "utf8"))
-                continue;
-            *last = name;
-            count++;
-        }
-    }
-    return count;
-}
-
 bool decompression_is_possible(const struct call *call) {
     struct str last;
     return call->route != NULL && call->request->body.len > 0 &&
-           read_encodings(call->request, &last) > 0;
+           headers_count_codings(buf_str(&call->request->headers), &last) > 0;
 }
 
 bool decompression_is_wanted(const struct call *call, const struct model *model) {
@@ -200,7 +182,7 @@ static void refuse_encoding(struct request *request, struct str name, size_t cou
 bool decompression_start(const struct call *call, struct error *error) {
     struct request *request = call->request;
     struct str name = STR_NONE;
-    size_t count = read_encodings(request, &name);
+    size_t count = headers_count_codings(buf_str(&request->headers), &name);
     bool is_gzip = str_is_nocase(name, "gzip") || str_is_nocase(name, "x-gzip");
     if (count > 1 || !(is_gzip || str_is_nocase(name, "deflate"))) {
         refuse_encoding(request, name, count);

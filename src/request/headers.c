@@ -1,5 +1,7 @@
 #include "request/headers.h"
 
+#include "base/units.h"
+
 bool headers_next(struct str *block, struct header *header) {
     if (block->len == 0)
         return false;
@@ -37,6 +39,32 @@ void headers_remove(struct buf *block, const char *name) {
         kept += size;
     }
     block->len = kept;
+}
+
+static bool is_coding(struct str name) {
+    /* IANA's registry of content codings, and the compressions that clients send besides. */
+    static const char *const codings[] = {
+        "gzip", "x-gzip", "deflate",      "br",        "zstd",   "compress", "x-compress", "dcb",
+        "dcz",  "exi",    "pack200-gzip", "aes128gcm", "snappy", "lz4",      "bzip2",      "xz"};
+    for (size_t i = 0; i < COUNT_OF(codings); i++) {
+        if (str_is_nocase(name, codings[i]))
+            return true;
+    }
+    return false;
+}
+
+size_t headers_count_codings(struct str block, struct str *last) {
+    size_t count = 0;
+    for (struct header header; headers_next(&block, &header);) {
+        while (str_is_nocase(header.name, "content-encoding") && header.value.ptr != NULL) {
+            struct str name = str_trim(str_cut(&header.value, ','));
+            if (is_coding(name)) {
+                *last = name;
+                count++;
+            }
+        }
+    }
+    return count;
 }
 
 bool headers_is_reserved(struct str name) {

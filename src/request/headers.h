@@ -20,5 +20,8 @@ struct str headers_get(struct str block, const char *name);
 void headers_add(struct buf *block, struct str name, struct str value);
 /* Removes every header called `name` in any letter case. Views into the block become invalid. */
 void headers_remove(struct buf *block, const char *name);
+/* Counts the codings that Content-Encoding names, and gives the last. Other words do not count,
+ * because many clients wrongly put a charset or a media type there. */
+size_t headers_count_codings(struct str block, struct str *last);
 /* Whether this header controls what a handler does, so that only the server may set it. */
 bool headers_is_reserved(struct str name);

@@ -3,8 +3,9 @@
 #include "request/headers.h"
 
 bool serving_admit(const struct request *request, struct error *error) {
+    struct str coding;
     if (request->form_fault.ptr != NULL &&
-        headers_get(buf_str(&request->headers), "content-encoding").ptr != NULL)
+        headers_count_codings(buf_str(&request->headers), &coding) > 0)
         return error_set(error, ERROR_BAD_REQUEST,
                          "The body has a Content-Encoding, and as sent it is not a form: %.*s. A "
                          "compressed form needs decompressRequests: true in the model's settings.",

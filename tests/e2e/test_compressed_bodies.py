@@ -72,9 +72,12 @@ def test_the_usual_encodings(post, encoding, body):
     assert seen(reply) == (TEXT, None, len(TEXT))
 
 
-@pytest.mark.parametrize("word", ["identity", "UTF-8"])
+@pytest.mark.parametrize("word", ["identity", "UTF-8", "ISO-8859-1", "application/json", "binary"])
 def test_words_that_mean_no_compression(server, word):
     assert seen(server.predict("plain", TEXT, {"Content-Encoding": word}))[:2] == (TEXT, word)
+    body, headers = multipart(("data", TEXT))
+    reply = server.predict("plain", body[:-20], headers | {"Content-Encoding": word})
+    assert reply.error()[2].startswith("Malformed form")
 
 
 @pytest.mark.parametrize(
