@@ -148,7 +148,8 @@ class Context:
     def get_sequence_epoch(self, idx: int) -> int | None:
         """A number that changes when the sequence's id is used again. None outside a sequence."""
         epoch = self.get_request_header(idx, "flambeau_sequence_epoch")
-        return None if epoch is None else int(epoch)
+        # A form's field of that name gives a dict, and only the server can send the header.
+        return int(epoch) if isinstance(epoch, (str, int)) else None
 
     def is_cancelled(self, idx: int = 0) -> bool:
         """Whether this request's client has stopped waiting, so that work on it can stop."""

@@ -7,6 +7,7 @@ from contextlib import ExitStack
 import pytest
 
 from support import handlers, wait_until
+from support.client import multipart
 from support.raw import encode_request
 from support.streams import Stream
 
@@ -146,6 +147,9 @@ def test_an_epoch_lasts_until_the_request_that_starts_anew(site):
 def test_there_is_no_epoch_outside_a_sequence_whatever_a_client_sends(site):
     server, _ = start(site, sequenceBatching=False)
     assert server.predict("model", b"a", {"flambeau_sequence_epoch": "9"}).ok()["epoch"] is None
+    # A form's fields are among the headers too, each with its content type.
+    form = multipart(("body", b"a"), ("Flambeau_Sequence_Epoch", b"9"))
+    assert server.predict("model", *form).ok()["epoch"] is None
 
 
 def test_with_continuous_batching_a_request_can_stop_its_sequences_stream(site):
