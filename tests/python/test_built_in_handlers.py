@@ -2,7 +2,9 @@
 
 import io
 import os
+import pickle
 import sys
+import tracemalloc
 import types
 import zipfile
 
@@ -239,6 +241,24 @@ def test_saved_tensors_are_stacked_and_nothing_else_is_unpickled(load, monkeypat
     assert (first.tolist(), second.tolist()) == ([[1, 1, 1]], [[2, 2, 2]])
     assert refused == [400] * 6
     assert not (tmp_path / "made").exists()
+
+
+def test_a_saved_tensor_s_pickle_cannot_allocate_memory(load):
+    class Allocates:
+        def __reduce__(self):
+            return bytearray, (10**8,)  # weights_only allows this call.
+
+    run = load(DenseNetHandler(), tiny.CLASSIFIER)
+    good = torch.nn.Parameter(torch.ones(3, 2, 2))
+    bad = [tiny.saved(Allocates()), tiny.saved(torch.ones(3, 2, 2, device="meta"))]
+    bad.append(pickle.dumps(Allocates(), 2) + tiny.saved(good))  # Also a valid ZIP file
+    tracemalloc.start()
+    try:
+        answer, *refused = run(tiny.saved(good), *bad)
+        assert tracemalloc.get_traced_memory()[1] < 10**7
+    finally:
+        tracemalloc.stop()
+    assert (answer.tolist(), refused) == ([[1, 1, 1]], [400] * 3)
 
 
 def test_filling_a_model_s_folder(tmp_path):
