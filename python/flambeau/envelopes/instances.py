@@ -49,7 +49,7 @@ class JSONEnvelope(_InstancesEnvelope):
 
     def _answer_text(self, index: int, results: Any) -> str:
         try:
-            text = json.dumps({"predictions": plain(results)})
+            text = _predictions_text(results)
         except (TypeError, ValueError, RecursionError) as error:
             message = "Unsupported model output data type."
             fail_request(self.context, index, error, status=503, message=message)
@@ -59,6 +59,13 @@ class JSONEnvelope(_InstancesEnvelope):
             if not any(str(name).lower() == "content-type" for name in headers):
                 headers["content-type"] = "application/json"
         return text
+
+
+def _predictions_text(results: Any) -> str:
+    try:
+        return json.dumps({"predictions": results})
+    except TypeError:  # Only now, since the copy takes much longer than the encoding.
+        return json.dumps({"predictions": plain(results)})
 
 
 def _with_bytes(instance: Any) -> Any:
