@@ -1,5 +1,6 @@
 """Checkpoints as training scripts save them."""
 
+import io
 import json
 import logging
 import pickle
@@ -96,7 +97,8 @@ def in_main(monkeypatch, source):
     return classes
 
 
-@pytest.mark.parametrize("place", ["model file", "handler"])
+@pytest.mark.filterwarnings("ignore:Couldn't retrieve source code")
+@pytest.mark.parametrize("place", ["model file", "handler", "handler, before torch 1.6"])
 def test_a_whole_model_from_main_is_found(spawn, monkeypatch, place):
     model = in_main(monkeypatch, NET)["Net"](3.0)
     if place == "model file":
@@ -104,7 +106,9 @@ def test_a_whole_model_from_main_is_found(spawn, monkeypatch, place):
         source, files = HANDLER, {"model.py": NET, "w.pth": saved(nn.DataParallel(model))}
     else:
         fields = {"serializedFile": "w.pt"}
-        source, files = NET + HANDLER, {"w.pt": saved(model)}
+        file = io.BytesIO()
+        torch.save(model, file, _use_new_zipfile_serialization=place == "handler")
+        source, files = NET + HANDLER, {"w.pt": file.getvalue()}
     files["MAR-INF/MANIFEST.json"] = json.dumps({"model": fields})
     assert spawn(source, files=files).loaded().predict(b"x").json() == [3.0, 6.0]
 
@@ -125,3 +129,18 @@ def handle(data, context):
         assert worker.loaded().predict(b"x").json() == 2
     else:
         assert "Can't get attribute 'Scaler'" in worker.load_failure()["detail"]
+
+
+@pytest.mark.parametrize("model_file", ["import absent_library", "raise SystemExit(2)"])
+def test_a_model_file_that_cannot_be_imported_only_lends_nothing(spawn, model_file):
+    handler = """
+import __main__
+
+is_notebook = hasattr(__main__, "get_ipython")
+
+def handle(data, context):
+    return [[is_notebook, __main__.handle is handle]]
+"""
+    manifest = json.dumps({"model": {"modelFile": "train.py"}})
+    worker = spawn(handler, files={"train.py": model_file, "MAR-INF/MANIFEST.json": manifest})
+    assert worker.loaded().predict(b"x").json() == [False, True]

@@ -11,7 +11,6 @@ import importlib
 import logging
 import os
 import time
-import zipfile
 from collections.abc import Callable
 from typing import Any, NoReturn
 
@@ -98,7 +97,7 @@ class BaseHandler(abc.ABC):  # noqa: B024 (subclasses mix it with other abstract
     def _load_torchscript_model(self, model_pt_path: str) -> Any:
         import torch
 
-        if zipfile.is_zipfile(model_pt_path) and not exported.is_torchscript(model_pt_path):
+        if exported.is_pickled(model_pt_path):
             return self._load_whole_model(model_pt_path)
         restore_torchscript(torch)  # A handler's own tests run outside a worker.
         load = getattr(torch.jit, "load", None)

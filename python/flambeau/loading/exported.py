@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import pickle
 import zipfile
 from typing import TYPE_CHECKING, Any
 
@@ -52,3 +53,14 @@ def is_torchscript(path: str) -> bool:
         return False
     with zipfile.ZipFile(path) as archive:
         return any(name.endswith("/constants.pkl") for name in archive.namelist())
+
+
+def is_pickled(path: str) -> bool:
+    """Whether `torch.save` wrote the file. Before torch 1.6, it wrote a bare pickle."""
+    if zipfile.is_zipfile(path):
+        return not is_torchscript(path)
+    try:
+        with open(path, "rb") as file:
+            return file.read(1) == pickle.PROTO
+    except (OSError, TypeError):  # torch.jit.load names what is missing, and takes open files.
+        return False
