@@ -14,8 +14,9 @@
  * its own exit status is the one reported. */
 #define EXIT_GRACE_MS 200
 /* Makes a Python worker print its stacks and end; see python/flambeau/worker/stacks.py. It ends
- * any other process at once. A worker that is still there after EXIT_GRACE_MS is killed. */
+ * any other process at once. A worker that is still there after STACKS_GRACE_MS is killed. */
 #define STACKS_SIGNAL SIGRTMAX
+#define STACKS_GRACE_MS 1000
 /* The answer slots' memory goes back to the system this long after the last large answer. */
 #define TRIM_MS 500
 /* A read goes on for as long as the worker keeps up with it. Without this limit, one read could
@@ -129,7 +130,7 @@ void worker_kill_hung(struct worker *worker) {
     worker->hung = true;
     last_words_expect_stacks(&worker->last_words);
     kill(worker->process.pid, STACKS_SIGNAL);
-    uv_timer_start(&worker->timer, on_stacks_overdue, EXIT_GRACE_MS, 0);
+    uv_timer_start(&worker->timer, on_stacks_overdue, STACKS_GRACE_MS, 0);
 }
 
 static void on_trim_due(uv_timer_t *timer) {

@@ -188,7 +188,7 @@ def test_the_command_shows_models_workers_and_errors_as_plain_text(module_site, 
     pid = model_in(manager.get("/status").ok(), "echo")["workers"][0]["pid"]
     assert str(pid) in workers[1].split()
     assert workers[-2] == r"  Last error: RuntimeError: bell\x07 \x1b]0;title\x07 \x9b1m\rover"
-    assert workers[-1].startswith("    second line (at 20")
+    assert workers[-1].startswith("    second line (in handler.py, line 1) (at 20")
     result = module_site.run(*arguments, env={"PYTHONIOENCODING": "ascii"})
     assert r"\u732b" in result.stdout
 

@@ -202,7 +202,7 @@ def test_polling_leaves_typing_focus_and_errors_alone(page):
     page.press(" thought")
     assert page.find("#text").get_property("value") == "half a thought"
     assert page.find("#min").get_property("value") == "3"
-    error = f"RuntimeError: {MARKUP}\n\\u001b[1m\\u202esecond line (at 20"
+    error = f"RuntimeError: {MARKUP}\n\\u001b[1m\\u202esecond line (in handler.py, line 1)"
     assert page.text("#workers pre").startswith(error)
     assert page.text("#manage-error") != ""
     scale(page, 0, 0)

@@ -1,5 +1,6 @@
 """A worker of two ranks under torchrun, with gloo on the CPU."""
 
+import re
 import signal
 
 import pytest
@@ -82,6 +83,7 @@ def test_a_timeout_shows_where_a_rank_hung(site):
     with Stream(server, "model", b"hang") as stream, pytest.raises(StreamCut):
         list(stream)
     server.wait_for_output("in wait_for_ever")
+    assert re.search(r'rank 1:   File "\S+/handler.py", line 8 in wait_for_ever', server.output())
 
 
 def test_the_load_fails_with_any_rank(site):

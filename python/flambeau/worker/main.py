@@ -24,7 +24,6 @@ from flambeau.worker.replies import Replies, Role
 from flambeau.worker.results import ResultEncoder
 from flambeau.worker.service import serve_batches, serve_steps
 from flambeau.worker.shared_memory import receive_memory
-from flambeau.worker.stacks import show_stacks_on_signal
 from flambeau.worker.survey import survey
 from flambeau.worker.threads import Threads
 from flambeau.worker.wire import LOAD_FAILED, LOADED, ON_CPU, SOCKET_FD
@@ -56,8 +55,6 @@ def main(role: Role = Role.ALONE) -> NoReturn:
 def _load_and_serve(role: Role) -> None:
     """Returns only if the model failed to load, or lost a rank."""
     prepare_process()
-    if role is not Role.ALONE:  # A rank must last until its lifeline kills its children with it.
-        show_stacks_on_signal(then_end=False)
     decode_values = os.environ.get("TS_DECODE_INPUT_REQUEST", "true").lower() == "true"
     reader = Reader(SOCKET_FD, decode_values=decode_values)
     writer = Writer(SOCKET_FD)

@@ -10,6 +10,6 @@ import signal
 STACKS_SIGNAL = signal.SIGRTMAX
 
 
-def show_stacks_on_signal(*, then_end: bool = True) -> None:
-    """Print every thread's stack, even while native code holds the interpreter."""
-    faulthandler.register(STACKS_SIGNAL, chain=then_end)
+def show_stacks_on_signal(fd: int = 2, *, then_end: bool = True) -> None:
+    """Print every thread's stack to `fd`, even while native code holds the interpreter."""
+    faulthandler.register(STACKS_SIGNAL, fd, chain=then_end)

@@ -24,11 +24,19 @@ class Rank:
         self.finished = threading.Semaphore(0)
         # The rank's lifeline: our end closes only when this process exits.
         theirs, _ours = os.pipe()
-        socket.send_fds(connection, [b"\0"], [theirs])
+        self._stacks, their_stacks = os.pipe()
+        socket.send_fds(connection, [b"\0"], [theirs, their_stacks])
         os.close(theirs)
+        os.close(their_stacks)
         fd = connection.detach()
         self.reader = Reader(fd, decode_values=False)
         self.writer = Writer(fd)
+
+    def pass_stacks(self) -> None:
+        """Print the rank's stacks in whole lines. Otherwise those of two ranks would mix."""
+        with open(self._stacks, "rb") as lines:
+            for line in lines:
+                os.write(2, b"rank %d: %b" % (self.number, line))
 
 
 class Group:

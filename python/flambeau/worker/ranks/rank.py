@@ -10,8 +10,10 @@ import socket
 import sys
 from typing import NoReturn
 
+from flambeau.worker.environment import prepare_process
 from flambeau.worker.main import main as worker_main
 from flambeau.worker.replies import Role
+from flambeau.worker.stacks import show_stacks_on_signal
 from flambeau.worker.wire import LIFELINE_FD, SOCKET_FD
 
 
@@ -20,7 +22,9 @@ def main() -> NoReturn:
     with socket.socket(socket.AF_UNIX) as relay:
         relay.connect(f"\0{sys.argv[1]}")
         relay.sendall(rank.to_bytes(4, "little"))
-        _, (lifeline,), _, _ = socket.recv_fds(relay, 1, 1)
+        _, (lifeline, received), _, _ = socket.recv_fds(relay, 1, 2)
+        stacks = fcntl.fcntl(received, fcntl.F_DUPFD_CLOEXEC, LIFELINE_FD + 1)
+        os.close(received)
         # Move both descriptors higher first, since either may have the number that the other needs.
         moved = [fcntl.fcntl(fd, fcntl.F_DUPFD, LIFELINE_FD + 1) for fd in (relay, lifeline)]
         os.close(lifeline)
@@ -28,6 +32,9 @@ def main() -> NoReturn:
         os.dup2(fd, wanted)
         os.close(fd)
     _arm_lifeline()
+    prepare_process()
+    # A rank must last until its lifeline kills it, or its children would outlive it.
+    show_stacks_on_signal(stacks, then_end=False)
     worker_main(Role.FOLLOWER if rank else Role.LEADER)
 
 

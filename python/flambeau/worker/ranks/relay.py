@@ -105,6 +105,7 @@ class _Relay:
         self._group.gather(self._parallel["level"])
         for rank in self._group.ranks:
             self._spawn(self._pass_replies, rank)
+            self._spawn(rank.pass_stacks)
 
     def _working_ranks(self) -> list[Rank]:
         """The ranks that get batches. In a pipeline, the first rank feeds the others itself."""
