@@ -9,7 +9,7 @@ from install.environments import NO_PATH, Environment, built_wheel
 from support import ROOT, piece_checkpoints
 from support.piece_checkpoints import MBART_IDS, NLLB_IDS, reference
 
-TEXT = "We have a problem."
+TEXT = "The teacher read the report."  # The tiny tokenizers know all its letters.
 TOKENS = 8
 
 
@@ -45,7 +45,7 @@ def check_translates(environment, site, engines):
     port = str(site.ports.inference)
     program = environment.program("flambeau")
     server = site.start(program, "serve", "--port", port, t5, env=variables(site))
-    body = json.dumps({"source": TEXT, "tgt_lang": "de"}).encode()
+    body = json.dumps({"source": "We have a problem.", "tgt_lang": "de"}).encode()
     answer = server.inference.post("/translate", body, {"Content-Type": "application/json"}).ok()
     assert answer["translation"] == ["Wir haben ein Problem."]
     assert server.inference.get("/languages").ok()["engine"] == "ctranslate2"
