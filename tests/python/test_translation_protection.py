@@ -48,7 +48,7 @@ def answering(answers):
         "Run «`a b`», «`it's`», «``a ` b``», «<code>a <b>b</b></code>», «a_b», «f()» or «--all».",
         '«<a href="x" title="a > b">»a«</a>» «<br>» «<x-y z="1"/>» «<!-- a > b -->» «<0>»b«</0>»',
         "«**»a«**», «[»b«](c.md)», «![»d«](e f)», «[b]»g«[/b]» «&amp;» «&#8364;»«&nbsp;»a«\\n»b",
-        "A «🐶», «👨‍👩‍👧», «❤️» and «1️⃣».",
+        "A «🐶», «👨‍👩‍👧», «❤️», 1«1️⃣» and «1️⃣».",
         "It costs $5, or 50% of 3.5 km/h and/or he/she/they, on 12/05/2024 at 5 p.m.",
         "That is, e.g., the U.S. Ph.D. (z.B. p.ex. i.e.) [sic] [1] -- well...maybe: no.",
         "If a < b and c > d, <press any other key>. It is 100%sure, R&D; don&#39;t. Acme® © 2*3",

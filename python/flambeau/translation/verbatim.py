@@ -195,10 +195,11 @@ RULES = [
     Rule(Kind.CLOSE, "a**", rf"(?<=[^\s*_~]) {_BOLD}"),
 ]
 _ANY_RULE = "|".join(f"({rule.pattern})" for rule in RULES)
-# No piece starts at a space or inside a word. Passing those places first saves most of the time.
-_PIECE = regex.compile(
-    rf"(?!\ |(?<=[A-Za-z])[A-Za-z]) (?:{_ANY_RULE})", regex.VERBOSE | regex.VERSION1
-)
+# No piece starts at a space or inside a word, unless it is an emoji made from a digit or a letter.
+# Passing those places first saves most of the time.
+_PLAIN = rf"""(?: \  | (?<=[A-Za-z0-9])[A-Za-z0-9] | (?<={_LETTER})[{_LETTER}--\p{{ASCII}}]
+    | [{_ADJOINING}&&\w] ) (?![\ufe0f\u20e3])"""
+_PIECE = regex.compile(rf"(?!{_PLAIN}) (?:{_ANY_RULE})", regex.VERBOSE | regex.VERSION1)
 
 
 def find(line: str) -> Iterator[Span]:
