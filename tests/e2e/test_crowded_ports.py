@@ -1,6 +1,7 @@
 """At max_connections, idle connections make way, and busy ones do not shut the operator out."""
 
 import contextlib
+from pathlib import Path
 
 import pytest
 from h2.errors import ErrorCodes
@@ -44,6 +45,11 @@ def assert_the_operator_is_served(server):
         assert "echo" in channel.manage("ListModels")
 
 
+def has_unread_input(port):
+    rows = (line.split() for line in Path("/proc/net/tcp").read_text().splitlines())
+    return any(row[1].endswith(f":{port:04X}") and int(row[4][-8:], 16) for row in rows)
+
+
 def silent(stack, server):
     return stack.enter_context(server.connect())
 
@@ -66,6 +72,8 @@ def watching_health(stack, server):
 def test_idle_connections_make_way(server, stack, open_idle):
     for _ in range(PLACES + SPARE_PLACES + 10):
         open_idle(stack, server)
+    # Until the server has read what a connection sent, it cannot know that the connection is idle.
+    wait_until(lambda: not has_unread_input(server.ports.inference), "the server to read")
     assert_the_operator_is_served(server)
     assert server.predict("echo", b"in").body == b"in"
     assert server.metric("flambeau_connections_evicted_total") > 0
